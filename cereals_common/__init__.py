@@ -1,0 +1,1 @@
+"""The library: all of the logic, with no Ray and no server."""

@@ -1,0 +1,1 @@
+"""Images, masks and one module per annotation format."""

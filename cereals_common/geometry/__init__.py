@@ -1,0 +1,1 @@
+"""Regions, rasterising, tracing and counting clicks."""

@@ -1,0 +1,1 @@
+"""All SQL. Each function takes the open transaction as its first argument."""

@@ -1,0 +1,1 @@
+"""Segmenters, the cost head and inpainters."""

@@ -1,0 +1,76 @@
+"""What the steps of a round hand to each other."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cereals_common.geometry.regions import Region
+
+NO_LABEL = 255
+
+
+@dataclass(frozen=True, slots=True)
+class PoolImage:
+    """One image, known by its content."""
+
+    id: int
+    sha256: str
+    uri: str
+    height: int
+    width: int
+    look: int = 0
+    """A signed 64-bit perceptual hash; near-duplicates differ in few bits. 0 is unknown."""
+
+    @property
+    def size_hw(self) -> tuple[int, int]:
+        return self.height, self.width
+
+
+Load = Callable[[PoolImage], NDArray[np.uint8]]
+"""Gives upright RGB pixels (height, width, 3), from any thread, or raises `BadInputError`."""
+
+Bought = Mapping[int, Sequence[Region]]
+"""By image id, the regions that are labelled, queued or leased."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Patch:
+    """The labels of one region."""
+
+    image: PoolImage
+    region: Region
+    labels: NDArray[np.uint8]
+    """Class ids of the region's size, `NO_LABEL` where there is none."""
+    clicks: int
+    """What the region really cost, its border included."""
+    vertices_xy: NDArray[np.float32] | None
+    """(n, 2) in the image's frame, without those that the border forced; None where unknown."""
+
+
+@dataclass(frozen=True, slots=True)
+class Candidate:
+    """A region with what the model expects of it."""
+
+    image_id: int
+    region: Region
+    score: float
+    information: float
+    clicks: float
+
+
+@dataclass(frozen=True, slots=True)
+class PlannedTask:
+    """Regions of one image that are offered together."""
+
+    image_id: int
+    candidates: tuple[Candidate, ...]
+
+    @property
+    def clicks(self) -> float:
+        return sum(candidate.clicks for candidate in self.candidates)
+
+    @property
+    def pixels(self) -> int:
+        return sum(candidate.region.pixels for candidate in self.candidates)

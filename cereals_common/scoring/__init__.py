@@ -1,0 +1,1 @@
+"""Information measures, maps and region embeddings, in torch."""

@@ -1,0 +1,1 @@
+"""Window sums, fusion, bounds, NMS, diversity and strategies, in NumPy."""

@@ -1,0 +1,1 @@
+"""Replaying a labelled set through the steps of a round."""

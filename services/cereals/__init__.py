@@ -1,0 +1,1 @@
+"""Thin shells that put the library on Ray, gRPC, HTTP and the terminal."""

@@ -1,0 +1,1 @@
+"""Drives each round, keeping its state in the ledger."""

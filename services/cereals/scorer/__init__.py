@@ -1,0 +1,1 @@
+"""Turns shards into maps with Ray Serve."""

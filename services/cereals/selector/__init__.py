@@ -1,0 +1,1 @@
+"""Merges shard summaries into exact candidates, over gRPC."""
