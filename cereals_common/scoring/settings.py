@@ -1,0 +1,33 @@
+"""What is asked of a scorer, and how it spends its machine."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from cereals_common.section import Section
+
+Measure = Literal["class-weighted", "entropy", "vote-entropy"]
+
+
+class Scoring(Section):
+    """One round's request; with the model and `ScoringSettings`, it fixes every map."""
+
+    measure: Measure = "class-weighted"
+    """How information is measured."""
+    region_size: int = Field(gt=0)
+    """The side of the regions that will be selected, in pixels."""
+    seed: int = 0
+    """Seeds the dropout passes of vote entropy."""
+
+
+class ScoringSettings(Section):
+    """How images become maps."""
+
+    passes: int = Field(10, ge=2, le=255)
+    """Dropout passes for vote entropy. The encoder runs once, whatever the number."""
+    tile_size: int = Field(2048, ge=64, multiple_of=8)
+    """An image with a longer side than this is scored in tiles of at most this many pixels a side."""
+    batch_megapixels: float = Field(32, gt=0)
+    """The most pixels in a batch on a GPU. It is halved whenever the GPU runs out of memory."""
+    decode_threads: int | None = Field(None, ge=1)
+    """Threads that fetch and decode images; by default, one for each core, and at least four."""
