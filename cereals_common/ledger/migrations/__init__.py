@@ -1,0 +1,1 @@
+"""Alembic's environment and the schema's history, one numbered file a revision."""

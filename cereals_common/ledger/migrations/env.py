@@ -1,0 +1,6 @@
+"""Runs Alembic's migrations inside the transaction that `ledger.upgrade` has opened."""
+
+from alembic import context
+
+context.configure(connection=context.config.attributes["connection"], transactional_ddl=True)
+context.run_migrations()

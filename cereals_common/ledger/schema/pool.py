@@ -1,0 +1,139 @@
+"""Tables for the pool, its classes, and the models and rounds that work on it."""
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    CheckConstraint,
+    Column,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    LargeBinary,
+    Table,
+    Text,
+    text,
+)
+
+from cereals_common.ledger.schema.base import Id, Now, metadata
+
+# One row. Every release reads it, so its two columns never change.
+compatibility = Table(
+    "compatibility",
+    metadata,
+    Column("id", Integer, primary_key=True, autoincrement=False),
+    Column("oldest_reader", Text, nullable=False),
+)
+
+# One row: what the coordinator is doing, and what it has been told.
+activity = Table(
+    "activity",
+    metadata,
+    Column("id", Integer, primary_key=True, autoincrement=False),
+    Column("paused", Boolean, nullable=False),
+    Column("doing", Text, nullable=False),
+    Column("done", BigInteger, nullable=False),
+    Column("total", BigInteger, nullable=False),
+    Column("updated_at", Double, nullable=False, default=Now()),
+)
+
+classes = Table(
+    "classes",
+    metadata,
+    Column("id", Integer, primary_key=True, autoincrement=False),
+    Column("name", Text, nullable=False, unique=True),
+    Column("colour", Text, nullable=False),
+    CheckConstraint("id BETWEEN 0 AND 254", name="id"),
+)
+
+sources = Table(
+    "sources",
+    metadata,
+    Column("id", Id, primary_key=True),
+    Column("url", Text, nullable=False, unique=True),
+    Column("every", Integer, nullable=False),
+)
+
+images = Table(
+    "images",
+    metadata,
+    Column("id", Id, primary_key=True),
+    Column("sha256", Text, nullable=False, unique=True),
+    Column("uri", Text, nullable=False),
+    Column("source_id", Id, ForeignKey("sources.id"), nullable=False),
+    Column("path", Text, nullable=False),
+    Column("height", Integer, nullable=False),
+    Column("width", Integer, nullable=False),
+    Column("look", BigInteger, nullable=False, default=0),
+    # "held-out" images share a group with a validation image.
+    Column("role", Text, nullable=False, default="pool"),
+    Column("set_aside", Text),
+    CheckConstraint("role IN ('pool', 'validation', 'held-out')", name="role"),
+    Index(None, "role", "id"),
+    Index(
+        None,
+        "set_aside",
+        sqlite_where=text("set_aside IS NOT NULL"),
+        postgresql_where=text("set_aside IS NOT NULL"),
+    ),
+)
+
+# Every file seen in a source. Several may hold one image; a bad one holds none.
+files = Table(
+    "files",
+    metadata,
+    Column("source_id", Id, ForeignKey("sources.id"), primary_key=True),
+    Column("path", Text, primary_key=True),
+    Column("stamp", Text, nullable=False),
+    Column("image_id", Id, ForeignKey("images.id"), index=True),
+    Column("set_aside", Text),
+)
+
+models = Table(
+    "models",
+    metadata,
+    Column("id", Id, primary_key=True),
+    Column("created_at", Double, nullable=False, default=Now()),
+    # The rounds that had been published when it was trained, and what had been bought by then.
+    Column("after_round", Integer, nullable=False),
+    Column("clicks", BigInteger, nullable=False),
+    Column("pixels", BigInteger, nullable=False),
+    Column("spent", Text, nullable=False),
+    Column("recipe", Text, nullable=False),
+    Column("recipe_sha256", Text, nullable=False),
+    # The rest is written when training ends.
+    Column("key", Text),
+    Column("scoring_key", Text),
+    Column("miou", Double),
+    Column("iou", JSON),
+    Column("cost_error", Double),
+    Column("promoted", Boolean, nullable=False, default=False),
+)
+
+rounds = Table(
+    "rounds",
+    metadata,
+    Column("number", Integer, primary_key=True, autoincrement=False),
+    Column("step", Text, nullable=False),
+    Column("started_at", Double, nullable=False, default=Now()),
+    Column("step_started_at", Double, nullable=False, default=Now()),
+    Column("model_id", Id, ForeignKey("models.id")),
+    Column("plan", Text),
+    Column("images_scored", BigInteger, nullable=False, default=0),
+    Column("scoring_seconds", Double, nullable=False, default=0),
+    Column("last_scored_id", Id),
+    Column("note", Text, nullable=False, default=""),
+    CheckConstraint("step IN ('train', 'score', 'select', 'published')", name="step"),
+)
+
+shards = Table(
+    "shards",
+    metadata,
+    Column("round_number", Integer, ForeignKey("rounds.number"), primary_key=True),
+    Column("first_image_id", Id, primary_key=True),
+    Column("image_ids", LargeBinary, nullable=False),
+    # Written together and last, which commits the shard.
+    Column("maps_key", Text),
+    Column("summary_key", Text),
+)
