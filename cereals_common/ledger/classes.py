@@ -1,0 +1,61 @@
+"""The project's classes. The ledger owns their ids, which never move."""
+
+import colorsys
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sqlalchemy import Connection, insert, select, update
+
+from cereals_common.errors import NotFoundError, UsageError
+from cereals_common.ledger.schema.pool import classes
+from cereals_common.records import NO_LABEL
+
+
+@dataclass(frozen=True)
+class Class:
+    id: int
+    name: str
+    colour: str
+    """As #rrggbb."""
+
+
+def listing(tx: Connection) -> list[Class]:
+    return [Class(*row) for row in tx.execute(select(classes).order_by(classes.c.id))]
+
+
+def names(tx: Connection) -> list[str]:
+    return [entry.name for entry in listing(tx)]
+
+
+def add(tx: Connection, name: str, colour: str | None = None) -> int:
+    known = names(tx)
+    if len(known) == NO_LABEL:
+        raise UsageError(f"cannot add {name!r}: a project holds at most {NO_LABEL} classes")
+    row = {"id": len(known), "colour": colour or default_colour(len(known))}
+    tx.execute(insert(classes).values(name=_unused(name, known), **row))
+    return len(known)
+
+
+def rename(tx: Connection, old: str, new: str) -> None:
+    known = names(tx)
+    folded = [name.casefold() for name in known]
+    if old.casefold() not in folded:
+        raise NotFoundError(f"there is no class {old!r}; the classes are {', '.join(known)}")
+    class_id = folded.index(old.casefold())
+    del known[class_id]
+    tx.execute(update(classes).where(classes.c.id == class_id).values(name=_unused(new, known)))
+
+
+def default_colour(class_id: int) -> str:
+    """Hues a golden angle apart, so that any few classes are easy to tell apart."""
+    rgb = colorsys.hsv_to_rgb((0.58 + class_id * 0.381966) % 1, 0.7, 0.95 - 0.2 * (class_id % 3))
+    return "#" + bytes(round(255 * channel) for channel in rgb).hex()
+
+
+def _unused(name: str, known: Sequence[str]) -> str:
+    name = name.strip()
+    if not name or not name.isprintable():
+        raise UsageError(f"{name!r} is no class name; give one line of text")
+    if name.casefold() in map(str.casefold, known):
+        raise UsageError(f"there is already a class {name!r}")
+    return name
