@@ -1,0 +1,51 @@
+"""From pixels to shapes that give the same pixels again."""
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from cereals_common.geometry.regions import Region
+from cereals_common.geometry.shapes import Brush, Polygon
+from cereals_common.records import NO_LABEL
+
+
+def brushes(labels: NDArray[np.uint8], top: int = 0, left: int = 0) -> list[Brush]:
+    """One brush for each class present, for labels whose corner is at (left, top)."""
+    present = np.flatnonzero(cv2.calcHist([labels], [0], None, [NO_LABEL], [0, NO_LABEL]))
+    found = (tight_brush(class_id, labels == class_id) for class_id in present.tolist())
+    return [brush.shifted(top, left) for brush in found if brush]
+
+
+def tight_brush(class_id: int, inside: NDArray[np.bool_]) -> Brush | None:
+    """The pixels in their smallest box, or None if there are none."""
+    left, top, width, height = cv2.boundingRect(inside.view(np.uint8))
+    box = Region(top, left, top + height, left + width)
+    return Brush(class_id, box, inside[box.slices].copy()) if width else None
+
+
+def trace(labels: NDArray[np.uint8], top: int = 0, left: int = 0) -> list[Polygon]:
+    """One polygon for each connected piece, along pixel edges: its outline, then its holes."""
+    return [polygon for brush in brushes(labels, top, left) for polygon in _outlines(brush)]
+
+
+def corners(ring: NDArray[np.float64]) -> NDArray[np.float64]:
+    """A ring without its repeated points and those on a straight line between their neighbours."""
+    ring = ring[(ring != np.concatenate([ring[-1:], ring[:-1]])).any(axis=1)]
+    steps = np.diff(np.concatenate([ring[-1:], ring, ring[:1]]), axis=0)
+    (ax, ay), (bx, by) = steps[:-1].T, steps[1:].T
+    turns: NDArray[np.bool_] = np.abs(ax * by - ay * bx) > 1e-4 * np.hypot(ax + bx, ay + by)
+    return ring[turns | (ax * bx + ay * by < 0)]
+
+
+def _outlines(brush: Brush) -> list[Polygon]:
+    # OpenCV walks pixel centres. At twice the size, each of those rounds to a true pixel corner.
+    doubled = brush.inside.view(np.uint8).repeat(2, axis=0).repeat(2, axis=1)
+    contours, hierarchy = cv2.findContours(doubled, cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE)
+    pieces: dict[int, list[NDArray[np.float64]]] = {}
+    for index, (contour, parent) in enumerate(zip(contours, hierarchy[0, :, 3], strict=True)):
+        ring = corners((contour[:, 0].astype(np.float64) + 1) // 2)
+        pieces.setdefault(index if parent < 0 else int(parent), []).append(ring)
+    return [
+        Polygon(brush.class_id, tuple(rings)).shifted(brush.region.top, brush.region.left)
+        for rings in pieces.values()
+    ]
