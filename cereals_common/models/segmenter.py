@@ -1,0 +1,216 @@
+"""What every model offers to training, scoring and users."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from timm.data.constants import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
+from torch import Tensor, nn
+from torch.nn import functional
+
+from cereals_common.errors import BadInputError, UsageError
+from cereals_common.models.devices import autocast, seeded
+from cereals_common.models.settings import ModelSettings
+from cereals_common.models.tiles import grid_size
+
+Features = tuple[Tensor, ...]
+"""Maps (B, C, h, w), each of which spans the whole image evenly."""
+
+DROPOUT_LAYERS = (nn.Dropout, nn.Dropout2d)
+
+
+@dataclass(frozen=True)
+class Cells:
+    """Predictions on a grid that spans the image evenly, in float32."""
+
+    logits: Tensor
+    """(B, K, h, w)."""
+    clicks: Tensor
+    """(B, h, w): the vertices expected in each cell."""
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How an architecture trains as a whole network."""
+
+    learning_rate: float
+    weight_decay: float = 0.01
+    jaccard: bool = True
+    """Whether soft Jaccard is added to the cross-entropy."""
+    decay_power: float = 1.0
+    """Of the learning rate's polynomial decay; 0 keeps it constant."""
+    epochs: int = 40
+    patience: int | None = None
+    """Epochs without a gain in validation mIoU after which the best weights are kept."""
+
+
+class Normalise(nn.Module):
+    """From pixels of 0 to 255 to what an encoder was trained on."""
+
+    gain: Tensor
+    offset: Tensor
+
+    def __init__(
+        self,
+        mean: Sequence[float] = IMAGENET_DEFAULT_MEAN,
+        std: Sequence[float] = IMAGENET_DEFAULT_STD,
+    ) -> None:
+        super().__init__()
+        spread = torch.tensor(std).view(-1, 1, 1)
+        self.register_buffer("gain", 1 / (255 * spread))
+        self.register_buffer("offset", -torch.tensor(mean).view(-1, 1, 1) / spread)
+
+    def forward(self, pixels: Tensor, size_hw: tuple[int, int]) -> Tensor:
+        images = pixels.to(torch.float32, memory_format=torch.channels_last)
+        if images.shape[2:] != size_hw:
+            shrinks = images.shape[2] > 1.5 * size_hw[0]
+            images = functional.interpolate(images, size_hw, mode="bilinear", antialias=shrinks)
+        return torch.addcmul(self.offset, images, self.gain)
+
+
+class CostHead(nn.Module):
+    """The logarithm of the vertices per pixel, from hidden features and class probabilities."""
+
+    def __init__(self, hidden: int, classes: int, width: int = 32) -> None:
+        super().__init__()
+        self.from_hidden = nn.Linear(hidden, width)
+        self.from_classes = nn.Linear(classes, width, bias=False)
+        self.from_doubt = nn.Parameter(torch.randn(width))
+        self.out = nn.Linear(width, 1)
+        nn.init.zeros_(self.out.weight)
+        nn.init.constant_(self.out.bias, -5.0)  # about one vertex in 150 pixels
+
+    def forward(self, hidden: Tensor, logits: Tensor) -> Tensor:
+        """Both have their channels on the last axis."""
+        shares = logits.float().softmax(-1)
+        doubt = 1 - shares.square().sum(-1, keepdim=True)
+        mixed = self.from_hidden(hidden) + self.from_classes(shares)
+        mixed = mixed.addcmul(doubt.to(mixed.dtype), self.from_doubt.to(mixed.dtype)).relu()
+        density = functional.linear(mixed, self.out.weight).float() + self.out.bias
+        return density.squeeze(-1).clamp(max=0)
+
+
+class Segmenter(nn.Module, ABC):
+    """A network with a cost head; an architecture adds `encode`, `classify` and `recipe`.
+
+    Every method picks its own precision. Callers turn gradients off.
+    """
+
+    recipe: Recipe
+    class_shares: Tensor
+    """(K,): each class's predicted share of the pool."""
+
+    def __init__(self, settings: ModelSettings, classes: Sequence[str], hidden: int) -> None:
+        super().__init__()
+        self.settings = settings
+        self.classes = tuple(classes)
+        self.cost = CostHead(hidden, len(classes))
+        self.register_buffer("class_shares", torch.full((len(classes),), 1 / len(classes)))
+
+    @abstractmethod
+    def encode(self, pixels: Tensor) -> Features:
+        """The costly part, from uint8 (B, 3, H, W) of any size."""
+
+    @abstractmethod
+    def classify(self, features: Features, grid_hw: tuple[int, int]) -> tuple[Tensor, Tensor]:
+        """Logits (B, K, h, w) and the cost head's hidden features (B, C, h, w), under autocast."""
+
+    @property
+    def frozen(self) -> bool:
+        """Whether features outlive training, and so are worth caching."""
+        return self.settings.architecture == "frozen"
+
+    @property
+    def device(self) -> torch.device:
+        return self.class_shares.device
+
+    @property
+    def cell(self) -> int:
+        """The side in pixels of the cells that it is trained on and predicts from."""
+        return round(4 / min(self.settings.scale, 1))
+
+    @property
+    def tile_side(self) -> int:
+        """The longest side in pixels of the pieces that images are encoded in."""
+        return round(2048 / self.settings.scale)
+
+    def parameter_groups(self) -> list[tuple[list[nn.Parameter], float]]:
+        """What a whole-network fit trains, each group with a factor on the learning rate."""
+        return [([p for name, p in self.named_parameters() if not name.startswith("cost.")], 1.0)]
+
+    def logits(self, features: Features, grid_hw: tuple[int, int]) -> Tensor:
+        """Float32 (B, K, h, w)."""
+        with autocast(self.device):
+            return self.classify(features, grid_hw)[0].float()
+
+    def decode(self, features: Features, size_hw: tuple[int, int], cell: int) -> Cells:
+        """Classes and clicks for cells of at most `cell` pixels square."""
+        grid_hw = grid_size(size_hw, cell)
+        with autocast(self.device):
+            logits, hidden = self.classify(features, grid_hw)
+            density = self.cost(hidden.movedim(1, -1), logits.movedim(1, -1))
+        return Cells(logits.float(), density.exp() * (prod(size_hw) / prod(grid_hw)))
+
+    def sample(
+        self,
+        features: Features,
+        size_hw: tuple[int, int],
+        cell: int,
+        passes: int,
+        generator: torch.Generator,
+    ) -> Iterator[Tensor]:
+        """The logits of MC-dropout passes, one at a time."""
+        layers = self._dropout_layers()
+        seeds = torch.randint(2**62, (passes,), generator=generator, device=generator.device)
+        for seed in seeds.tolist():
+            with seeded(seed, self.device):
+                layers.train()
+                try:
+                    logits = self.logits(features, grid_size(size_hw, cell))
+                finally:
+                    layers.eval()
+            yield logits
+
+    def embedding(self, features: Features) -> Tensor:
+        """(B, D, h, w): the most semantic map, for comparing regions."""
+        return features[0]
+
+    def label(self, features: Features, size_hw: tuple[int, int]) -> Tensor:
+        """Class ids, uint8 (B, H, W)."""
+        logits = self.logits(features, grid_size(size_hw, self.cell))
+        return resize(logits, size_hw).max(dim=1).indices.to(torch.uint8)
+
+    def as_batch(self, pixels: NDArray[np.uint8]) -> Tensor:
+        """One RGB image (H, W, 3) as `encode` takes it."""
+        if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] != 3:
+            raise BadInputError(
+                f"expected uint8 RGB pixels (height, width, 3), not {pixels.dtype} {pixels.shape}"
+            )
+        return torch.from_numpy(pixels.copy())[None].to(self.device).permute(0, 3, 1, 2)
+
+    def _dropout_layers(self) -> nn.ModuleList:
+        layers = [m for m in self.modules() if isinstance(m, DROPOUT_LAYERS) and m.p > 0]
+        if not layers:
+            raise UsageError(
+                "vote entropy needs dropout, and this model has none: "
+                "set model.dropout above 0, or choose another strategy"
+            )
+        return nn.ModuleList(layers)
+
+
+def resize(maps: Tensor, size_hw: tuple[int, int]) -> Tensor:
+    """Bilinear, in the precision of `maps`, which CUDA's autocast would double."""
+    if maps.shape[2:] == size_hw:
+        return maps
+    with torch.autocast(maps.device.type, enabled=False):
+        return functional.interpolate(maps, size_hw, mode="bilinear")
+
+
+def scaled(size_hw: Sequence[int], scale: float, multiple: int) -> tuple[int, int]:
+    """The size nearest to `scale` times `size_hw` that a network's stride divides."""
+    height, width = (max(1, round(side * scale / multiple)) * multiple for side in size_hw)
+    return height, width

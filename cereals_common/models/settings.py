@@ -1,0 +1,44 @@
+"""Which segmenter to train."""
+
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from cereals_common.section import Section
+
+
+class ModelSettings(Section):
+    """The segmenter."""
+
+    architecture: Literal["frozen", "fine-tuned", "fcn8s", "custom"] = "frozen"
+    """`frozen` trains a light head on a timm encoder, in seconds. `fine-tuned` then trains the
+    encoder too, `fcn8s` is the paper's network, and `custom` is your own; these want a GPU."""
+    encoder: str = "vit_small_patch14_dinov2.lvd142m"
+    """The timm model that recognises things."""
+    detail_encoder: str | None = "resnet18.a1_in1k"
+    """The timm model whose 4-pixel stage places the edges; null for none."""
+    pretrained: bool = True
+    """Whether encoders start from published weights, which are downloaded once."""
+    weights: Path | None = None
+    """A folder that holds `<timm name>.safetensors` for each encoder, to use with no download."""
+    scale: float = Field(1.0, ge=0.05, le=4)
+    """Resizes images for the encoder. Time goes with its square: lower it for large images with
+    large objects, and raise it for objects only a few pixels wide."""
+    tile_size: int = Field(512, ge=32, le=4096)
+    """The longest side that a timm encoder sees at once, in pixels after any reduction."""
+    head_width: int = Field(256, ge=8, le=4096)
+    """Hidden units in each layer of the head."""
+    dropout: float = Field(0.2, ge=0, lt=1)
+    """The share of hidden units dropped in training and in vote entropy's passes."""
+    width_multiplier: float = Field(0.25, gt=0, le=1)
+    """The share of VGG-16's channels that `fcn8s` has."""
+    factory: str | None = Field(None, pattern=r"^[\w.]+:[\w.]+$")
+    """For `custom`: `package.module:function`, which takes the number of classes and returns a
+    `torch.nn.Module` from ImageNet-normalised images to logits."""
+
+    @model_validator(mode="after")
+    def _custom_goes_with_a_factory(self) -> Self:
+        if (self.architecture == "custom") != (self.factory is not None):
+            raise ValueError("architecture 'custom' and factory go together: set both or neither")
+        return self

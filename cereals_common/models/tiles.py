@@ -1,0 +1,33 @@
+"""Cutting an image into equal tiles, and joining the maps made from them."""
+
+from math import ceil
+
+from torch import Tensor
+
+from cereals_common.geometry.regions import Region
+
+
+def grid_size(size_hw: tuple[int, int], side: int) -> tuple[int, int]:
+    """The rows and columns of a grid whose squares are at most `side` pixels."""
+    return ceil(size_hw[0] / side), ceil(size_hw[1] / side)
+
+
+def cut(size_hw: tuple[int, int], side: int) -> list[Region]:
+    """Tiles of one size, row by row; neighbours overlap by at most a pixel."""
+    rows, columns = grid_size(size_hw, side)
+    height, width = ceil(size_hw[0] / rows), ceil(size_hw[1] / columns)
+    tops = [row * size_hw[0] // rows for row in range(rows)]
+    lefts = [column * size_hw[1] // columns for column in range(columns)]
+    return [Region(top, left, top + height, left + width) for top in tops for left in lefts]
+
+
+def join(tiles: Tensor, rows: int, columns: int) -> Tensor:
+    """From (B × rows × columns, C, h, w) to (B, C, rows × h, columns × w), channels last."""
+    _, channels, height, width = tiles.shape
+    grid = tiles.unflatten(0, (-1, rows, columns)).permute(0, 1, 4, 2, 5, 3)
+    return grid.reshape(-1, rows * height, columns * width, channels).permute(0, 3, 1, 2)
+
+
+def split(joined: Tensor, rows: int, columns: int) -> list[Tensor]:
+    """The tiles of one joined map, as views."""
+    return [tile for row in joined.chunk(rows, dim=2) for tile in row.chunk(columns, dim=3)]
