@@ -1,0 +1,195 @@
+"""Runs a command on a Ray cluster of its own, as a KubeRay RayJob."""
+
+import hashlib
+import logging
+import os
+import re
+import shlex
+import time
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from http import HTTPStatus
+from typing import Any
+
+import urllib3
+import yaml
+from kubernetes import client, config
+from kubernetes.client.exceptions import ApiException
+
+from cereals_common.cluster import KubernetesSettings
+from cereals_common.errors import CerealsError, UnavailableError, UsageError
+
+log = logging.getLogger(__name__)
+
+Manifest = dict[str, Any]
+
+_LONGEST_NAME = 47  # checked by KubeRay, not by the API server
+_TEMPLATE_HASH = "cereals-template"
+_ENDED = ("Complete", "Failed", "ValidationFailed")
+_TIMEOUT_SECONDS = 30
+
+
+def run_job(settings: KubernetesSettings, name: str, command: list[str]) -> None:
+    """Block until `command` has succeeded, and delete its job however it ends.
+
+    The job outlives its caller: a later call with the same name and command adopts it.
+    """
+    wanted = _manifest(settings, name, command)
+    with _connect() as api:
+        job = _Job(api, wanted["metadata"]["namespace"], wanted["metadata"]["name"])
+        try:
+            failure = _follow(job, wanted, settings)
+            job.delete()
+        except ApiException as error:
+            raise _explain(error, job) from None
+        except urllib3.exceptions.HTTPError as error:
+            raise UnavailableError(f"the Kubernetes API does not answer: {error}") from None
+    if failure:
+        raise CerealsError(f"RayJob {job.namespace}/{job.name} {failure}")
+
+
+def _manifest(settings: KubernetesSettings, name: str, command: list[str]) -> Manifest:
+    if settings.job_template is None or not settings.job_template.is_file():
+        raise UsageError(
+            f"kubernetes.job_template is {settings.job_template}; expected the chart's rayjob.yaml"
+        )
+    template = settings.job_template.read_text()
+    job: Manifest = yaml.safe_load(template)
+    suffix = "-" + _digest(shlex.join([name, *command]))
+    readable = re.sub("[^a-z0-9]+", "-", f"{job['metadata']['name']}-{name}".lower())
+    job["metadata"]["name"] = readable[: _LONGEST_NAME - len(suffix)] + suffix
+    job["metadata"].setdefault("annotations", {})[_TEMPLATE_HASH] = _digest(template)
+    # KubeRay pastes this into a container's arguments, where Kubernetes expands `$(NAME)`.
+    job["spec"]["entrypoint"] = shlex.join(command).replace("$", "$$")
+    # Frees the GPUs of a half-scheduled job even if nobody comes back for it.
+    job["spec"]["preRunningDeadlineSeconds"] = int(settings.start_timeout_seconds) + 300
+    return job
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:8]
+
+
+def _connect() -> client.ApiClient:
+    configuration = client.Configuration()
+    try:
+        if path := os.environ.get("KUBECONFIG"):
+            config.load_kube_config(path, client_configuration=configuration)
+        else:
+            config.load_incluster_config(configuration)
+    except config.ConfigException as error:
+        raise UsageError(
+            f"no Kubernetes credentials ({error}); run this in the coordinator's pod, "
+            "or set KUBECONFIG"
+        ) from None
+    configuration.retries = urllib3.Retry(
+        total=6,
+        backoff_factor=1,
+        status_forcelist=(429, 500, 502, 503, 504),
+    )
+    return client.ApiClient(configuration)
+
+
+@dataclass(frozen=True)
+class _Job:
+    api: client.ApiClient
+    namespace: str
+    name: str
+
+    def _call(self, verb: str, argument: object, tolerated: HTTPStatus, **options: str) -> Any:
+        call = getattr(client.CustomObjectsApi(self.api), f"{verb}_namespaced_custom_object")
+        where = ("ray.io", "v1", self.namespace, "rayjobs")
+        try:
+            return call(*where, argument, **options, _request_timeout=_TIMEOUT_SECONDS)
+        except ApiException as error:
+            if error.status != tolerated:
+                raise
+            return None
+
+    def read(self) -> Manifest | None:
+        found: Manifest | None = self._call("get", self.name, HTTPStatus.NOT_FOUND)
+        return found
+
+    def create(self, manifest: Manifest) -> None:
+        self._call("create", manifest, HTTPStatus.CONFLICT, field_validation="Strict")
+
+    def delete(self) -> None:
+        self._call("delete", self.name, HTTPStatus.NOT_FOUND)
+
+    def why_waiting(self, status: Manifest) -> str:
+        """What Kubernetes says about the pods that have not started."""
+        if "rayClusterName" not in status:
+            return "KubeRay has not picked it up; is the operator watching this namespace?"
+        pods = client.CoreV1Api(self.api).list_namespaced_pod(
+            self.namespace,
+            label_selector=f"ray.io/cluster={status['rayClusterName']}",
+            _request_timeout=_TIMEOUT_SECONDS,
+        )
+        states = [state for pod in pods.to_dict()["items"] for state in _hindrances(pod["status"])]
+        cluster = status.get("rayClusterStatus", {}).get("conditions", [])
+        states += [condition for condition in cluster if condition["type"] == "ReplicaFailure"]
+        reasons = {f"{state.get('reason')}: {state.get('message') or ''}" for state in states}
+        return "; ".join(sorted(reasons)) or "its pods are not ready; see the namespace's events"
+
+
+def _hindrances(pod: Manifest) -> list[Manifest]:
+    conditions = pod["conditions"] or []
+    containers = (pod["init_container_statuses"] or []) + (pod["container_statuses"] or [])
+    return [c for c in conditions if (c["type"], c["status"]) == ("PodScheduled", "False")] + [
+        c["state"]["waiting"] for c in containers if c["state"]["waiting"]
+    ]
+
+
+def _follow(job: _Job, wanted: Manifest, settings: KubernetesSettings) -> str | None:
+    """Wait for the job's end, and return what went wrong."""
+    reported = None
+    while True:
+        found = job.read()
+        if found is None:
+            job.create(wanted)
+            continue
+        metadata, status = found["metadata"], found.get("status", {})
+        state = status.get("jobDeploymentStatus") or "New"
+        if state != reported:
+            log.info("RayJob %s is %s", job.name, state.lower(), extra={"job": job.name})
+            reported = state
+        if "deletionTimestamp" in metadata:
+            pass  # an earlier attempt, whose name is not free yet
+        elif state in _ENDED:
+            return _failure(status)
+        elif state == "Running":
+            pass
+        elif _template_hash(found) != _template_hash(wanted):
+            job.delete()  # the upgrade may be the very thing that lets it be scheduled
+        elif _age_seconds(metadata) > settings.start_timeout_seconds:
+            return (
+                f"did not start in {settings.start_timeout_seconds:g} s: {job.why_waiting(status)}"
+            )
+        time.sleep(settings.poll_seconds)
+
+
+def _template_hash(job: Manifest) -> object:
+    return job["metadata"].get("annotations", {}).get(_TEMPLATE_HASH)
+
+
+def _age_seconds(metadata: Manifest) -> float:
+    created = datetime.fromisoformat(metadata["creationTimestamp"])
+    return (datetime.now(UTC) - created).total_seconds()
+
+
+def _failure(status: Manifest) -> str | None:
+    # KubeRay calls a stopped job complete too.
+    if status["jobDeploymentStatus"] == "Complete" and status.get("jobStatus") == "SUCCEEDED":
+        return None
+    reason = status.get("reason") or status.get("jobStatus", "").lower()
+    # Ray ends its message with the job's last lines of output.
+    return f"failed ({reason}): {status.get('message', '')[-2000:]}"
+
+
+def _explain(error: ApiException, job: _Job) -> CerealsError:
+    if error.status == HTTPStatus.NOT_FOUND:
+        return UsageError(
+            f"RayJobs cannot be made in namespace {job.namespace}; "
+            "check that it exists, and that KubeRay is installed with its CRDs"
+        )
+    return CerealsError(f"Kubernetes refused RayJob {job.namespace}/{job.name}: {error.body}")
