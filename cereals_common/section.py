@@ -1,9 +1,10 @@
 """The base of every group of settings."""
 
 from difflib import get_close_matches
+from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import BaseModel, ConfigDict, ValidationInfo, field_validator, model_validator
 
 
 class Section(BaseModel):
@@ -28,3 +29,11 @@ class Section(BaseModel):
                 [nearest] = get_close_matches(str(name).lower(), cls.model_fields, n=1, cutoff=0)
                 raise ValueError(f"unknown setting {name!r}; the nearest valid name is {nearest!r}")
         return given
+
+    @field_validator("*")
+    @classmethod
+    def _anchor_paths(cls, value: Any, info: ValidationInfo) -> Any:
+        """A relative path starts at the project's folder, which is the context of validation."""
+        if isinstance(value, Path) and isinstance(info.context, Path):
+            return info.context / value.expanduser()
+        return value

@@ -1,8 +1,10 @@
 """Immutable objects under slash-separated keys, in a folder or in S3."""
 
 import hashlib
-import tempfile
+import os
+import uuid
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -51,10 +53,15 @@ class FolderStore:
     def put(self, key: str, data: bytes) -> None:
         path = self.root / key
         path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as scratch:
-            partial = Path(scratch, ".partial")
-            partial.write_bytes(data)
+        partial = path.with_name(f".{uuid.uuid4().hex}")
+        try:
+            with partial.open("wb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())  # the ledger is about to say that it exists
             partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
 
     def get(self, key: str, start: int = 0, length: int | None = None) -> bytes:
         try:
@@ -68,10 +75,21 @@ class FolderStore:
         return (self.root / key).is_file()
 
     def list(self, prefix: str) -> Iterator[Stored]:
-        for path in (self.root / prefix).rglob("[!.]*"):
-            if path.is_file():
-                stat = path.stat()
-                yield Stored(path.relative_to(self.root).as_posix(), stat.st_size, stat.st_mtime)
+        """Hidden files are left out, and a folder that several links lead to is listed once."""
+        seen = set()
+        for folder, folders, names in os.walk(self.root / prefix, followlinks=True):
+            real = os.path.realpath(folder)
+            if real in seen:
+                folders.clear()
+                continue
+            seen.add(real)
+            folders[:] = sorted(name for name in folders if not name.startswith("."))
+            below = f"{Path(folder).relative_to(self.root).as_posix()}/".removeprefix("./")
+            for name in names:
+                if not name.startswith("."):
+                    with suppress(FileNotFoundError):
+                        stat = os.stat(f"{folder}/{name}")  # noqa: PTH116, twice as fast
+                        yield Stored(below + name, stat.st_size, stat.st_mtime)
 
     def delete(self, key: str) -> None:
         (self.root / key).unlink(missing_ok=True)

@@ -9,7 +9,18 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import Connection, Engine, Table, create_engine, event, exc, func, make_url, select
+from sqlalchemy import (
+    URL,
+    Connection,
+    Engine,
+    Table,
+    create_engine,
+    event,
+    exc,
+    func,
+    make_url,
+    select,
+)
 from sqlalchemy.dialects import postgresql, sqlite
 
 from cereals_common.errors import UnavailableError, UsageError
@@ -18,8 +29,9 @@ from cereals_common.errors import UnavailableError, UsageError
 class Ledger:
     """A pool of connections that threads may share."""
 
-    def __init__(self, url: str) -> None:
-        self.engine = _engine(url)
+    def __init__(self, place: str | Path, password: str | None = None) -> None:
+        """`place` is PostgreSQL's URL or SQLite's file."""
+        self.engine = _engine(place, password)
         self.is_sqlite = self.engine.dialect.name == "sqlite"
         # SQLite's own wait for the write lock sleeps and polls, which starves some threads.
         self._writer: AbstractContextManager[Any] = (
@@ -70,15 +82,16 @@ def upsert(tx: Connection, table: Table) -> postgresql.Insert | sqlite.Insert:
     return sqlite.insert(table) if tx.dialect.name == "sqlite" else postgresql.insert(table)
 
 
-def _engine(url: str) -> Engine:
-    if url.startswith("sqlite:"):
+def _engine(place: str | Path, password: str | None) -> Engine:
+    if isinstance(place, Path):
+        url = URL.create("sqlite", database=str(place))
         engine = create_engine(url, max_overflow=-1, connect_args={"timeout": 60})
         event.listen(engine, "connect", _set_up_sqlite)
         return engine
-    if not url.startswith(("postgres://", "postgresql://", "postgresql+psycopg://")):
+    if not place.startswith(("postgres://", "postgresql://", "postgresql+psycopg://")):
         raise UsageError("ledger.url must look like postgresql://USER:PASSWORD@HOST:PORT/DATABASE")
     return create_engine(
-        make_url(url).set(drivername="postgresql+psycopg"),
+        make_url(place).set(drivername="postgresql+psycopg", password=password),
         pool_size=10,
         pool_timeout=10,
         pool_pre_ping=True,

@@ -1,0 +1,117 @@
+"""The models that were trained, each with what it was made from and how good it is."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+
+from pydantic import BaseModel
+from sqlalchemy import Connection, insert, select, update
+
+from cereals_common.errors import NotFoundError
+from cereals_common.learning.settings import TrainingSettings
+from cereals_common.ledger.schema.pool import models
+from cereals_common.models.settings import ModelSettings
+
+
+class Recipe(BaseModel, frozen=True, defer_build=True):
+    """All that decides a model."""
+
+    model: ModelSettings
+    training: TrainingSettings
+    classes: tuple[str, ...]
+    annotation_ids: tuple[int, ...]
+    validation_ids: tuple[int, ...]
+    pool_sample_ids: tuple[int, ...]
+    seed: int
+
+    @property
+    def sha256(self) -> str:
+        """The same for fits that differ only in their random draws."""
+        chosen = self.model_dump_json(exclude={"seed", "pool_sample_ids"})
+        return hashlib.sha256(chosen.encode()).hexdigest()
+
+
+@dataclass(frozen=True)
+class Fit:
+    """What training gave."""
+
+    key: str
+    scoring_key: str
+    miou: float | None
+    iou: Sequence[float | None]
+    cost_error: float | None
+
+
+@dataclass(frozen=True)
+class Model:
+    """A row of `models`, without its recipe. `key` is None until it is trained."""
+
+    id: int
+    created_at: float
+    after_round: int
+    clicks: int
+    pixels: int
+    spent: str
+    recipe_sha256: str
+    key: str | None
+    scoring_key: str | None
+    miou: float | None
+    iou: list[float | None] | None
+    cost_error: float | None
+    promoted: bool
+
+
+_MODELS = select(*(models.c[name] for name in Model.__dataclass_fields__))
+
+
+def add(
+    tx: Connection, recipe: Recipe, after_round: int, clicks: int, pixels: int, spent: Decimal
+) -> Model:
+    """Order a model, unless the latest one has the same labels and settings."""
+    latest = tx.execute(_MODELS.order_by(models.c.id.desc()).limit(1)).first()
+    if latest and latest.recipe_sha256 == recipe.sha256:
+        return Model(*latest)
+    row = insert(models).values(
+        recipe=recipe.model_dump_json(),
+        recipe_sha256=recipe.sha256,
+        after_round=after_round,
+        clicks=clicks,
+        pixels=pixels,
+        spent=str(spent),
+    )
+    return get(tx, tx.execute(row.returning(models.c.id)).scalar_one())
+
+
+def get(tx: Connection, model_id: int) -> Model:
+    row = tx.execute(_MODELS.where(models.c.id == model_id)).first()
+    if row is None:
+        raise NotFoundError(f"there is no model {model_id}")
+    return Model(*row)
+
+
+def recipe_of(tx: Connection, model_id: int) -> Recipe:
+    query = select(models.c.recipe).where(models.c.id == model_id)
+    return Recipe.model_validate_json(tx.execute(query).scalar_one())
+
+
+def finish(tx: Connection, model_id: int, fit: Fit, promoted: bool) -> None:
+    tx.execute(update(models).where(models.c.id == model_id).values(promoted=promoted, **vars(fit)))
+
+
+def forget_file(tx: Connection, model_id: int) -> None:
+    """Mark a model as still to be trained, because its file is gone."""
+    lost = update(models).where(models.c.id == model_id)
+    tx.execute(lost.values(key=None, scoring_key=None, promoted=False))
+
+
+def current(tx: Connection) -> Model | None:
+    """The latest model that was promoted."""
+    row = tx.execute(_MODELS.where(models.c.promoted).order_by(models.c.id.desc()).limit(1)).first()
+    return Model(*row) if row else None
+
+
+def history(tx: Connection) -> list[Model]:
+    """Every model whose training ended, oldest first."""
+    query = _MODELS.where(models.c.iou.is_not(None)).order_by(models.c.id)
+    return [Model(*row) for row in tx.execute(query)]

@@ -1,0 +1,3 @@
+from cereals.cli.main import main
+
+main()
