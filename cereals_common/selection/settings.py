@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from cereals_common.scoring.settings import Measure
 from cereals_common.section import Section
 
 StrategyName = Literal[
@@ -17,6 +18,7 @@ StrategyName = Literal[
     "checkerboard",
     "random-blocks",
 ]
+Fusion = Literal["g1", "g2", "g3", "value-per-click", "information"]
 BlockCount = Annotated[int, Field(ge=1, le=100)]
 
 
@@ -29,10 +31,10 @@ class SelectionSettings(Section):
     region_size: Annotated[int, Field(ge=8)] | Literal["auto"] = "auto"
     """A region's side in pixels. `auto` follows the labels so far, up to whole images."""
 
-    measure: Literal["class-weighted", "entropy", "vote-entropy"] | None = None
+    measure: Measure | None = None
     """The information measure, in place of the strategy's own."""
 
-    fusion: Literal["g1", "g2", "g3", "value-per-click", "information"] | None = None
+    fusion: Fusion | None = None
     """How information and cost make one score, in place of the strategy's own."""
 
     alpha: float = Field(default=0.5, ge=0, le=1)

@@ -1,0 +1,303 @@
+"""A round's logic, from what is bought and what is left to spend to the next tasks.
+
+A round is: train if there are patches, `plan_round`, score if `plan.scoring`, `next_tasks`, buy.
+Simulation and the coordinator both call these, and the same campaign gives the same tasks.
+"""
+
+import math
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from itertools import islice
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cereals_common.pricing import Budget, RateCard
+from cereals_common.records import Bought, Candidate, Patch, PlannedTask, PoolImage
+from cereals_common.scoring.settings import Scoring
+from cereals_common.section import Section
+from cereals_common.selection import draws, sizing
+from cereals_common.selection.diversity import diverse_order
+from cereals_common.selection.draws import Place
+from cereals_common.selection.search import Query
+from cereals_common.selection.strategies import strategy_of
+from cereals_common.settings import Settings
+
+Find = Callable[[Query], list[Candidate]]
+Embed = Callable[[list[Place]], NDArray[np.float32]]
+
+_SAMPLED_IMAGES = 256
+_CANDIDATES_PER_PICK = 4
+_MOST_SPARE_CANDIDATES = 16_384
+_MOST_REGIONS = 100_000
+
+
+@dataclass(frozen=True)
+class Campaign:
+    """Where a project stands before a round selects."""
+
+    round: int
+    """From 1."""
+    pool: Sequence[PoolImage]
+    """The selectable images in id order; only ever indexed, so it may be a lazy view."""
+    bought: Bought
+    patches: Sequence[Patch]
+    """The labels that have arrived, which lag behind `bought`."""
+    allowance: Budget | None = None
+    """What this round aims to spend; None lets the plan choose."""
+    left: Budget | None = None
+    """What remains of the total."""
+
+
+class Plan(Section):
+    """What is decided before the pool is scored."""
+
+    scoring: Scoring | None
+    """None when the round needs no maps."""
+    region_size: int
+    allowance: Budget
+    regions: int
+    """About how many regions the allowance buys."""
+    regions_per_task: int
+    """How many regions of one image it takes to be worth a task's fee."""
+    vertex_density: float
+    """Per pixel, for pricing regions that no model has seen."""
+
+    @property
+    def tasks(self) -> int:
+        return math.ceil(self.regions / self.regions_per_task)
+
+
+def round_seed(settings: Settings, round_number: int) -> int:
+    """The seed of all that is random in one round."""
+    return int(np.random.SeedSequence([settings.seed, round_number]).generate_state(1)[0] >> 1)
+
+
+def stop_reason(settings: Settings, mious: Sequence[float | None]) -> str | None:
+    """Why to stop after rounds with these validation scores, if there is a reason."""
+    stop, known = settings.stop, [miou for miou in mious if miou is not None]
+    if known and stop.target_miou is not None and known[-1] >= stop.target_miou:
+        return f"target reached: mIoU {known[-1]:.3f} is at least {stop.target_miou:g}"
+    rounds = stop.plateau_rounds
+    if (
+        rounds
+        and known[:-rounds]
+        and max(known[-rounds:]) < max(known[:-rounds]) + stop.plateau_gain
+    ):
+        return f"plateau: mIoU rose by less than {stop.plateau_gain:g} in {rounds} rounds"
+    return None
+
+
+def plan_round(settings: Settings, campaign: Campaign) -> Plan:
+    """Choose the round's region size and allowance, and say which maps it needs."""
+    strategy, price, pool = strategy_of(settings.selection), settings.price, campaign.pool
+    sample = [*islice(draws.shuffled(pool, np.random.default_rng(0)), _SAMPLED_IMAGES)]
+    image_pixels = sizing.typical_pixels(sample)
+    density = sizing.vertex_density(campaign.patches, image_pixels)
+    side = _region_size(settings, campaign, sample, density)
+
+    pixels = min(side**2, image_pixels)
+    clicks = sizing.expected_clicks(density * pixels, whole=pixels == image_pixels)
+    per_task = max(1, int(min(price.fee_clicks / clicks, image_pixels / pixels / 2)))
+    task = (per_task * clicks, per_task * pixels)
+
+    if campaign.allowance:
+        allowance = campaign.allowance
+    elif strategy.paper:
+        so_far = sum(patch.region.pixels for patch in campaign.patches)
+        amount = sizing.paper_round_pixels(_seed_images(settings, pool) * image_pixels, so_far)
+        allowance = Budget(Decimal(amount), "pixels")
+    else:
+        wanted = sizing.round_clicks(len(pool), sum(patch.clicks for patch in campaign.patches))
+        with_fees = wanted * float(price.cost("clicks", *task)) / task[0]
+        allowance = Budget(Decimal(round(with_fees)), "clicks")
+
+    scoring = None
+    if strategy.measure and campaign.patches:
+        seed = round_seed(settings, campaign.round)
+        scoring = Scoring(measure=strategy.measure, region_size=side, seed=seed)
+    return Plan(
+        scoring=scoring,
+        region_size=side,
+        allowance=allowance,
+        regions=_regions(campaign, allowance, price, per_task, clicks, pixels),
+        regions_per_task=per_task,
+        vertex_density=density,
+    )
+
+
+def next_tasks(
+    settings: Settings, campaign: Campaign, plan: Plan, candidates: Find, embed: Embed
+) -> list[PlannedTask]:
+    """The round's tasks, best first; none means that the pool is exhausted.
+
+    Their predicted price stays within the allowance and what is left, except that the best one is
+    always offered.
+    """
+    strategy = strategy_of(settings.selection)
+    rng = np.random.default_rng(round_seed(settings, campaign.round))
+    limits = [limit for limit in (plan.allowance, campaign.left) if limit]
+    offers: Iterable[PlannedTask]
+    if plan.scoring:
+        offers = _singly(_ranked(settings, campaign, plan, candidates, embed))
+    elif strategy.paper:
+        seed = islice(_drawn(campaign, plan, rng), _seed_images(settings, campaign.pool))
+        offers, limits = _singly(_guessed(plan, seed)), limits[1:]
+    elif strategy.unit in ("checkerboard", "random-blocks"):
+        offers = _blocks(settings, campaign, plan, rng)
+    elif strategy.diverse:
+        offers = _singly(_cold_start(campaign, plan, rng, embed))
+    else:
+        offers = _singly(_guessed(plan, _drawn(campaign, plan, rng)))
+    return _affordable(offers, limits, settings.price)
+
+
+def _region_size(
+    settings: Settings, campaign: Campaign, sample: Sequence[PoolImage], density: float
+) -> int:
+    selection, strategy = settings.selection, strategy_of(settings.selection)
+    if strategy.unit != "regions" or (strategy.paper and not campaign.patches):
+        return sizing.WHOLE_IMAGES
+    if selection.region_size != "auto":
+        return min(selection.region_size, sizing.WHOLE_IMAGES)
+    image_pixels = sizing.typical_pixels(sample)
+    if strategy.paper:
+        return sizing.paper_side(image_pixels)
+    side = sizing.side_for(density, image_pixels, settings.price.fee_clicks)
+    return sizing.side_with_room(side, sample, campaign.bought)
+
+
+def _seed_images(settings: Settings, pool: Sequence[PoolImage]) -> int:
+    return settings.selection.seed_images or sizing.paper_seed_images(len(pool))
+
+
+def _regions(
+    campaign: Campaign,
+    allowance: Budget,
+    price: RateCard,
+    per_task: int,
+    clicks: float,
+    pixels: float,
+) -> int:
+    """How many regions of these clicks and pixels the round can pay for."""
+    tasks = min(
+        limit.amount / price.cost(limit.unit, per_task * max(clicks, 1), round(per_task * pixels))
+        for limit in (allowance, campaign.left)
+        if limit
+    )
+    return min(max(1, math.ceil(tasks * per_task)), _MOST_REGIONS)
+
+
+def _wanted(plan: Plan) -> int:
+    """How many candidates diversity chooses among."""
+    return plan.regions + min((_CANDIDATES_PER_PICK - 1) * plan.regions, _MOST_SPARE_CANDIDATES)
+
+
+def _ranked(
+    settings: Settings, campaign: Campaign, plan: Plan, find: Find, embed: Embed
+) -> Iterator[Candidate]:
+    """The selector's candidates, in the order in which to buy them."""
+    strategy, price = strategy_of(settings.selection), settings.price
+    query = Query(
+        fusion=strategy.fusion,
+        alpha=settings.selection.alpha,
+        region_size=plan.region_size,
+        count=_wanted(plan) if strategy.diverse else plan.regions,
+        distinct=strategy.diverse,
+    )
+    found = find(query)
+    # The best regions may be far cheaper than those bought so far.
+    if len(found) == query.count:
+        clicks = sum(candidate.clicks for candidate in found) / len(found)
+        pixels = sum(candidate.region.pixels for candidate in found) / len(found)
+        regions = _regions(campaign, plan.allowance, price, plan.regions_per_task, clicks, pixels)
+        if regions > plan.regions * (1.5 if strategy.diverse else 1):
+            plan = plan.model_copy(update={"regions": regions})
+            query = replace(query, count=_wanted(plan) if strategy.diverse else 2 * regions)
+            found = find(query)
+    if plan.regions_per_task > 1:
+        best_images = [*dict.fromkeys(candidate.image_id for candidate in found)]
+        found = find(replace(query, images=tuple(best_images[: plan.tasks])))
+    if not (strategy.diverse and found):
+        return iter(found)
+    images = _by_id(campaign.pool, {candidate.image_id for candidate in found})
+    embeddings = embed([(images[candidate.image_id], candidate.region) for candidate in found])
+    return (found[index] for index in diverse_order([c.score for c in found], embeddings))
+
+
+def _drawn(campaign: Campaign, plan: Plan, rng: np.random.Generator) -> Iterator[Place]:
+    images = draws.shuffled(campaign.pool, rng)
+    return draws.random_regions(
+        images, plan.region_size, campaign.bought, rng, plan.regions_per_task
+    )
+
+
+def _cold_start(
+    campaign: Campaign, plan: Plan, rng: np.random.Generator, embed: Embed
+) -> Iterator[Candidate]:
+    """Random regions, as unlike each other as can be."""
+    per_image = plan.regions_per_task * (_CANDIDATES_PER_PICK if plan.regions_per_task > 1 else 1)
+    spare = plan.model_copy(update={"regions_per_task": per_image})
+    places = [*islice(_drawn(campaign, spare, rng), _wanted(plan))]
+    order = diverse_order(np.ones(len(places)), embed(places)) if places else ()
+    return _guessed(plan, (places[index] for index in order))
+
+
+def _blocks(
+    settings: Settings, campaign: Campaign, plan: Plan, rng: np.random.Generator
+) -> Iterator[PlannedTask]:
+    """An image's blocks depend on the image alone, so no later round adds to its share."""
+    selection = settings.selection
+    for image in draws.shuffled(campaign.pool, rng):
+        blocks = draws.blocks(
+            image.size_hw,
+            selection.grid,
+            selection.block_share,
+            np.random.default_rng([settings.seed, int(image.sha256[:16], 16)]),
+            checkerboard=selection.strategy == "checkerboard",
+        )
+        free = draws.unbought(blocks, campaign.bought.get(image.id, ()))
+        if candidates := tuple(_guessed(plan, ((image, block) for block in free))):
+            yield PlannedTask(image.id, candidates)
+
+
+def _guessed(plan: Plan, places: Iterable[Place]) -> Iterator[Candidate]:
+    for image, region in places:
+        vertices, whole = plan.vertex_density * region.pixels, region.size_hw == image.size_hw
+        yield Candidate(image.id, region, 0, 0, sizing.expected_clicks(vertices, whole=whole))
+
+
+def _singly(candidates: Iterable[Candidate]) -> Iterator[PlannedTask]:
+    return (PlannedTask(candidate.image_id, (candidate,)) for candidate in candidates)
+
+
+def _affordable(
+    offers: Iterable[PlannedTask], limits: Sequence[Budget], price: RateCard
+) -> list[PlannedTask]:
+    """Offers in order until a limit is met; under a fee, those of one image become one task."""
+    tasks: dict[int, tuple[Candidate, ...]] = {}
+    spent = [Decimal(0)] * len(limits)
+    for number, offer in enumerate(offers):
+        key = offer.image_id if price.fee else number
+        for at, limit in enumerate(limits):
+            spent[at] += price.cost(limit.unit, offer.clicks, offer.pixels)
+            spent[at] -= price.cost(limit.unit, 0, 0) if key in tasks else 0
+        if tasks and any(used > limit.amount for used, limit in zip(spent, limits, strict=True)):
+            break
+        tasks[key] = tasks.get(key, ()) + offer.candidates
+    return [PlannedTask(candidates[0].image_id, candidates) for candidates in tasks.values()]
+
+
+def _by_id(pool: Sequence[PoolImage], ids: Iterable[int]) -> dict[int, PoolImage]:
+    """About one fetch an image, since ids rise by at least one a place and mostly by just one."""
+    found, index, image = {}, 0, pool[0]
+    for wanted in sorted(ids):
+        start, index = index, min(index + wanted - image.id, len(pool) - 1)
+        if (image := pool[index]).id != wanted:
+            start = max(start, index - (image.id - wanted))
+            index = bisect_left(pool, wanted, start, index, key=lambda other: other.id)
+            image = pool[index]
+        found[wanted] = image
+    return found

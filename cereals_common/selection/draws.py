@@ -1,0 +1,102 @@
+"""Regions chosen without a model: random tiles, and the blocks of Block Annotation."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice, pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cereals_common.geometry.regions import Region
+from cereals_common.records import Bought, PoolImage
+
+Place = tuple[PoolImage, Region]
+
+
+def shuffled(pool: Sequence[PoolImage], rng: np.random.Generator) -> Iterator[PoolImage]:
+    """The pool in random order, fetching an image only when it is reached."""
+    return (pool[int(index)] for index in rng.permutation(len(pool)))
+
+
+def unbought(regions: Iterable[Region], bought: Sequence[Region]) -> Iterator[Region]:
+    return (region for region in regions if not any(map(region.overlap, bought)))
+
+
+def tiles(size_hw: tuple[int, int], side: int, rng: np.random.Generator) -> Iterator[Region]:
+    """Disjoint squares in random order, on a grid at a random offset; none outgrows the image."""
+    shape = np.minimum(size_hw, side)
+    rows, columns = np.array(size_hw) // shape
+    top, left = rng.integers(np.array(size_hw) % shape + 1).tolist()
+    height, width = shape.tolist()
+    first = Region(top, left, top + height, left + width)
+    for index in rng.permutation(rows * columns):
+        row, column = divmod(int(index), int(columns))
+        yield first.shifted(row * height, column * width)
+
+
+def random_regions(
+    images: Iterable[PoolImage],
+    side: int,
+    bought: Bought,
+    rng: np.random.Generator,
+    per_image: int = 1,
+) -> Iterator[Place]:
+    """Free tiles, `per_image` from each image in turn, round and round until none is left."""
+    waiting: Iterable[tuple[PoolImage, Iterator[Region]]] = (
+        (image, unbought(tiles(image.size_hw, side, rng), bought.get(image.id, ())))
+        for image in images
+    )
+    while waiting:
+        unfinished = []
+        for image, free in waiting:
+            if regions := [*islice(free, per_image)]:
+                unfinished.append((image, free))
+                yield from ((image, region) for region in regions)
+        waiting = unfinished
+
+
+def block_grid(size_hw: tuple[int, int], grid: tuple[int, int]) -> list[list[Region]]:
+    """Rows of blocks that cover the image exactly, and differ by at most a pixel a side."""
+    rows, columns = (
+        [*pairwise(sorted({length * step // count for step in range(count + 1)}))]
+        for length, count in zip(size_hw, grid, strict=True)
+    )
+    return [[Region(top, left, bottom, right) for left, right in columns] for top, bottom in rows]
+
+
+def blocks(
+    size_hw: tuple[int, int],
+    grid: tuple[int, int],
+    share: float,
+    rng: np.random.Generator,
+    *,
+    checkerboard: bool,
+) -> list[Region]:
+    """The given share of an image's blocks, at least one: evenly spread, or at random."""
+    board = block_grid(size_hw, grid)
+    rows, columns = len(board), len(board[0])
+    count = max(1, round(share * rows * columns))
+    order = (
+        _even_order(rows, columns, count, rng) if checkerboard else rng.permutation(rows * columns)
+    )
+    return [board[index // columns][index % columns] for index in sorted(order[:count])]
+
+
+def _even_order(rows: int, columns: int, count: int, rng: np.random.Generator) -> NDArray[np.int64]:
+    """The squares of one colour and then the other's, each the farthest from those before it.
+
+    Half of them make a checkerboard. Distances wrap round, or the edges would be favoured.
+    """
+    row, column = np.divmod(np.arange(rows * columns), columns)
+    order = [int(rng.integers(rows * columns))]
+    colour = (row + column) % 2
+    # On an odd grid the colours differ by a square, and half of the grid must be exactly one.
+    if rows * columns % 2 and count in np.bincount(colour):
+        order = [int(rng.choice(np.flatnonzero(np.bincount(colour)[colour] == count)))]
+    crowding = 2.0 * count * (colour != colour[order[0]])
+    while len(order) < count:
+        down, across = np.abs(row - row[order[-1]]), np.abs(column - column[order[-1]])
+        distance = np.hypot(np.minimum(down, rows - down), np.minimum(across, columns - across))
+        crowding += np.maximum(distance, 1) ** -4.0
+        crowding[order[-1]] = np.inf
+        order.append(int(crowding.argmin()))
+    return np.array(order)

@@ -1,0 +1,95 @@
+"""How large regions and rounds are, and what a region costs when no model can say."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from cereals_common.geometry.clicks import CORNER_CLICKS
+from cereals_common.records import Bought, Patch, PoolImage
+from cereals_common.selection.draws import tiles, unbought
+
+WHOLE_IMAGES = 1 << 20
+"""A region size that no image exceeds."""
+
+_SMALLEST_SIDE = 16
+_VERTICES_PER_REGION = 24
+"""Enough that a region's border is the lesser part of its cost, few enough to aim well."""
+_GUESSED_VERTICES_PER_IMAGE = 1000
+_GUESSED_LEAST_DENSITY = 1 / 2000
+_PAPER_SIDE_SHARE = 128 / math.sqrt(2048 * 1024)
+_PAPER_SEED_SHARE, _PAPER_SEED_IMAGES = 0.017, 50
+_GROWTH = 0.4
+_LARGEST_ROUND_CLICKS = 100_000
+
+
+def typical_pixels(images: Sequence[PoolImage]) -> float:
+    return float(np.median([image.height * image.width for image in images] or [1]))
+
+
+def vertex_density(patches: Sequence[Patch], image_pixels: float) -> float:
+    """Vertices per pixel, without those that borders force; a guess until there are labels."""
+    if not patches:
+        return max(_GUESSED_VERTICES_PER_IMAGE / image_pixels, _GUESSED_LEAST_DENSITY)
+    vertices = sum(
+        patch.clicks if patch.vertices_xy is None else len(patch.vertices_xy) for patch in patches
+    )
+    return (vertices + 1) / sum(patch.region.pixels for patch in patches)
+
+
+def expected_clicks(vertices: float, *, whole: bool) -> float:
+    """What a region costs on average; its border cuts about twice the root of its vertices."""
+    if whole:
+        return max(vertices, CORNER_CLICKS)
+    return vertices + 2 * math.sqrt(vertices) + CORNER_CLICKS
+
+
+def side_for(density: float, image_pixels: float, fee_clicks: float) -> int:
+    """The side at which a region holds enough vertices to be worth its border.
+
+    An image is bought whole when a few regions would fill it, or when the fee is most of its price.
+    """
+    if density * image_pixels < max(3 * _VERTICES_PER_REGION, fee_clicks):
+        return WHOLE_IMAGES
+    return _rounded(math.sqrt(_VERTICES_PER_REGION / density))
+
+
+def paper_side(image_pixels: float) -> int:
+    """The paper's 128 pixels of a 2048x1024 image, in proportion."""
+    return _rounded(_PAPER_SIDE_SHARE * math.sqrt(image_pixels))
+
+
+def side_with_room(side: int, sample: Sequence[PoolImage], bought: Bought) -> int:
+    """`side`, halved until a fair part of the sampled images still has space for a region."""
+    rng = np.random.default_rng(0)
+    while sample and side > _SMALLEST_SIDE:
+        roomy = sum(
+            any(unbought(tiles(image.size_hw, side, rng), bought.get(image.id, ())))
+            for image in sample
+        )
+        if roomy > len(sample) // 10:
+            break
+        side = _rounded(min(side, max(max(image.size_hw) for image in sample)) // 2)
+    return side
+
+
+def round_clicks(pool_size: int, clicks_so_far: int) -> int:
+    """Rounds grow with the labels, as a model needs a fixed share more of them to change.
+
+    They also grow with the pool, which every round has to score.
+    """
+    first = 50 * math.sqrt(pool_size)
+    return round(min(max(first, _GROWTH * clicks_so_far), _LARGEST_ROUND_CLICKS))
+
+
+def paper_seed_images(pool_size: int) -> int:
+    return min(max(1, round(_PAPER_SEED_SHARE * pool_size)), _PAPER_SEED_IMAGES)
+
+
+def paper_round_pixels(seed_pixels: float, pixels_so_far: int) -> int:
+    """As many pixels as the seed, as in the paper, until rounds that small would change little."""
+    return round(max(seed_pixels, _GROWTH * pixels_so_far))
+
+
+def _rounded(side: float) -> int:
+    return max(_SMALLEST_SIDE, 8 * round(side / 8))
