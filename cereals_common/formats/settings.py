@@ -37,12 +37,12 @@ class LabelSettings(Section):
     background: str | None = None
     """The class of the pixels that an object format leaves undrawn. Unset, it is the class called
     `background` or `_background_`; without one they stay unlabelled."""
-    colours: dict[Annotated[str, AfterValidator(normal_colour)], str | None] = {}
+    colours: dict[Annotated[str, AfterValidator(normal_colour)], str | None] = Field(default={})
     """The class of each colour in colour masks, such as `"#3c1098": building`; `null` is no label.
     These add to the colours in the classes file."""
-    values: dict[NonNegativeInt, str | None] = {}
+    values: dict[NonNegativeInt, str | None] = Field(default={})
     """The class of each value in masks that do not hold class ids, such as `255: road`; `null` is
     no label."""
-    names: dict[str, str | None] = {}
+    names: dict[str, str | None] = Field(default={})
     """The project's class for a name that label files use, such as `automobile: car`; `null` is no
     label."""

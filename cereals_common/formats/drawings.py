@@ -1,0 +1,109 @@
+"""What every reader gives and every writer takes, apart from any project."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cereals_common.errors import BadInputError
+from cereals_common.formats.legend import Legend
+from cereals_common.formats.settings import ImageSettings
+from cereals_common.geometry.raster import from_runs
+from cereals_common.geometry.shapes import Polygon, Shape, check_shapes
+
+Size = tuple[int, int]
+"""Height and width."""
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What readers need, and their tally of the shapes that they leave out."""
+
+    legend: Legend
+    max_pixels: int = ImageSettings().max_pixels
+    skipped: Counter[str] = field(default_factory=Counter)
+
+
+@dataclass(frozen=True, slots=True)
+class Drawing:
+    """One image's entry in a label file. Its shapes are built when the image's size is known."""
+
+    file: Path
+    image: str
+    """The image's name or path, as the file gives it."""
+    build: Callable[[Size, Reading], list[Shape]]
+    objects: bool = True
+    """Whether undrawn pixels are background, as opposed to unlabelled."""
+
+    def shapes(self, size_hw: Size, reading: Reading) -> list[Shape]:
+        """Checked shapes, lowest first; none where nobody drew. Call it within `files.reading`."""
+        shapes = self.build(size_hw, reading)
+        if problems := check_shapes(shapes, len(reading.legend.names)):
+            raise BadInputError(problems[0])
+        return shapes
+
+
+@dataclass(frozen=True)
+class Found:
+    """What a reader finds in some files."""
+
+    drawings: list[Drawing]
+    classes: Sequence[str] = ()
+    """The class names that the files declare."""
+
+
+@dataclass(frozen=True, slots=True)
+class Sheet:
+    """One image's shapes, to be written."""
+
+    image: str
+    size_hw: Size
+    shapes: Sequence[Shape]
+
+
+def check_size(stated_hw: Sequence[Any], size_hw: Size) -> None:
+    """Refuse labels that state another size than their image's."""
+    if all(stated_hw) and (stated := tuple(round(float(n)) for n in stated_hw)) != size_hw:
+        turned = "; were they drawn without its EXIF rotation?" * (stated == size_hw[::-1])
+        raise BadInputError(
+            f"the labels are {stated[1]}×{stated[0]} but the image is "
+            f"{size_hw[1]}×{size_hw[0]}{turned}"
+        )
+
+
+def ring(numbers: Any) -> NDArray[np.float64]:
+    """(n, 2) vertices from pairs, or from x and y in turn."""
+    return np.array(numbers, np.float64).reshape(-1, 2)
+
+
+def pixels_of(runs: Sequence[int], size_hw: Size) -> NDArray[np.bool_]:
+    """A row-major mask from run lengths, which must fill it exactly."""
+    if sum(runs) != size_hw[0] * size_hw[1] or min(runs, default=0) < 0:
+        raise BadInputError(f"a mask's runs do not fill its {size_hw[1]}×{size_hw[0]} pixels")
+    return from_runs(runs).reshape(size_hw)
+
+
+def rectangle(class_id: int, corners: Any, degrees: float = 0, pivot: Any = None) -> Polygon:
+    """From two opposite corners, turned clockwise about `pivot` or else its centre."""
+    (x0, y0), (x1, y1) = ring(corners)
+    return _turned(class_id, ring([x0, y0, x1, y0, x1, y1, x0, y1]), degrees, pivot)
+
+
+def ellipse(class_id: int, centre: Any, radii: Any, degrees: float = 0) -> Polygon:
+    """With enough vertices to stay within a twentieth of a pixel of the curve."""
+    count = int(np.clip(10 * np.sqrt(np.abs(ring(radii)).max()), 12, 1000))
+    angles = np.linspace(0, 2 * np.pi, count, endpoint=False)
+    points = ring(centre) + ring(radii) * np.column_stack([np.cos(angles), np.sin(angles)])
+    return _turned(class_id, points, degrees, None)
+
+
+def _turned(class_id: int, points: NDArray[np.float64], degrees: float, pivot: Any) -> Polygon:
+    if degrees:
+        centre = points.mean(axis=0) if pivot is None else ring(pivot)
+        cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
+        points = centre + (points - centre) @ np.array([[cos, sin], [-sin, cos]])
+    return Polygon(class_id, (points,))

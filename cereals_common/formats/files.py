@@ -1,0 +1,97 @@
+"""Finding and opening label files, within limits."""
+
+import json
+import os
+import shutil
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from cereals_common.errors import BadInputError, NotFoundError
+
+MAX_TEXT_BYTES = 1 << 30
+MAX_ARCHIVE_BYTES = 32 << 30
+MAX_ARCHIVE_FILES = 1_000_000
+
+
+@contextmanager
+def reading(path: object) -> Iterator[None]:
+    """Name the file in any error that its content causes."""
+    try:
+        yield
+    except BadInputError as error:
+        raise BadInputError(f"{path}: {error}") from None
+    except OSError as error:
+        raise BadInputError(f"{path}: {error.strerror or error}") from None
+    except UnicodeDecodeError:
+        raise BadInputError(f"{path}: it is not UTF-8 text; save it as UTF-8") from None
+    except RecursionError:
+        raise BadInputError(f"{path}: it is nested too deeply for a label file") from None
+    except KeyError as error:
+        raise BadInputError(f"{path}: {error} is missing") from None
+    except (
+        *(ValueError, TypeError, LookupError, AttributeError, OverflowError, SyntaxError),
+        *(yaml.YAMLError, zipfile.BadZipFile, zlib.error, RuntimeError),
+    ) as error:
+        raise BadInputError(f"{path}: it is malformed ({str(error)[:200]})") from None
+
+
+def read_text(path: Path) -> str:
+    check_text_size(path)
+    return path.read_text("utf-8-sig")
+
+
+def read_json(path: Path) -> Any:
+    return json.loads(read_text(path))
+
+
+def check_text_size(path: Path) -> None:
+    if (size := path.stat().st_size) > MAX_TEXT_BYTES:
+        raise BadInputError(f"{size:,} bytes is over the limit of {MAX_TEXT_BYTES:,}; split it")
+
+
+def list_files(path: Path) -> list[Path]:
+    """A file itself, or those below a folder in path order, less the hidden ones."""
+    if not path.exists():
+        raise NotFoundError(f"{path} does not exist")
+    found = [] if path.is_dir() else [str(path)]
+    seen = set()
+    for folder, folders, names in os.walk(path, followlinks=True):
+        real = os.path.realpath(folder)
+        folders[:] = [] if real in seen else sorted(filter(_is_visible, folders))
+        if real not in seen:
+            found += [f"{folder}/{name}" for name in names if _is_visible(name)]
+        seen.add(real)
+    return [Path(name) for name in sorted(found)]
+
+
+@contextmanager
+def unpacked(path: Path) -> Iterator[Path]:
+    """The path itself, or for a ZIP archive a temporary folder with its content."""
+    if path.suffix.lower() != ".zip" or not path.is_file():
+        yield path
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch, path.name)
+        with reading(path), zipfile.ZipFile(path) as archive:
+            # `zipfile` never writes more than a member declares, nor outside the folder.
+            count, size = len(archive.infolist()), sum(m.file_size for m in archive.infolist())
+            room = min(MAX_ARCHIVE_BYTES, shutil.disk_usage(scratch).free // 2)
+            room = min(room, (100 << 20) + 100 * path.stat().st_size)
+            if size > room or count > MAX_ARCHIVE_FILES:
+                raise BadInputError(
+                    f"it unpacks to {size:,} bytes in {count:,} files, and the limits for it are "
+                    f"{room:,} and {MAX_ARCHIVE_FILES:,}; if you trust it, unpack it yourself"
+                )
+            archive.extractall(folder)
+        yield folder
+
+
+def _is_visible(name: str) -> bool:
+    return not name.startswith(".") and name != "__MACOSX"

@@ -1,0 +1,128 @@
+"""Masks: images whose pixels are class ids, declared values or declared colours."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from cereals_common.errors import BadInputError
+from cereals_common.formats.drawings import Drawing, Found, Reading, Size, check_size
+from cereals_common.formats.images import decoding, encode_png, open_header
+from cereals_common.formats.legend import Legend
+from cereals_common.formats.naming import MASK_SUFFIXES, is_mask
+from cereals_common.geometry.shapes import Shape
+from cereals_common.geometry.tracing import brushes
+from cereals_common.records import NO_LABEL
+
+TRANSPARENT = "transparent"
+_NO_LABEL_VALUES = {NO_LABEL: NO_LABEL, 65535: NO_LABEL}
+
+
+def find(files: Sequence[Path]) -> Found:
+    """The files that are named like masks, or failing that all that could be."""
+    possible = [file for file in files if file.suffix.lower() in MASK_SUFFIXES]
+    named = [file for file in possible if is_mask(file.as_posix())]
+    return Found(
+        [Drawing(f, str(f.with_suffix("")), partial(_shapes, f), False) for f in named or possible]
+    )
+
+
+def write_mask(path: Path, labels: NDArray[np.uint8]) -> None:
+    """A grey PNG of class ids, with any folders that it needs."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(encode_png(labels))
+
+
+def read_mask(data: bytes, size_hw: Size, reading: Reading) -> NDArray[np.uint8]:
+    """Class ids from a grey, palette, 16-bit or colour mask of the given size."""
+    mask, legend = open_mask(data, size_hw, reading), reading.legend
+    if mask.mode in ("RGB", "RGBA"):
+        return by_colour(mask, partial(_ids_of_colours, legend))
+    if mask.mode == "P" and not legend.values:
+        return by_value(mask, partial(_ids_of_palette, legend, mask.getpalette() or []))
+    if mask.mode == "1" and NO_LABEL not in legend.values:
+        mask = mask.convert("L").point(lambda value: value // 255)
+    return by_value(mask, partial(_ids_of_values, legend))
+
+
+def open_mask(data: bytes, size_hw: Size, reading: Reading) -> Image.Image:
+    with decoding():
+        mask = open_header(data, reading.max_pixels)
+        check_size(mask.size[::-1], size_hw)
+        if mask.format in ("JPEG", "MPO"):
+            raise BadInputError("it is a JPEG, which blurs labels; export masks as PNG")
+        mask.load()
+        return mask
+
+
+def by_value(mask: Image.Image, ids_of: Callable[[list[int]], list[int]]) -> NDArray[np.uint8]:
+    """Translate each distinct value or palette index."""
+    single = mask.convert("L") if mask.mode in ("1", "LA") else mask
+    if len(single.getbands()) > 1:
+        raise BadInputError(f"it is a {mask.mode} image, where one value a pixel was expected")
+    return _translate(np.asarray(single), ids_of)
+
+
+def by_colour(mask: Image.Image, ids_of: Callable[[list[str]], list[int]]) -> NDArray[np.uint8]:
+    """Translate each distinct colour, given as #rrggbb or `TRANSPARENT`."""
+
+    def colour(rgba: int) -> str:
+        return f"#{rgba.to_bytes(4, 'little')[:3].hex()}" if rgba >> 24 else TRANSPARENT
+
+    packed = np.asarray(mask.convert("RGBA")).view("<u4")[..., 0]
+    return _translate(packed, lambda values: ids_of([*map(colour, values)]))
+
+
+def look_up(found: Sequence[Any], table: Mapping[Any, int], kind: str, fix: str) -> list[int]:
+    """The table's entry for each thing found; an error names those that it lacks."""
+    if unknown := [str(key) for key in found if key not in table]:
+        more = f" and {len(unknown) - 8} more (is it a photo, or blurred?)" * (len(unknown) > 8)
+        raise BadInputError(f"undeclared {kind} {', '.join(unknown[:8])}{more}; {fix}")
+    return [table[key] for key in found]
+
+
+def _shapes(file: Path, size_hw: Size, reading: Reading) -> list[Shape]:
+    return [*brushes(read_mask(file.read_bytes(), size_hw, reading))]
+
+
+def _translate(pixels: NDArray[Any], ids_of: Callable[[list[Any]], list[int]]) -> NDArray[np.uint8]:
+    if pixels.dtype == np.uint8:
+        present = np.flatnonzero(cv2.calcHist([pixels], [0], None, [256], [0, 256]))
+        table = np.zeros(256, np.uint8)
+        table[present] = ids_of(present.tolist())
+        return np.asarray(cv2.LUT(pixels, table), np.uint8)
+    flat = pixels.ravel()
+    starts = np.flatnonzero(np.concatenate([[True], flat[1:] != flat[:-1]]))
+    present, which = np.unique(flat[starts], return_inverse=True)
+    ids = np.array(ids_of(present.tolist()), np.uint8)[which]
+    return ids.repeat(np.diff(starts, append=flat.size)).reshape(pixels.shape)
+
+
+def _ids_of_values(legend: Legend, values: list[int]) -> list[int]:
+    table = _NO_LABEL_VALUES | (legend.values or {n: n for n in range(len(legend.names))})
+    ids = "" if legend.values else f"class ids run from 0 to {len(legend.names) - 1}, so "
+    return look_up(values, table, "value", f"{ids}give each a class or null under labels.values")
+
+
+def _ids_of_colours(legend: Legend, colours: list[str]) -> list[int]:
+    table = legend.colours | {TRANSPARENT: NO_LABEL}
+    if (legend.values or not legend.colours) and all(c[1:] == c[1:3] * 3 for c in colours):
+        return _ids_of_values(legend, [int(colour[1:3], 16) for colour in colours])
+    return look_up(colours, table, "colour", "give each a class or null under labels.colours")
+
+
+def _ids_of_palette(legend: Legend, palette: list[int], indices: list[int]) -> list[int]:
+    """Indices are class ids, unless a colour map or a class's declared colour says otherwise."""
+    colours = {n: f"#{bytes(palette[3 * n : 3 * n + 3]).hex()}" for n in indices if n != NO_LABEL}
+    agree = [
+        legend.colours[colour] == n for n, colour in colours.items() if colour in legend.colours
+    ]
+    if all(agree) and (agree or not legend.has_colour_map):
+        return _ids_of_values(legend, indices)
+    ids = dict(zip(colours, _ids_of_colours(legend, [*colours.values()]), strict=True))
+    return [ids.get(index, NO_LABEL) for index in indices]

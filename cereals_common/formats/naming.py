@@ -1,0 +1,131 @@
+"""What file names say: which files are masks, and which image a label file means."""
+
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from functools import lru_cache
+from pathlib import PurePosixPath
+from typing import Generic, TypeVar
+from urllib.parse import unquote
+
+from cereals_common.errors import BadInputError
+
+Key = TypeVar("Key", bound=Hashable)
+
+MASK_SUFFIXES = (".png", ".tif", ".tiff", ".bmp")
+_EXTENSION = re.compile(r"\.(jpe?g|png|tiff?|bmp|webp)$", re.IGNORECASE)
+_MASK_WORDS = (
+    "masks?|labels|annot|annotations?|anns?|ann_dir|gt|gtfine|gtcoarse|ground[ _-]?truth|trimaps"
+    "|segmentationclass(aug|png)?|segmentationobject"
+)
+_IMAGE_WORDS = "images?|imgs?|img_dir|jpegimages|leftimg8bit|rgb"
+_ROLE = re.compile(
+    rf"(?:^|[ _-]|(?<=train)|(?<=val)|(?<=test))(?:(?P<mask>{_MASK_WORDS}|^label)|{_IMAGE_WORDS})$"
+)
+_MASK_ENDING = re.compile(
+    r"(_gt(fine|coarse)_[a-z]+|[_.-](masks?|labels?|labelids|gt|seg|segmentation|annotation))$"
+)
+_OTHER_ENDING = re.compile(r"_(l|m|p|lab|leftimg8bit|sat|image|img|rgb)$")
+_UPLOAD_MARKS = re.compile(r"^[0-9a-f]{8}-|_(jpe?g|png|bmp|webp)\.rf\.[0-9a-z]+$")
+
+
+def is_mask(path: str) -> bool:
+    """Whether a path below a source names a mask, by its ending or by its nearest telling folder."""
+    *folders, name = path.lower().split("/")
+    if not name.endswith(MASK_SUFFIXES):
+        return False
+    roles = (role for folder in reversed(folders) if (role := _ROLE.search(folder)))
+    nearest = next(roles, None)
+    return bool(_MASK_ENDING.search(name.rpartition(".")[0]) or (nearest and nearest["mask"]))
+
+
+def mask_paths(images: Sequence[tuple[str, str]]) -> list[str]:
+    """Where the mask of each (source, path below it) goes: the path, ending in `.png`.
+
+    Images that would collide keep their extension, below as much of their source as differs.
+    """
+    return [f"{name}.png" for name in distinct_names(images, extension=False)]
+
+
+def distinct_names(images: Sequence[tuple[str, str]], extension: bool = True) -> list[str]:
+    """A relative name for each (source, path below it), distinct even where case is ignored."""
+    sources = {source: [p for p in source.split("/") if p.strip(".")] for source, _ in images}
+    paths = ["/".join(p for p in path.split("/") if p.strip(".")) for _, path in images]
+    names = paths.copy() if extension else [_EXTENSION.sub("", path) for path in paths]
+    for depth in range(1, max(map(len, sources.values()), default=0) + 2):
+        uses = Counter(name.lower() for name in names)
+        for index, (source, _) in enumerate(images):
+            if uses[names[index].lower()] > 1:
+                names[index] = "/".join([*sources[source][-depth:], paths[index]])
+    return names
+
+
+class Matcher(Generic[Key]):
+    """Finds the image that a name means: the one whose path ends most like it."""
+
+    def __init__(self, images: Iterable[tuple[str, Key]]) -> None:
+        self._by_stem: dict[str, list[tuple[str, Key]]] = defaultdict(list)
+        self._endings: dict[str, dict[tuple[str, ...], list[tuple[str, Key]]]] = {}
+        for path, key in images:
+            stem = _EXTENSION.sub("", _normal(path.rpartition("/")[2]))
+            self._by_stem[stem].append((path, key))
+            if (bare := _OTHER_ENDING.sub("", stem)) != stem:
+                self._by_stem[f"/{bare}"].append((path, key))
+
+    def find(self, name: str) -> tuple[str, Key] | None:
+        """The image's path and key, or None; raises `BadInputError` if several fit as well."""
+        for spelling in dict.fromkeys([name, name.replace("\\", "/"), unquote(name)]):
+            folder, _, file = spelling.rpartition("/")
+            for stem in _stems(_normal(file)):
+                if stem in self._by_stem:
+                    return self._closest(stem, _folders(folder), file)
+        return None
+
+    def _closest(self, stem: str, folders: tuple[str, ...], file: str) -> tuple[str, Key]:
+        fitting = self._by_stem[stem]
+        if len(fitting) > 1:
+            endings = self._endings_of(stem)
+            fitting = next(
+                filter(None, (endings.get(folders[n:]) for n in range(len(folders) + 1)))
+            )
+            fitting = (
+                [image for image in fitting if image[0].endswith(f"/{file}")]
+                or [image for image in fitting if PurePosixPath(image[0]).stem == file]
+                or fitting
+            )
+        if len({key for _, key in fitting}) > 1:
+            some = ", ".join(path for path, _ in fitting[:3])
+            raise BadInputError(
+                f"{file} fits {len(fitting)} images ({some}); put the labels in folders named "
+                "like those of their images"
+            )
+        return fitting[0]
+
+    def _endings_of(self, stem: str) -> dict[tuple[str, ...], list[tuple[str, Key]]]:
+        if stem not in self._endings:
+            self._endings[stem] = defaultdict(list)
+            for path, key in self._by_stem[stem]:
+                folders = _folders(path.rpartition("/")[0])
+                for start in range(len(folders) + 1):
+                    self._endings[stem][folders[start:]].append((path, key))
+        return self._endings[stem]
+
+
+def _normal(text: str) -> str:
+    return unicodedata.normalize("NFC", text).lower()
+
+
+@lru_cache(maxsize=4096)
+def _folders(folder: str) -> tuple[str, ...]:
+    """Folder names without the words that only tell images from labels."""
+    names = (_ROLE.sub("", name) for name in _normal(folder).split("/"))
+    return tuple(name for name in names if name.strip("."))
+
+
+def _stems(file: str) -> list[str]:
+    """What the image's stem may be, the most literal first; a slash marks a shortened one."""
+    stem = _EXTENSION.sub("", file)
+    bare = _EXTENSION.sub("", _OTHER_ENDING.sub("", _MASK_ENDING.sub("", stem)))
+    uploaded = _UPLOAD_MARKS.sub("", stem)
+    return [stem, uploaded, bare, f"/{stem}", f"/{bare}", uploaded.replace("_", " ")]
