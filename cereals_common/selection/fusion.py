@@ -1,0 +1,78 @@
+"""Rules that turn a region's information and clicks into one score."""
+
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cereals_common.errors import UsageError
+
+Fusion = Literal["g1", "g2", "g3", "value-per-click", "information"]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Query:
+    """Which regions are wanted. A region is `min(region_size, side)` pixels on each axis."""
+
+    fusion: Fusion
+    region_size: int
+    count: int
+    alpha: float = 0.5
+    """The weight of information in g3."""
+    images: tuple[int, ...] = ()
+    """If any are given, only these images are searched; scores are those of the whole pool."""
+    distinct: bool = False
+    """Pass over a spot that is bought or returned on a copy of the same frame."""
+
+    def __post_init__(self) -> None:
+        for name, valid, expected in (
+            ("fusion", self.fusion in get_args(Fusion), f"one of {', '.join(get_args(Fusion))}"),
+            ("region_size", self.region_size >= 1, "1 or more"),
+            ("count", self.count >= 0, "0 or more"),
+            ("alpha", 0 <= self.alpha <= 1, "from 0 to 1"),
+        ):
+            if not valid:
+                raise UsageError(f"{name} is {getattr(self, name)!r}; it must be {expected}")
+
+    @property
+    def scaled(self) -> bool:
+        """Whether scores depend on the pool's extremes."""
+        return self.fusion in ("g1", "g2", "g3")
+
+
+@dataclass(frozen=True, slots=True)
+class Extremes:
+    """The lowest and highest sums over every window of the pool, bought or not."""
+
+    information: tuple[float, float] = (0, 1)
+    clicks: tuple[float, float] = (0, 1)
+
+
+def fuse(
+    information: NDArray[np.float32], clicks: NDArray[np.float32], query: Query, pool: Extremes
+) -> NDArray[np.float64]:
+    """Every rule rises with information and falls with clicks, which the bounds rely on."""
+    if query.fusion == "information":
+        return information.astype(np.float64)
+    if query.fusion == "value-per-click":
+        return value_per_click(information, clicks)
+    gain, cost = _scale(information, *pool.information), _scale(clicks, *pool.clicks)
+    if query.fusion == "g1":
+        return gain / (1 + cost)
+    if query.fusion == "g2":
+        return (1 - cost) * gain
+    return query.alpha * gain + (1 - query.alpha) * (1 - cost)
+
+
+def value_per_click(
+    information: NDArray[np.float32], clicks: NDArray[np.float32]
+) -> NDArray[np.float64]:
+    """Nothing costs less than one click, not even a whole image with no predicted vertex."""
+    price: NDArray[np.float64] = np.maximum(clicks, 1, dtype=np.float64)
+    np.divide(information, price, out=price)
+    return price
+
+
+def _scale(values: NDArray[np.float32], low: float, high: float) -> NDArray[np.float64]:
+    return (values.astype(np.float64) - low) / (high - low or 1)

@@ -1,0 +1,78 @@
+"""Passing over a spot that is already taken on a copy of the same frame."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cereals_common.formats.looks import near_duplicates
+from cereals_common.geometry.regions import Region
+from cereals_common.records import Bought, Candidate
+from cereals_common.selection.maps import StoredMaps
+from cereals_common.selection.ranking import Ranking
+
+_FRAMES_COMPARED = 4
+_SAME_SPOT = 0.2
+"""The most by which the information in two copies of a spot differs, as a share of its total."""
+
+
+def without_repeats(
+    candidates: Iterator[Candidate], ranking: Ranking, bought: Bought
+) -> Iterator[Candidate]:
+    """Drop each candidate that overlaps a bought or earlier one on a frame that is alike there.
+
+    All the frames of a fixed camera have one look, so their information maps must also agree
+    within the candidate. A frame that is not in the ranking has no maps, and suppresses nothing.
+    """
+    open_maps = lru_cache(maxsize=64)(ranking.open)
+    ids, looks = ranking.rows["image_id"].copy(), ranking.rows["look"].copy()
+    taken = _Taken(looks)
+    for image_id, regions in bought.items():
+        if (row := int(ids.searchsorted(image_id))) < len(ids) and ids[row] == image_id:
+            for region in regions:
+                taken.add(row, region)
+    for candidate in candidates:
+        row, region = int(ids.searchsorted(candidate.image_id)), candidate.region
+        twins = taken.on_frames_like(row, region)
+        if not any(_alike(open_maps(row), open_maps(twin), region) for twin in twins):
+            taken.add(row, region)
+            yield candidate
+
+
+class _Taken:
+    """Regions as growing columns, so that hundreds of thousands are searched at once."""
+
+    def __init__(self, looks: NDArray[np.int64]) -> None:
+        self._looks = looks
+        self._columns = np.empty((6, 64), np.int64)
+        self._count = 0
+
+    def add(self, row: int, region: Region) -> None:
+        if self._count == self._columns.shape[1]:
+            self._columns = np.hstack([self._columns, self._columns])
+        edges = region.top, region.left, region.bottom, region.right
+        self._columns[:, self._count] = self._looks[row], row, *edges
+        self._count += 1
+
+    def on_frames_like(self, row: int, region: Region) -> list[int]:
+        """The likeliest copies of a frame, among those with a region that overlaps this one."""
+        columns = self._columns[:, : self._count]
+        near = near_duplicates(columns[0], self._looks[row])
+        if not near.any():
+            return []
+        _, rows, top, left, bottom, right = columns
+        near &= (top < region.bottom) & (bottom > region.top) & (rows != row)
+        near &= (left < region.right) & (right > region.left)
+        twins = np.unique(rows[near])
+        bits = np.bitwise_count((self._looks[twins] ^ self._looks[row]).view(np.uint64))
+        likeliest = np.lexsort((abs(twins - row), bits))[:_FRAMES_COMPARED]
+        return [int(twin) for twin in twins[likeliest]]
+
+
+def _alike(one: StoredMaps, other: StoredMaps, region: Region) -> bool:
+    if (one.size_hw, one.cell) != (other.size_hw, other.cell):
+        return False
+    cells = tuple(slice(s.start // one.cell, -(-s.stop // one.cell)) for s in region.slices)
+    ours, theirs = (maps.information[cells] * maps.information_unit for maps in (one, other))
+    return bool(abs(ours - theirs).sum() <= _SAME_SPOT * np.maximum(ours, theirs).sum())

@@ -1,0 +1,106 @@
+"""A shard's two objects: its maps, readable by byte range, and their summary in Parquet."""
+
+import io
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from cereals_common.errors import BadInputError, NotFoundError, UsageError
+from cereals_common.records import PoolImage
+from cereals_common.release import check_readable
+from cereals_common.selection.bounds import OUTLINE, outline
+from cereals_common.selection.maps import (
+    FORMAT,
+    Maps,
+    StoredMaps,
+    check_format,
+    dump_maps,
+    load_maps,
+    quantise,
+    restore,
+)
+from cereals_common.selection.windows import sum_windows
+from cereals_common.store import Store, put_by_content
+
+ENTRY = [("image_id", "i8"), ("look", "i8"), ("start", "i8"), ("length", "i8")]
+"""Which image a row is about, and where its maps lie in the shard's object."""
+SUMMARY = np.dtype(ENTRY + OUTLINE.descr)
+
+
+@dataclass(frozen=True, slots=True)
+class Shard:
+    maps_key: str
+    summary_key: str
+
+
+def write_shard(
+    store: Store, prefix: str, scored: Iterable[tuple[PoolImage, Maps]], region_size: int
+) -> Shard:
+    """Store maps as they arrive, summarised as stored; the same input gives the same keys."""
+    data, rows = io.BytesIO(), []
+    for image, maps in scored:
+        try:
+            stored = quantise(maps, image.size_hw)
+        except BadInputError as error:
+            raise BadInputError(f"image {image.id}: {error}") from None
+        start = data.tell()
+        length = data.write(dump_maps(stored))
+        steps = outline(sum_windows(stored, region_size))
+        rows.append((image.id, image.look, start, length, *steps))
+    return Shard(
+        put_by_content(store, prefix, data.getvalue(), ".maps"),
+        write_summary(store, prefix, np.array(rows, SUMMARY), region_size),
+    )
+
+
+def write_summary(store: Store, prefix: str, rows: NDArray[np.void], region_size: int) -> str:
+    columns = {}
+    for name in SUMMARY.names or ():
+        columns[name] = pa.array(rows[name].ravel())
+        if SUMMARY[name].shape:
+            columns[name] = pa.FixedSizeListArray.from_arrays(columns[name], *SUMMARY[name].shape)
+    metadata = {"format": str(FORMAT), "oldest_reader": "0.1.0", "region_size": str(region_size)}
+    table = pa.table(columns, metadata=metadata)
+    file = io.BytesIO()
+    pq.write_table(table, file, use_dictionary=False, compression="none", write_page_checksum=True)
+    return put_by_content(store, prefix, file.getvalue(), ".parquet")
+
+
+def read_summary(store: Store, shard: Shard, region_size: int | None = None) -> NDArray[np.void]:
+    """Rows of `SUMMARY`; refused if they were made for another size than the one given."""
+    key = shard.summary_key
+    data = pa.BufferReader(store.get(key))
+    try:
+        table = pq.ParquetFile(data, page_checksum_verification=True).read(use_threads=False)
+    except (pa.ArrowException, OSError):
+        raise BadInputError(f"{key} is not a whole Parquet file; score its shard again") from None
+    metadata = table.schema.metadata or {}
+    check_readable(key, metadata.get(b"oldest_reader", b"0").decode())
+    check_format(key, int(metadata.get(b"format", 0)))
+    if region_size not in (None, made_for := int(metadata[b"region_size"])):
+        raise UsageError(
+            f"{key} summarises regions of {made_for} pixels, not {region_size}; "
+            "ask for that size, or score again"
+        )
+    rows = np.empty(len(table), SUMMARY)
+    for name in SUMMARY.names or ():
+        column = table[name].combine_chunks()
+        values = column.flatten() if SUMMARY[name].shape else column
+        rows[name] = np.from_dlpack(values).reshape(rows[name].shape)
+    return rows
+
+
+def open_maps(store: Store, shard: Shard, entry: np.void) -> StoredMaps:
+    """Read the maps that a row with the fields of `ENTRY` points to."""
+    return load_maps(store.get(shard.maps_key, int(entry["start"]), int(entry["length"])))
+
+
+def read_maps(store: Store, shard: Shard, image_id: int) -> Maps:
+    rows = read_summary(store, shard)
+    for entry in rows[rows["image_id"] == image_id]:
+        return restore(open_maps(store, shard, entry))
+    raise NotFoundError(f"image {image_id} is not in {shard.summary_key}")

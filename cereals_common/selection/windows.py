@@ -1,0 +1,88 @@
+"""Information and clicks summed over every place where a region can lie."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from cereals_common.geometry.regions import Region
+from cereals_common.selection.maps import CLICK_LEVELS, StoredMaps
+
+CORNER_CLICKS = 4
+
+
+@dataclass(frozen=True, slots=True)
+class Axis:
+    """Windows along one side: one at each cell's edge that fits, and one flush with the end."""
+
+    side: int
+    length: int
+    cell: int
+
+    @property
+    def count(self) -> int:
+        return -(-(self.side - self.length) // self.cell) + 1
+
+    def start(self, index: int) -> int:
+        return min(index * self.cell, self.side - self.length)
+
+    def touching(self, begin: int, end: int) -> slice:
+        """The windows that share a pixel with the half-open span."""
+        return slice(self._starting_before(begin - self.length + 1), self._starting_before(end))
+
+    def _starting_before(self, pixel: int) -> int:
+        return self.count if pixel > self.side - self.length else max(0, -(-pixel // self.cell))
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Windows:
+    """Both sums are (rows.count, columns.count); a cell that is cut counts by its pixels."""
+
+    rows: Axis
+    columns: Axis
+    information: NDArray[np.float32]
+    clicks: NDArray[np.float32]
+
+    def region(self, row: int, column: int) -> Region:
+        top, left = self.rows.start(row), self.columns.start(column)
+        return Region(top, left, top + self.rows.length, left + self.columns.length)
+
+    def touching(self, region: Region) -> tuple[slice, slice]:
+        return (
+            self.rows.touching(region.top, region.bottom),
+            self.columns.touching(region.left, region.right),
+        )
+
+
+def sum_windows(maps: StoredMaps, region_size: int) -> Windows:
+    """Sum whole numbers and scale them last, so that equal windows tie exactly."""
+    rows, columns = (Axis(side, min(region_size, side), maps.cell) for side in maps.size_hw)
+
+    def total(levels: NDArray[Any], unit: float) -> NDArray[np.float32]:
+        table: NDArray[Any] = cv2.integral(levels, sdepth=cv2.CV_64F)
+        table, row_pixels = _sum_rows(table, rows)
+        table, column_pixels = _sum_rows(table.T, columns)
+        table *= row_pixels * column_pixels
+        table *= unit
+        return table.T.astype(np.float32, order="C")
+
+    clicks = total(cv2.LUT(maps.clicks, CLICK_LEVELS), maps.click_unit)
+    if max(maps.size_hw) > region_size:
+        clicks += CORNER_CLICKS
+    return Windows(rows, columns, total(maps.information, maps.information_unit), clicks)
+
+
+def _sum_rows(running: NDArray[Any], axis: Axis) -> tuple[NDArray[Any], int]:
+    """From running totals at the cells' edges, each window's sum, and its unit in pixels."""
+    if axis.length % axis.cell == axis.side % axis.cell == 0:
+        return running[axis.length // axis.cell :] - running[: axis.count], axis.cell
+
+    def up_to(pixels: NDArray[np.int64]) -> Any:
+        cells = np.minimum(pixels // axis.cell, len(running) - 2)
+        inside = (pixels - cells * axis.cell)[:, None]
+        return running[cells] * (axis.cell - inside) + running[cells + 1] * inside
+
+    starts = np.minimum(np.arange(axis.count) * axis.cell, axis.side - axis.length)
+    return up_to(starts + axis.length) - up_to(starts), 1
