@@ -16,8 +16,8 @@ class TrainingSettings(Section):
     """The size of that sample, which also gives each class's share of the pool."""
     batch_cells: int = Field(2048, ge=16)
     """Cells in a step of the head."""
-    max_cells: int = Field(1_000_000, ge=1024)
-    """Labelled cells held in memory, at about 1 kB each; more than this are sampled."""
+    cells_mb: float = Field(1000, gt=0)
+    """Memory for labelled cells, at about 1 kB each; where more are labelled, they are sampled."""
     batch_crops: int = Field(8, ge=2)
     """Crops in a step of a whole network, for each worker."""
     crop_size: int = Field(320, ge=32)
@@ -26,5 +26,3 @@ class TrainingSettings(Section):
     """A whole network's peak learning rate; by default, its architecture's own."""
     checkpoint_steps: int = Field(1000, ge=1)
     """Steps between checkpoints."""
-    cache_gb: float = Field(10, ge=0)
-    """The most disk space that cached encoder features take."""

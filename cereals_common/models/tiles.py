@@ -25,7 +25,7 @@ def join(tiles: Tensor, rows: int, columns: int) -> Tensor:
     """From (B × rows × columns, C, h, w) to (B, C, rows × h, columns × w), channels last."""
     _, channels, height, width = tiles.shape
     grid = tiles.unflatten(0, (-1, rows, columns)).permute(0, 1, 4, 2, 5, 3)
-    return grid.reshape(-1, rows * height, columns * width, channels).permute(0, 3, 1, 2)
+    return grid.contiguous().view(-1, rows * height, columns * width, channels).movedim(-1, 1)
 
 
 def split(joined: Tensor, rows: int, columns: int) -> list[Tensor]:

@@ -1,0 +1,145 @@
+"""Tables with a row for each cell: what the head and the cost head are fitted on."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from math import ceil, prod
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional
+
+from cereals_common.errors import BadInputError
+from cereals_common.learning import workers
+from cereals_common.learning.tiles import Tile
+from cereals_common.models.segmenter import Features, Segmenter
+from cereals_common.models.tiles import grid_size
+from cereals_common.records import NO_LABEL
+
+
+@dataclass(frozen=True)
+class CellTable:
+    rows: Tensor
+    """(N, C), bfloat16."""
+    shares: Tensor
+    """(N, K): the part of each cell that is labelled with each class."""
+    vertices: Tensor
+    """(N,)."""
+    counted: Tensor
+    """(N,): the pixels of each cell on which vertices were counted."""
+
+
+def class_shares(
+    labels: NDArray[np.uint8], grid_hw: tuple[int, int], classes: int
+) -> NDArray[np.float32]:
+    """(h × w, K): the part of each cell of an even grid that has each class."""
+    cells = _cell_numbers(labels.shape, grid_hw)
+    known = labels != NO_LABEL
+    counts = np.bincount(cells[known] * classes + labels[known], minlength=prod(grid_hw) * classes)
+    areas = np.bincount(cells.ravel()).astype(np.float32)
+    return counts.reshape(-1, classes).astype(np.float32) / areas[:, None]
+
+
+def labelled_cells(
+    model: Segmenter, tiles: Sequence[Tile], maps: Callable[[Tile], Features], limit: int
+) -> CellTable:
+    """The cells that have labels, or an even sample of about `limit` of them."""
+    pixels = sum(tile.inside(patch).pixels for tile in tiles for patch in tile.patches)
+    kept = min(1, limit * model.cell**2 / pixels)
+
+    def read(tile: Tile) -> tuple[Tensor, ...]:
+        grid_hw = grid_size(tile.region.size_hw, model.cell)
+        shares = class_shares(tile.labels(), grid_hw, len(model.classes))
+        cells = _sample(np.flatnonzero(shares.any(1)), kept, tile)
+        columns = shares, *_count_vertices(tile, grid_hw)
+        rows = _rows_at(maps(tile), cells, grid_hw)
+        return rows, *(torch.from_numpy(column[cells]).float() for column in columns)
+
+    columns = zip(*workers.share_out(read, tiles), strict=True)
+    return CellTable(*(_stack(column, model.device) for column in columns))
+
+
+def pool_cells(
+    model: Segmenter, tiles: Sequence[Tile], maps: Callable[[Tile], Features], limit: int
+) -> Tensor | None:
+    """The rows of about `limit` random cells, from the tiles that can be read."""
+
+    def read(tile: Tile) -> Tensor | None:
+        grid_hw = grid_size(tile.region.size_hw, model.cell)
+        cells = _sample(np.arange(prod(grid_hw)), limit / len(tiles) / prod(grid_hw), tile)
+        try:
+            return _rows_at(maps(tile), cells, grid_hw)
+        except BadInputError:
+            return None  # scoring sets the image aside, and says why
+
+    rows = [found for found in workers.share_out(read, tiles) if found is not None]
+    return _stack(rows, model.device) if rows else None
+
+
+def _stack(parts: Sequence[Tensor], device: torch.device) -> Tensor:
+    if workers.count() > 1:
+        parts = [part.to(device) for part in parts]
+    return torch.cat(list(parts)).to(device)
+
+
+def _sample(cells: NDArray[np.intp], share: float, tile: Tile) -> NDArray[np.intp]:
+    if share >= 1:
+        return cells
+    random = np.random.default_rng([tile.image.id, tile.region.top, tile.region.left])
+    return np.sort(random.choice(cells, ceil(share * len(cells)), replace=False, shuffle=False))
+
+
+def _cell_numbers(size_hw: tuple[int, ...], grid_hw: tuple[int, int]) -> NDArray[np.intp]:
+    rows, columns = (
+        (2 * np.arange(side) + 1) * cells // (2 * side)
+        for side, cells in zip(size_hw, grid_hw, strict=True)
+    )
+    return rows[:, None] * grid_hw[1] + columns
+
+
+def _count_vertices(tile: Tile, grid_hw: tuple[int, int]) -> tuple[NDArray[np.intp], ...]:
+    numbers = _cell_numbers(tile.region.size_hw, grid_hw)
+    vertices, counted = np.zeros((2, prod(grid_hw)), np.intp)
+    for patch in tile.patches:
+        if patch.vertices_xy is not None:
+            vertices += np.bincount(numbers[*tile.vertices_yx(patch)], minlength=len(vertices))
+            counted += np.bincount(
+                numbers[tile.inside(patch).slices].ravel(), minlength=len(counted)
+            )
+    return vertices, counted
+
+
+def _rows_at(features: Features, cells: NDArray[np.intp], grid_hw: tuple[int, int]) -> Tensor:
+    """What upsampling every map to the grid would give at these cells."""
+    device = features[0].device
+    parts = []
+    for maps in features:
+        table = maps[0].movedim(0, -1).flatten(0, 1)
+        if maps.shape[2:] == grid_hw:
+            parts.append(table.index_select(0, torch.from_numpy(cells).to(device)).bfloat16())
+            continue
+        (rows, down), (columns, across) = (
+            _neighbours(place, grid_hw[axis], maps.shape[2 + axis])
+            for axis, place in enumerate(np.divmod(cells, grid_hw[1]))
+        )
+        corners = (rows[:, :, None] * maps.shape[3] + columns[:, None]).reshape(-1, 4)
+        weights = (down[:, :, None] * across[:, None]).reshape(-1, 4)
+        mixed = functional.embedding_bag(
+            torch.from_numpy(corners).to(device),
+            table.float(),
+            per_sample_weights=torch.from_numpy(weights).to(device),
+            mode="sum",
+        )
+        parts.append(mixed.bfloat16())
+    return torch.cat(parts, dim=1)
+
+
+def _neighbours(
+    places: NDArray[np.intp], cells: int, side: int
+) -> tuple[NDArray[np.intp], NDArray[np.float32]]:
+    """On one axis of a map, the two entries (n, 2) around each cell's centre, and their weights."""
+    centres = ((places + 0.5) * side / cells - 0.5).clip(0, side - 1)
+    before = centres.astype(np.intp)
+    beyond = (centres - before).astype(np.float32)
+    return np.stack([before, (before + 1).clip(max=side - 1)], 1), np.stack([1 - beyond, beyond], 1)

@@ -1,0 +1,131 @@
+"""A frozen encoder's features, kept tile by tile in memory and on disk."""
+
+import os
+import threading
+from collections import OrderedDict
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import safetensors.torch
+import torch
+
+from cereals_common.geometry.regions import Region
+from cereals_common.models.pretrained import PretrainedSegmenter
+from cereals_common.models.segmenter import Features, Segmenter
+from cereals_common.models.tiles import cut, grid_size, join, split
+from cereals_common.records import PoolImage
+from cereals_common.store import FolderStore
+
+_RECOUNTS = 20
+
+
+class FeatureCache:
+    """Safe in threads, and in processes that share the folder; a damaged entry is a miss.
+
+    Scoring reads the pool in a cycle, where evicting never pays, so it only fills free space.
+    Training evicts what it has used least lately. Each process may overshoot the cap by 5%.
+    """
+
+    def __init__(self, folder: Path | None, cap: float, memory: float = 2**28) -> None:
+        """Both caps are in bytes; the memory is that of the model's device."""
+        self._files = FolderStore(folder) if folder and cap else None
+        self._cap, self._memory_cap = cap, memory
+        self._memory: OrderedDict[str, Features] = OrderedDict()
+        self._held = 0
+        self._stored = 0
+        self._uncounted = float("inf")
+        self._lock = threading.Lock()
+
+    def get(self, model: Segmenter, image: PoolImage) -> Features | None:
+        """What `model.encode` gives for a batch of this one image, if all of it is here."""
+        if not model.frozen:
+            return None
+        tiles = []
+        for tile in cut(image.size_hw, model.tile_side):
+            if (found := self._read(_key(model, image, tile), model.device, False)) is None:
+                return None
+            tiles.append(found)
+        if len(tiles) == 1:
+            return tiles[0]
+        rows, columns = grid_size(image.size_hw, model.tile_side)
+        return tuple(join(torch.cat(maps), rows, columns) for maps in zip(*tiles, strict=True))
+
+    def put(self, model: Segmenter, image: PoolImage, features: Features) -> None:
+        """Keep the features of a batch of this one image, if there is room."""
+        if model.frozen:
+            rows, columns = grid_size(image.size_hw, model.tile_side)
+            parts = zip(*(split(maps, rows, columns) for maps in features), strict=True)
+            for tile, part in zip(cut(image.size_hw, model.tile_side), parts, strict=True):
+                self._write(_key(model, image, tile), part, False)
+
+    def tile(
+        self, model: Segmenter, image: PoolImage, tile: Region, encode: Callable[[], Features]
+    ) -> Features:
+        """The features of one tile that training needs, encoded if they are not here."""
+        if not model.frozen:
+            return encode()
+        key = _key(model, image, tile)
+        if (features := self._read(key, model.device, True)) is None:
+            self._write(key, features := encode(), True)
+        return features
+
+    def _read(self, key: str, device: torch.device, training: bool) -> Features | None:
+        if self._files and training:
+            with suppress(OSError):
+                os.utime(self._files.root / key)
+        if (features := self._memory.get(key)) is not None:
+            return tuple(maps.to(device) for maps in features)
+        if not self._files:
+            return None
+        try:
+            stored = safetensors.torch.load_file(self._files.root / key)
+        except (OSError, safetensors.SafetensorError):
+            return None
+        features = tuple(stored[str(i)].to(device).movedim(-1, 1) for i in range(len(stored)))
+        self._remember(key, features, training)
+        return features
+
+    def _write(self, key: str, features: Features, evict: bool) -> None:
+        self._remember(key, features, evict)
+        with suppress(OSError):  # a full disk costs time, never a round
+            if self._files and self._make_room(self._files, _size(features), evict):
+                maps = {str(i): m.movedim(1, -1).contiguous().cpu() for i, m in enumerate(features)}
+                self._files.put(key, safetensors.torch.save(maps))
+
+    def _remember(self, key: str, features: Features, evict: bool) -> None:
+        size = _size(features)
+        with self._lock:
+            if key in self._memory:
+                return
+            while evict and self._memory and self._held + size > self._memory_cap:
+                self._held -= _size(self._memory.popitem(last=False)[1])
+            if self._held + size <= self._memory_cap:
+                # A view would hold on to its whole batch.
+                self._memory[key] = tuple(maps.clone() for maps in features)
+                self._held += size
+
+    def _make_room(self, files: FolderStore, size: int, evict: bool) -> bool:
+        slack = self._cap / _RECOUNTS
+        with self._lock:
+            if self._uncounted > slack or (evict and self._stored + size > self._cap):
+                entries = sorted(files.list(""), key=lambda entry: -entry.modified)
+                self._stored, self._uncounted = sum(entry.size for entry in entries), 0
+                while evict and entries and self._stored + size > self._cap - slack:
+                    oldest = entries.pop()
+                    files.delete(oldest.key)
+                    self._stored -= oldest.size
+            if self._stored + size > self._cap:
+                return False
+            self._stored += size
+            self._uncounted += size
+            return True
+
+
+def _key(model: Segmenter, image: PoolImage, tile: Region) -> str:
+    assert isinstance(model, PretrainedSegmenter)
+    return f"{model.fingerprint}/{image.sha256}-{tile.top}-{tile.left}.safetensors"
+
+
+def _size(features: Features) -> int:
+    return sum(maps.nbytes for maps in features)

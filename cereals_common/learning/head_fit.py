@@ -1,0 +1,102 @@
+"""Fitting the light head on frozen features, and self-training it."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from cereals_common.learning.cells import CellTable
+from cereals_common.learning.loop import Fit, Loop
+from cereals_common.learning.losses import segmentation_loss
+from cereals_common.learning.settings import TrainingSettings
+from cereals_common.models.devices import autocast, compute_dtype
+from cereals_common.models.head import Head, dropout_mask
+
+_LEARNING_RATE = 3e-3
+_WEIGHT_DECAY = 0.05
+_INPUT_DROPOUT = 0.1
+_CHUNK = 16384
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Standardised rows (N, C) with their class shares (N, K)."""
+
+    rows: Tensor
+    shares: Tensor
+
+
+def standardise(head: Head, labelled: CellTable, pool: Tensor | None) -> None:
+    """Measure the features for the head, and standardise both tables in place."""
+    measured = labelled.rows if pool is None else pool
+    measured = measured[:: 1 + len(measured) // _CHUNK].float()
+    head.mean.copy_(measured.mean(0))
+    spread = measured.std(0, correction=0)
+    head.spread.copy_(spread + 0.01 * spread.mean() + 1e-6)
+    for rows in (labelled.rows, *([] if pool is None else [pool])):
+        for chunk in rows.split(_CHUNK // 8):
+            chunk.copy_((chunk - head.mean).div_(head.spread))
+
+
+def head_steps(cells: int, settings: TrainingSettings) -> int:
+    """The steps for this many labelled cells."""
+    return settings.steps or round(min(4000, max(300, 3 * cells**0.5)))
+
+
+def fit_head(
+    name: str, head: Head, sources: list[Examples], steps: int, batch: int, loop: Loop, seed: int
+) -> None:
+    """Train on batches that draw equally from each source."""
+    device = head.mean.device
+    generator = torch.Generator(device).manual_seed(seed)
+    each = batch // len(sources)
+    decks = [deal(len(source.rows), steps, each, generator) for source in sources]
+    # Rows land on random places of a batch, so fixed masks drop random units at no cost.
+    first, *masks = (
+        dropout_mask((each * len(sources), layer.in_features), share, generator).to(
+            compute_dtype(device)
+        )
+        for layer, share in zip(
+            (head.first, head.second, head.last),
+            (_INPUT_DROPOUT, head.dropout.p, head.dropout.p),
+            strict=True,
+        )
+    )
+
+    def loss(*picks: Tensor) -> Tensor:
+        drawn = list(zip(sources, picks, strict=True))
+        rows = torch.cat([source.rows.index_select(0, pick) for source, pick in drawn])
+        shares = torch.cat([source.shares.index_select(0, pick) for source, pick in drawn])
+        return segmentation_loss(head(rows * first, masks)[0], shares)
+
+    loop.run(
+        Fit(
+            name,
+            head,
+            [([*head.parameters()], _LEARNING_RATE)],
+            steps,
+            batch=lambda step: [deck[step] for deck in decks],
+            loss=loss,
+            weight_decay=_WEIGHT_DECAY,
+            light=True,
+        )
+    )
+
+
+def deal(rows: int, steps: int, batch: int, generator: torch.Generator) -> Tensor:
+    """Row numbers (steps, batch)."""
+    shape, device = (steps, batch), generator.device
+    return torch.randint(rows, shape, generator=generator, device=device, dtype=torch.int32)
+
+
+@torch.no_grad()
+def apply_head(head: Head, rows: Tensor, hidden: bool = False) -> Tensor:
+    """The logits (N, K) of standardised rows, after their hidden features if `hidden`."""
+    with autocast(rows.device):
+        chunks = (head(chunk.to(compute_dtype(rows.device))) for chunk in rows.split(_CHUNK))
+        return torch.cat([torch.cat(out[::-1], dim=1) if hidden else out[0] for out in chunks])
+
+
+def pseudo_labels(logits: Tensor) -> Tensor:
+    """What a second fit is taught about unlabelled cells."""
+    return (2 * logits.float()).softmax(1)

@@ -1,0 +1,50 @@
+"""What goes into a fit, and what comes out."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from cereals_common.learning.settings import TrainingSettings
+from cereals_common.models.segmenter import Segmenter
+from cereals_common.models.settings import ModelSettings
+from cereals_common.records import Patch, PoolImage
+
+
+@dataclass(frozen=True)
+class TrainingJob:
+    model: ModelSettings
+    training: TrainingSettings
+    classes: Sequence[str]
+    patches: Sequence[Patch]
+    validation: Sequence[Patch] = ()
+    pool_sample: Sequence[PoolImage] = ()
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class Hooks:
+    """Every worker calls these, at the same steps."""
+
+    progress: Callable[[str, int, int], None] = lambda stage, done, total: None
+    save: Callable[[bytes], None] | None = None
+    resume: bytes | None = None
+    """The last checkpoint that `save` was given for the same job."""
+
+
+@dataclass(frozen=True)
+class Metrics:
+    """On the validation labels; None where there are none."""
+
+    miou: float | None
+    iou: tuple[float | None, ...]
+    """By class id; None for a class that the validation labels lack."""
+    cost_error: float | None
+    """The absolute errors in each patch's vertices, summed, as a share of all the vertices."""
+
+
+@dataclass(frozen=True)
+class Trained:
+    model: Segmenter
+    """The one for users, which `metrics` describes."""
+    scoring_model: Segmenter
+    """The one for selection: self-training hides the doubt that selection looks for."""
+    metrics: Metrics

@@ -1,0 +1,23 @@
+"""From settings to a segmenter."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+
+from cereals_common.models.devices import seeded
+from cereals_common.models.pretrained import PretrainedSegmenter
+from cereals_common.models.segmenter import Segmenter
+from cereals_common.models.settings import ModelSettings
+
+_ARCHITECTURES: dict[str, Callable[[ModelSettings, Sequence[str], bool], Segmenter]] = {
+    "frozen": PretrainedSegmenter,
+    "fine-tuned": PretrainedSegmenter,
+}
+
+
+def build_model(
+    settings: ModelSettings, classes: Sequence[str], seed: int = 0, blank: bool = False
+) -> Segmenter:
+    """An untrained model on the CPU, in evaluation mode; a `blank` one skips published weights."""
+    with seeded(seed, torch.device("cpu")):
+        return _ARCHITECTURES[settings.architecture](settings, classes, blank).eval()

@@ -1,0 +1,104 @@
+"""Encoders from timm, and their weights."""
+
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import timm
+import torch
+from huggingface_hub import hf_hub_download, try_to_load_from_cache
+from safetensors import SafetensorError
+from torch import Tensor, nn
+
+from cereals_common.errors import BadInputError, UnavailableError, UsageError
+from cereals_common.models.devices import seeded
+from cereals_common.models.segmenter import Normalise, scaled
+from cereals_common.models.settings import ModelSettings
+
+_WEIGHTS = "model.safetensors"
+
+
+class Encoder(nn.Module):
+    """Chosen stages of a timm model, the deepest first."""
+
+    def __init__(self, network: Any, fixed_size: bool) -> None:
+        super().__init__()
+        self.network = network
+        config = network.pretrained_cfg
+        self.normalise = Normalise(config["mean"], config["std"])
+        self.fixed_hw = tuple(config["input_size"][1:]) if fixed_size else None
+        self.channels: list[int] = network.feature_info.channels()[::-1]
+        self.stride: int = max(network.feature_info.reduction())
+
+    def forward(self, pixels: Tensor, scale: float) -> list[Tensor]:
+        size_hw = self.fixed_hw or scaled(pixels.shape[2:], scale, self.stride)
+        maps: list[Tensor] = self.network(self.normalise(pixels, size_hw))[::-1]
+        if getattr(self.network, "output_fmt", None) == "NHWC":
+            return [stage.permute(0, 3, 1, 2) for stage in maps]
+        return maps
+
+
+@lru_cache(maxsize=4)
+def shared_encoder(name: str, weights: Path | None, detail: bool) -> Encoder:
+    """The 4-pixel stage, or else those of 8 pixels and more. Copy it: it is made only once."""
+    with torch.device("meta"):
+        outline = create(name, None, features_only=True, out_indices=(-1,))
+    last_by_stride = {stage["reduction"]: i for i, stage in enumerate(outline.feature_info.info)}
+    stages = [i for stride, i in last_by_stride.items() if (stride == 4 if detail else stride >= 8)]
+    if not stages:
+        raise UsageError(f"{name} has no 4-pixel stage; choose a ResNet as model.detail_encoder")
+    resizable = hasattr(getattr(outline, "model", None), "dynamic_img_size")
+    options = {"dynamic_img_size": True} if resizable else {}
+    network = create(name, weights, features_only=True, out_indices=stages, **options)
+    if resizable:
+        network.norm = True
+    fixed_size = not resizable and network.pretrained_cfg.get("fixed_input_size", False)
+    return Encoder(network, fixed_size).eval().to(memory_format=torch.channels_last)  # type: ignore[call-overload,no-any-return]
+
+
+def create(name: str, weights: Path | None, **options: Any) -> Any:
+    """A timm model with the weights in a file, or with random ones that are always the same."""
+    _check_name(name)
+    try:
+        with seeded(0, torch.device("cpu")):
+            overlay = {"file": str(weights), "custom_load": False} if weights else None
+            return timm.create_model(
+                name, pretrained=bool(weights), pretrained_cfg_overlay=overlay, **options
+            )
+    except (RuntimeError, SafetensorError) as error:
+        cause = " ".join(str(error).split())[:300]
+        if weights:
+            raise BadInputError(f"{weights} does not hold weights of {name}: {cause}") from error
+        raise UsageError(f"timm's {name} cannot serve as an encoder: {cause}") from error
+
+
+def find_weights(name: str, settings: ModelSettings) -> Path | None:
+    """The file of a timm model's published weights, downloaded only if it is not here yet."""
+    if not settings.pretrained:
+        return None
+    _check_name(name)
+    if settings.weights:
+        path = settings.weights.expanduser().resolve() / f"{name}.safetensors"
+        if not path.is_file():
+            raise UsageError(f"{path} is missing: model.weights must hold {path.name}")
+        return path
+    config = timm.get_pretrained_cfg(name)
+    if not config or not config.hf_hub_id:
+        raise UsageError(f"{name} has no published weights; set model.weights to your own")
+    if isinstance(cached := try_to_load_from_cache(config.hf_hub_id, _WEIGHTS), str):
+        return Path(cached)
+    try:
+        return Path(hf_hub_download(config.hf_hub_id, _WEIGHTS))
+    except Exception as error:  # each release of the hub's client has its own HTTP library
+        raise UnavailableError(
+            f"cannot download the weights of {name} ({type(error).__name__}). Check the "
+            f"connection, or save https://huggingface.co/{config.hf_hub_id}/resolve/main/{_WEIGHTS}"
+            f" as {name}.safetensors in a folder, and set model.weights to that folder"
+        ) from error
+
+
+def _check_name(name: str) -> None:
+    # timm would follow a name such as `hf-hub:...` to the network, and model files carry names.
+    tagged = "." not in name or name in timm.list_pretrained()
+    if not (timm.is_model(name) and tagged):
+        raise UsageError(f"{name!r} is not a timm model; `timm.list_pretrained()` names them all")
