@@ -14,6 +14,7 @@ from cereals_common.formats.legend import Legend
 from cereals_common.formats.settings import ImageSettings
 from cereals_common.geometry.raster import from_runs
 from cereals_common.geometry.shapes import Polygon, Shape, check_shapes
+from cereals_common.records import NO_LABEL
 
 Size = tuple[int, int]
 """Height and width."""
@@ -41,10 +42,15 @@ class Drawing:
 
     def shapes(self, size_hw: Size, reading: Reading) -> list[Shape]:
         """Checked shapes, lowest first; none where nobody drew. Call it within `files.reading`."""
-        shapes = self.build(size_hw, reading)
+        shapes = []
+        for shape in self.build(size_hw, reading):
+            if isinstance(shape, Polygon) and max(map(len, shape.rings)) < 3:
+                reading.skipped["polygon of under 3 points"] += 1
+            else:
+                shapes.append(shape)
         if problems := check_shapes(shapes, len(reading.legend.names)):
             raise BadInputError(problems[0])
-        return shapes
+        return shapes if any(shape.class_id != NO_LABEL for shape in shapes) else []
 
 
 @dataclass(frozen=True)
@@ -73,6 +79,13 @@ def check_size(stated_hw: Sequence[Any], size_hw: Size) -> None:
             f"the labels are {stated[1]}×{stated[0]} but the image is "
             f"{size_hw[1]}×{size_hw[0]}{turned}"
         )
+
+
+def boxes_only(file: Path) -> BadInputError:
+    return BadInputError(
+        f"{file}: it has boxes only, which do not say which pixels are the object; "
+        "export polygons or masks"
+    )
 
 
 def ring(numbers: Any) -> NDArray[np.float64]:

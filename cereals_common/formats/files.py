@@ -2,11 +2,12 @@
 
 import json
 import os
+import re
 import shutil
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -49,6 +50,18 @@ def read_text(path: Path) -> str:
 
 def read_json(path: Path) -> Any:
     return json.loads(read_text(path))
+
+
+def opening_with(files: Iterable[Path], suffix: str, pattern: bytes) -> list[Path]:
+    """The files with a suffix whose first few kilobytes hold a pattern."""
+    found = []
+    for path in files:
+        if path.name.lower().endswith(suffix):
+            with reading(path), path.open("rb") as file:
+                # Without its zero bytes, UTF-16 is recognised too, and so refused by name.
+                if re.search(pattern, file.read(1 << 14).replace(b"\0", b"")):
+                    found.append(path)
+    return found
 
 
 def check_text_size(path: Path) -> None:

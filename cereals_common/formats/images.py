@@ -1,6 +1,7 @@
 """From an image file's bytes to upright 8-bit RGB."""
 
 import io
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -24,6 +25,7 @@ _PLAIN_TIFF = (tifffile.PHOTOMETRIC.MINISBLACK, tifffile.PHOTOMETRIC.RGB)
 _MAX_BYTES_PER_PIXEL = 8
 
 Image.MAX_IMAGE_PIXELS = None  # `images.max_pixels` is the limit
+logging.getLogger("imagecodecs").setLevel(logging.ERROR)  # it warns of every interlaced PNG
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,6 +1,6 @@
 """Masks: images whose pixels are class ids, declared values or declared colours."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,10 +11,12 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from cereals_common.errors import BadInputError
-from cereals_common.formats.drawings import Drawing, Found, Reading, Size, check_size
+from cereals_common.formats.drawings import Drawing, Found, Reading, Sheet, Size, check_size
 from cereals_common.formats.images import decoding, encode_png, open_header
 from cereals_common.formats.legend import Legend
 from cereals_common.formats.naming import MASK_SUFFIXES, is_mask
+from cereals_common.geometry.raster import rasterise
+from cereals_common.geometry.regions import Region
 from cereals_common.geometry.shapes import Shape
 from cereals_common.geometry.tracing import brushes
 from cereals_common.records import NO_LABEL
@@ -23,13 +25,20 @@ TRANSPARENT = "transparent"
 _NO_LABEL_VALUES = {NO_LABEL: NO_LABEL, 65535: NO_LABEL}
 
 
-def find(files: Sequence[Path]) -> Found:
+def select(files: Sequence[Path]) -> list[Path]:
     """The files that are named like masks, or failing that all that could be."""
     possible = [file for file in files if file.suffix.lower() in MASK_SUFFIXES]
-    named = [file for file in possible if is_mask(file.as_posix())]
-    return Found(
-        [Drawing(f, str(f.with_suffix("")), partial(_shapes, f), False) for f in named or possible]
-    )
+    return [file for file in possible if is_mask(file.as_posix())] or possible
+
+
+def read(files: Sequence[Path]) -> Found:
+    return Found([Drawing(f, str(f.with_suffix("")), partial(_shapes, f), False) for f in files])
+
+
+def write(folder: Path, sheets: Iterable[Sheet], names: Sequence[str]) -> None:
+    """A mask under each sheet's name, which ends in `.png`."""
+    for sheet in sheets:
+        write_mask(folder / sheet.image, rasterise(sheet.shapes, Region.whole(sheet.size_hw)))
 
 
 def write_mask(path: Path, labels: NDArray[np.uint8]) -> None:

@@ -31,7 +31,7 @@ _UPLOAD_MARKS = re.compile(r"^[0-9a-f]{8}-|_(jpe?g|png|bmp|webp)\.rf\.[0-9a-z]+$
 
 
 def is_mask(path: str) -> bool:
-    """Whether a path below a source names a mask, by its ending or by its nearest telling folder."""
+    """Whether a path below a source names a mask, by its ending or its nearest telling folder."""
     *folders, name = path.lower().split("/")
     if not name.endswith(MASK_SUFFIXES):
         return False

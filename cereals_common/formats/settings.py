@@ -34,6 +34,8 @@ class ImageSettings(Section):
 class LabelSettings(Section):
     """How label files map to the project's classes."""
 
+    format: str | None = None
+    """The format of the labels that are imported or replayed, where their files leave doubt."""
     background: str | None = None
     """The class of the pixels that an object format leaves undrawn. Unset, it is the class called
     `background` or `_background_`; without one they stay unlabelled."""
