@@ -1,14 +1,13 @@
 """Rules that turn a region's information and clicks into one score."""
 
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cereals_common.errors import UsageError
-
-Fusion = Literal["g1", "g2", "g3", "value-per-click", "information"]
+from cereals_common.selection.settings import Fusion
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -7,10 +7,9 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from cereals_common.geometry.clicks import CORNER_CLICKS
 from cereals_common.geometry.regions import Region
 from cereals_common.selection.maps import CLICK_LEVELS, StoredMaps
-
-CORNER_CLICKS = 4
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 
 from cereals_common.errors import UsageError
 from cereals_common.geometry.regions import Region
-from cereals_common.selection.fusion import Fusion, Query
+from cereals_common.selection.fusion import Query
 from cereals_common.selection.search import find_candidates
+from cereals_common.selection.settings import Fusion
 from cereals_common.selection.shards import write_shard
 from cereals_common.store import FolderStore
 from tests.support.selection import brute_force, random_scored, scored
