@@ -25,9 +25,7 @@ class ScoringSettings(Section):
 
     passes: int = Field(10, ge=2, le=255)
     """Dropout passes for vote entropy. The encoder runs once, whatever the number."""
-    tile_size: int = Field(2048, ge=64, multiple_of=8)
-    """An image with a longer side than this is scored in tiles of at most this many pixels a side."""
-    batch_megapixels: float = Field(32, gt=0)
-    """The most pixels in a batch on a GPU. It is halved whenever the GPU runs out of memory."""
+    batch_megapixels: float = Field(17, gt=0)
+    """The most pixels in a batch on a GPU. A batch that runs out of memory is halved."""
     decode_threads: int | None = Field(None, ge=1)
     """Threads that fetch and decode images; by default, one for each core, and at least four."""

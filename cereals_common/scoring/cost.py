@@ -1,0 +1,22 @@
+"""The clicks that a region's border will force, spread over the cells inside it."""
+
+import torch
+from torch import Tensor
+
+
+def boundaries(logits: Tensor) -> Tensor:
+    """Bool (B, h, w): the cells whose class differs from that of the next cell down or right."""
+    labels = logits.max(1).indices
+    differs = torch.zeros_like(labels, dtype=torch.bool)
+    differs[:, :-1] = labels[:, :-1] != labels[:, 1:]
+    differs[:, :, :-1] |= labels[:, :, :-1] != labels[:, :, 1:]
+    return differs
+
+
+def border_clicks(size_hw: tuple[int, int], region_size: int, cell: int) -> float:
+    """What each boundary cell in a region adds to its cost: 4 ÷ the side in cells, as a rule.
+
+    Two of the region's rows and two of its columns are its border, and meet their share of the
+    boundary cells. Along an axis that the region spans, the border is the image's and is free.
+    """
+    return sum(2 * cell / region_size for side in size_hw if side > region_size)

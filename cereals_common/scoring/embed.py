@@ -1,0 +1,101 @@
+"""Vectors that say what regions look like, for choosing diverse ones."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import partial
+from math import prod
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from cereals_common.errors import BadInputError
+from cereals_common.geometry.regions import Region
+from cereals_common.learning.features import FeatureCache
+from cereals_common.models.segmenter import Features, Segmenter
+from cereals_common.records import Load, PoolImage
+from cereals_common.scoring.information import class_weighted
+from cereals_common.scoring.maps import SMALL_IMAGE
+from cereals_common.scoring.pipeline import Job, Pipeline, window_side
+from cereals_common.scoring.settings import ScoringSettings
+
+MARGIN = 48
+"""The context around a region of a large image, in the encoder's pixels."""
+LEAST_WEIGHT = 1e-3
+"""Where the model has no doubt at all, the weighted mean becomes a plain one."""
+
+
+def embed_regions(
+    model: Segmenter,
+    regions: Sequence[tuple[PoolImage, Region]],
+    load: Load,
+    settings: ScoringSettings,
+    cache: FeatureCache | None = None,
+) -> NDArray[np.float32]:
+    """(n, D): each region's information-weighted mean features; zeros if its image is unreadable.
+
+    A small image is encoded once for all its regions, or comes from `cache`. Of a large one, only
+    the regions' surroundings are encoded. No vector depends on what else is asked for.
+    """
+    rows: dict[PoolImage, dict[Region, list[int]]] = defaultdict(lambda: defaultdict(list))
+    for row, (image, region) in enumerate(regions):
+        rows[image][_window(model, image, region)].append(row)
+    vectors = np.zeros((len(regions), _width(model)), np.float32)
+    pipeline = Pipeline(model, partial(_weighted_features, model), load, settings, cache)
+    for job, results in pipeline.run(Job(image, list(at)) for image, at in rows.items()):
+        if isinstance(results, BadInputError):
+            continue
+        for window, result in zip(job.windows, results, strict=True):
+            for row in rows[job.image][window]:
+                vectors[row] = _mean(result, window, regions[row][1])
+    return vectors
+
+
+@torch.inference_mode()
+def _width(model: Segmenter) -> int:
+    return model.embedding(model.encode(model.as_batch(np.zeros((32, 32, 3), np.uint8)))).shape[1]
+
+
+def _window(model: Segmenter, image: PoolImage, region: Region) -> Region:
+    """What the encoder is shown; equal regions get windows of equal size, which batch."""
+    if prod(image.size_hw) <= SMALL_IMAGE and max(image.size_hw) <= window_side(model):
+        return Region.whole(image.size_hw)
+
+    def span(start: int, stop: int, side: int) -> tuple[int, int]:
+        length = min(
+            stop - start + round(2 * MARGIN / model.settings.scale), side, window_side(model)
+        )
+        first = min(max(0, (start + stop - length) // 2), side - length)
+        return first, first + length
+
+    top, bottom = span(region.top, region.bottom, image.height)
+    left, right = span(region.left, region.right, image.width)
+    return Region(top, left, bottom, right)
+
+
+def _weighted_features(
+    model: Segmenter, features: Features, _window_hw: tuple[int, int], _image_hw: tuple[int, int]
+) -> Tensor:
+    """(B, D + 1, h, w): the embedding, and last its weight, both on the encoder's coarse grid."""
+    embedding = model.embedding(features).float()
+    logits = model.logits(features, (embedding.shape[2], embedding.shape[3]))
+    weight = class_weighted(logits.softmax(1), model.class_shares) + LEAST_WEIGHT
+    return torch.cat([embedding, weight[:, None]], 1)
+
+
+def _mean(result: NDArray[np.float32], window: Region, region: Region) -> NDArray[np.float32]:
+    inside = region.shifted(-window.top, -window.left)
+    rows, tall = _cover(inside.top, inside.bottom, window.size_hw[0], result.shape[1])
+    columns, wide = _cover(inside.left, inside.right, window.size_hw[1], result.shape[2])
+    weights = result[-1, rows, columns] * np.outer(tall, wide)
+    total: NDArray[np.float32] = np.einsum("dhw,hw->d", result[:-1, rows, columns], weights)
+    return total / float(weights.sum())
+
+
+def _cover(start: int, stop: int, side: int, cells: int) -> tuple[slice, NDArray[np.float32]]:
+    """The cells that a span of pixels touches, and how many pixels of each."""
+    edges = np.arange(cells + 1, dtype=np.float32) * side / cells
+    covered = np.diff(edges.clip(start, stop))
+    touched = np.flatnonzero(covered)
+    return slice(touched[0], touched[-1] + 1), covered[touched]

@@ -1,0 +1,91 @@
+"""Information and cost maps of pool images."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from math import prod
+
+import cv2
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from cereals_common.errors import BadInputError
+from cereals_common.learning.features import FeatureCache
+from cereals_common.models.segmenter import Features, Segmenter
+from cereals_common.models.tiles import cut, grid_size
+from cereals_common.records import Load, PoolImage
+from cereals_common.scoring import information
+from cereals_common.scoring.cost import border_clicks, boundaries
+from cereals_common.scoring.pipeline import Job, Pipeline, window_side
+from cereals_common.scoring.settings import Scoring, ScoringSettings
+from cereals_common.selection.maps import Maps
+
+SMALL_IMAGE = 2**19
+"""Images of up to this many pixels get 4-pixel cells, and larger ones 8-pixel cells."""
+
+
+def cell_size(size_hw: tuple[int, int]) -> int:
+    return 4 if prod(size_hw) <= SMALL_IMAGE else 8
+
+
+@dataclass(frozen=True)
+class MapHead:
+    """Turns features into information and clicks, (B, 2, h, w)."""
+
+    model: Segmenter
+    request: Scoring
+    passes: int
+
+    def __call__(
+        self, features: Features, window_hw: tuple[int, int], image_hw: tuple[int, int]
+    ) -> Tensor:
+        cell = cell_size(image_hw)
+        cells = self.model.decode(features, window_hw, cell)
+        match self.request.measure:
+            case "class-weighted":
+                doubt = information.class_weighted(cells.logits.softmax(1), self.model.class_shares)
+            case "entropy":
+                doubt = information.entropy(cells.logits.softmax(1))
+            case "vote-entropy":
+                # Every batch faces the same committee, wherever its shard begins.
+                committee = torch.Generator().manual_seed(self.request.seed)
+                doubt = information.vote_entropy(
+                    self.model.sample(features, window_hw, cell, self.passes, committee)
+                )
+        border = border_clicks(image_hw, self.request.region_size, cell)
+        return torch.stack([doubt, cells.clicks.add(boundaries(cells.logits), alpha=border)], 1)
+
+
+def score_images(
+    model: Segmenter,
+    images: Iterable[PoolImage],
+    load: Load,
+    request: Scoring,
+    settings: ScoringSettings,
+    cache: FeatureCache | None = None,
+) -> Iterator[tuple[PoolImage, Maps | BadInputError]]:
+    """Each image with its maps or the reason for having none, ordered by size, then as given.
+
+    On one kind of machine, an image's maps are the same whatever it is scored with, and with or
+    without `cache`. Only a batch that had to shrink may round differently.
+    """
+    pipeline = Pipeline(model, MapHead(model, request, settings.passes), load, settings, cache)
+    jobs = (Job(image, cut(image.size_hw, window_side(model))) for image in images)
+    for job, tiles in pipeline.run(jobs):
+        yield job.image, tiles if isinstance(tiles, BadInputError) else _joined(job, tiles)
+
+
+def _joined(job: Job, tiles: list[NDArray[np.float32]]) -> Maps:
+    cell = cell_size(job.image.size_hw)
+    if len(tiles) == 1:
+        return Maps(tiles[0][0], tiles[0][1], cell)
+    across = sum(window.top == 0 for window in job.windows)
+    joined = np.block([tiles[first : first + across] for first in range(0, len(tiles), across)])
+    # Each tile rounds its own grid up, so together they can be a few cells too large.
+    grid_hw = grid_size(job.image.size_hw, cell)
+    doubt, clicks = (
+        cv2.resize(plane, grid_hw[::-1], interpolation=cv2.INTER_AREA).astype(np.float32)
+        for plane in joined
+    )
+    return Maps(doubt, clicks * (joined[1].size / clicks.size), cell)

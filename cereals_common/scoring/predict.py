@@ -1,0 +1,73 @@
+"""A model's labels for every pixel of an image, or of a folder of images."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from cereals_common.errors import BadInputError, NotFoundError, UsageError
+from cereals_common.formats.files import list_files, reading
+from cereals_common.formats.images import IMAGE_SUFFIXES, decode
+from cereals_common.formats.masks import write_mask
+from cereals_common.formats.naming import is_mask, mask_paths
+from cereals_common.formats.settings import ImageSettings
+from cereals_common.models.segmenter import Segmenter
+from cereals_common.models.tiles import cut
+from cereals_common.scoring.threads import ahead
+
+MARKER = ".predicted"
+"""Says that a folder's masks are a model's, and so may be overwritten."""
+
+
+@torch.inference_mode()
+def predict(model: Segmenter, pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """Class ids (H, W) for RGB pixels (H, W, 3), made in the tiles that validation uses."""
+    batch = model.as_batch(pixels)
+    labels = torch.empty(batch.shape[2:], dtype=torch.uint8, device=model.device)
+    for tile in cut((batch.shape[2], batch.shape[3]), model.tile_side):
+        labels[tile.slices] = model.label(model.encode(batch[:, :, *tile.slices]), tile.size_hw)[0]
+    return labels.cpu().numpy()
+
+
+def mask_targets(images: Path, out: Path) -> dict[Path, str]:
+    """For each image at or below a path, where in `out` its mask goes."""
+    if out.exists() and not (out / MARKER).exists() and list_files(out):
+        raise UsageError(
+            f"{out} holds files that were not predicted, and might lose them; name a new folder"
+        )
+    source, output = images if images.is_dir() else images.parent, out.resolve()
+    names = {
+        path: path.relative_to(source).as_posix()
+        for path in list_files(images)
+        if path.suffix.lower() in IMAGE_SUFFIXES and not path.resolve().is_relative_to(output)
+    }
+    names = {path: name for path, name in names.items() if path == images or not is_mask(name)}
+    if not names:
+        raise NotFoundError(f"{images} has no images ({', '.join(sorted(IMAGE_SUFFIXES))})")
+    sourced = [(str(source.resolve()), name) for name in names.values()]
+    return dict(zip(names, mask_paths(sourced), strict=True))
+
+
+def predict_files(
+    model: Segmenter, targets: Mapping[Path, str], out: Path, settings: ImageSettings
+) -> Iterator[tuple[Path, BadInputError | None]]:
+    """Write masks and `classes.txt`, and give each image as it is done, with its error if any."""
+
+    def read(path: Path) -> NDArray[np.uint8] | BadInputError:
+        try:
+            with reading(path):
+                return decode(path.read_bytes(), settings)
+        except BadInputError as error:
+            return error
+
+    out.mkdir(parents=True, exist_ok=True)
+    (out / MARKER).touch()
+    (out / "classes.txt").write_text("".join(f"{name}\n" for name in model.classes), "utf-8")
+    for path, pixels in zip(targets, ahead(read, targets, threads=2, depth=2), strict=True):
+        if isinstance(pixels, BadInputError):
+            yield path, pixels
+        else:
+            write_mask(out / targets[path], predict(model, pixels))
+            yield path, None

@@ -1,0 +1,33 @@
+"""Working ahead of a consumer, in bounded memory."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def ahead(
+    work: Callable[[Item], Result],
+    items: Iterable[Item],
+    threads: int,
+    depth: int,
+    weight: Callable[[Item], int] = lambda _: 1,
+) -> Iterator[Result]:
+    """`map` in threads, with items of `depth` in total weight under way, and at least one."""
+    started: deque[tuple[Future[Result], int]] = deque()
+    held = 0
+    pool = ThreadPoolExecutor(threads)
+    try:
+        for item in items:
+            started.append((pool.submit(work, item), weight(item)))
+            held += started[-1][1]
+            while held > depth and len(started) > 1:
+                held -= started[0][1]
+                yield started.popleft()[0].result()
+        while started:
+            yield started.popleft()[0].result()
+    finally:
+        pool.shutdown(cancel_futures=True)
