@@ -48,7 +48,7 @@ def embed_regions(
             continue
         for window, result in zip(job.windows, results, strict=True):
             for row in rows[job.image][window]:
-                vectors[row] = _mean(result, window, regions[row][1])
+                vectors[row] = region_mean(result, window, regions[row][1])
     return vectors
 
 
@@ -84,7 +84,8 @@ def _weighted_features(
     return torch.cat([embedding, weight[:, None]], 1)
 
 
-def _mean(result: NDArray[np.float32], window: Region, region: Region) -> NDArray[np.float32]:
+def region_mean(result: NDArray[np.float32], window: Region, region: Region) -> NDArray[np.float32]:
+    """The weighted mean over a region of (D + 1, h, w) on a window, whose last is the weight."""
     inside = region.shifted(-window.top, -window.left)
     rows, tall = _cover(inside.top, inside.bottom, window.size_hw[0], result.shape[1])
     columns, wide = _cover(inside.left, inside.right, window.size_hw[1], result.shape[2])
