@@ -7,6 +7,13 @@ from pydantic import Field, model_validator
 
 from cereals_common.section import Section
 
+# What one submission may hold. A message stays below the 4 MiB that a default client accepts,
+# since rework sends its shapes out again.
+MAX_MESSAGE_BYTES = 3 << 20
+MAX_SHAPES = 10_000
+MAX_VERTICES = 150_000
+MAX_MASK_PIXELS = 1 << 27
+
 
 class TaskSettings(Section):
     """What vendors are shown, and on what terms."""

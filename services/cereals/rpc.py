@@ -1,6 +1,7 @@
 """What every gRPC service shares: tokens, statuses, metrics, health and reflection."""
 
 import hmac
+import ipaddress
 import logging
 import time
 from collections.abc import Callable, Iterator
@@ -100,6 +101,13 @@ def shared_token(expected: str) -> Authenticate:
             raise RefusedError(Reason.BAD_TOKEN, "the bearer token is missing or wrong")
 
     return authenticate
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host == "localhost"
 
 
 def bearer(token: str) -> tuple[tuple[str, str]]:

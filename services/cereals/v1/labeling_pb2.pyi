@@ -204,7 +204,7 @@ class Task(_message.Message):
 
     @_builtins.property
     def rework(self) -> Global___Rework:
-        """Set when earlier work on this task was rejected."""
+        """Set, in place of the pre-label, when earlier work on this task was rejected."""
 
     def __init__(
         self,
@@ -457,7 +457,7 @@ class Mask(_message.Message):
     RUNS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def box(self) -> Global___Rectangle:
-        """Must lie within the picture."""
+        """It may leave the picture."""
 
     @_builtins.property
     def runs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:

@@ -30,7 +30,7 @@ class LabelingServiceStub:
 
     A vendor calls GetProject once, and then LeaseTasks, ReadImage and SubmitAnnotation in a loop.
     Every call carries the metadata "authorization: Bearer TOKEN", and is safe to send again after
-    UNAVAILABLE or DEADLINE_EXCEEDED.
+    UNAVAILABLE or DEADLINE_EXCEEDED. No reply is larger than a default client's 4 MiB.
 
     Coordinates are pixels of the task's picture, from its top-left corner, with y downwards. Pixel
     (x, y) is the square from (x, y) to (x+1, y+1). Amounts are exact decimals in text, such as
@@ -125,7 +125,7 @@ class LabelingServiceServicer:
 
     A vendor calls GetProject once, and then LeaseTasks, ReadImage and SubmitAnnotation in a loop.
     Every call carries the metadata "authorization: Bearer TOKEN", and is safe to send again after
-    UNAVAILABLE or DEADLINE_EXCEEDED.
+    UNAVAILABLE or DEADLINE_EXCEEDED. No reply is larger than a default client's 4 MiB.
 
     Coordinates are pixels of the task's picture, from its top-left corner, with y downwards. Pixel
     (x, y) is the square from (x, y) to (x+1, y+1). Amounts are exact decimals in text, such as
@@ -307,7 +307,7 @@ class LabelingService:
 
     A vendor calls GetProject once, and then LeaseTasks, ReadImage and SubmitAnnotation in a loop.
     Every call carries the metadata "authorization: Bearer TOKEN", and is safe to send again after
-    UNAVAILABLE or DEADLINE_EXCEEDED.
+    UNAVAILABLE or DEADLINE_EXCEEDED. No reply is larger than a default client's 4 MiB.
 
     Coordinates are pixels of the task's picture, from its top-left corner, with y downwards. Pixel
     (x, y) is the square from (x, y) to (x+1, y+1). Amounts are exact decimals in text, such as

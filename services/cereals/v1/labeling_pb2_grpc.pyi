@@ -31,7 +31,7 @@ class LabelingServiceStub:
 
     A vendor calls GetProject once, and then LeaseTasks, ReadImage and SubmitAnnotation in a loop.
     Every call carries the metadata "authorization: Bearer TOKEN", and is safe to send again after
-    UNAVAILABLE or DEADLINE_EXCEEDED.
+    UNAVAILABLE or DEADLINE_EXCEEDED. No reply is larger than a default client's 4 MiB.
 
     Coordinates are pixels of the task's picture, from its top-left corner, with y downwards. Pixel
     (x, y) is the square from (x, y) to (x+1, y+1). Amounts are exact decimals in text, such as
@@ -101,7 +101,7 @@ class LabelingServiceAsyncStub(LabelingServiceStub):
 
     A vendor calls GetProject once, and then LeaseTasks, ReadImage and SubmitAnnotation in a loop.
     Every call carries the metadata "authorization: Bearer TOKEN", and is safe to send again after
-    UNAVAILABLE or DEADLINE_EXCEEDED.
+    UNAVAILABLE or DEADLINE_EXCEEDED. No reply is larger than a default client's 4 MiB.
 
     Coordinates are pixels of the task's picture, from its top-left corner, with y downwards. Pixel
     (x, y) is the square from (x, y) to (x+1, y+1). Amounts are exact decimals in text, such as
@@ -167,7 +167,7 @@ class LabelingServiceServicer(metaclass=_abc_1.ABCMeta):
 
     A vendor calls GetProject once, and then LeaseTasks, ReadImage and SubmitAnnotation in a loop.
     Every call carries the metadata "authorization: Bearer TOKEN", and is safe to send again after
-    UNAVAILABLE or DEADLINE_EXCEEDED.
+    UNAVAILABLE or DEADLINE_EXCEEDED. No reply is larger than a default client's 4 MiB.
 
     Coordinates are pixels of the task's picture, from its top-left corner, with y downwards. Pixel
     (x, y) is the square from (x, y) to (x+1, y+1). Amounts are exact decimals in text, such as

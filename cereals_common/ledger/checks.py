@@ -1,0 +1,72 @@
+"""Known-answer tasks: where to set them, and how to mark them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from sqlalchemy import Connection, func, select, text
+
+from cereals_common.geometry.regions import Region
+from cereals_common.ledger import labels
+from cereals_common.ledger.schema.work import annotations, vendors
+from cereals_common.records import NO_LABEL, Patch, PoolImage
+
+
+@dataclass(frozen=True)
+class Quality:
+    vendor: str
+    annotator: str
+    checks: int
+    agreement: float
+    """The mean share of pixels that matched the known answer, from 0 to 1."""
+
+
+def answers(tx: Connection) -> list[int]:
+    """The annotations that checks can be set on."""
+    query = select(annotations.c["id", "verdict", "is_check"]).where(text("trusted"))
+    rows = tx.execute(query.order_by(annotations.c.id))
+    return [row.id for row in rows if row.verdict == "accepted" and not row.is_check]
+
+
+def place(
+    tx: Connection, answer_id: int, size_hw: tuple[int, int], random: np.random.Generator
+) -> tuple[PoolImage, Region] | None:
+    """A window of a known answer, on a boundary so that one blanket shape cannot pass it."""
+    patches = [*labels.patches(tx, [answer_id])]
+    patch = patches[random.integers(len(patches))]
+    known = patch.labels != NO_LABEL
+    edges = np.zeros_like(known)
+    edges[1:] = (patch.labels[1:] != patch.labels[:-1]) & known[:-1]
+    edges[:, 1:] |= (patch.labels[:, 1:] != patch.labels[:, :-1]) & known[:, :-1]
+    spots = np.argwhere(edges & known if (edges & known).any() else known)
+    if not len(spots):
+        return None
+    size = np.minimum(size_hw, known.shape)
+    corner = np.clip(random.choice(spots) - size // 2, 0, known.shape - size)
+    window = Region(*corner.tolist(), *(corner + size).tolist())
+    return patch.image, window.shifted(patch.region.top, patch.region.left)
+
+
+def mark(tx: Connection, answer_id: int, drawn: Patch, tolerance: int) -> float:
+    """The share of known pixels whose drawn class is the answer's within `tolerance` pixels."""
+    import cv2  # here, so that `cereals status` does not wait for it
+
+    answer = next(p for p in labels.patches(tx, [answer_id]) if p.region.overlap(drawn.region))
+    window = drawn.region.shifted(-answer.region.top, -answer.region.left).slices
+    reach = np.ones((2 * tolerance + 1,) * 2, np.uint8)
+    right = np.zeros(drawn.region.size_hw, np.bool_)
+    for class_id in np.setdiff1d(drawn.labels, NO_LABEL):
+        near = cv2.dilate((answer.labels == class_id).view(np.uint8), reach)[window]
+        right |= (drawn.labels == class_id) & (near > 0)
+    return float(right[answer.labels[window] != NO_LABEL].mean())
+
+
+def quality(tx: Connection) -> Sequence[Quality]:
+    """How each annotator has done on checks."""
+    who = vendors.c.name, annotations.c.annotator
+    query = (
+        select(*who, func.count(), func.avg(annotations.c.agreement))
+        .join_from(annotations, vendors)
+        .where(annotations.c.agreement.is_not(None))
+    )
+    return [Quality(*row) for row in tx.execute(query.group_by(*who).order_by(*who))]

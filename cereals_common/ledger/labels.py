@@ -1,0 +1,63 @@
+"""Reading the labels that models learn from."""
+
+import zlib
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from sqlalchemy import Connection, select
+
+from cereals_common.geometry.regions import Region
+from cereals_common.ledger.pool import IMAGE_COLUMNS
+from cereals_common.ledger.schema import work
+from cereals_common.ledger.schema.pool import images
+from cereals_common.ledger.schema.work import annotations
+from cereals_common.records import Patch, PoolImage
+
+_IDS_PER_QUERY = 500
+_PATCHES = (
+    select(*IMAGE_COLUMNS, work.patches)
+    .select_from(work.patches.join(annotations).join(images))
+    .order_by(annotations.c.image_id, *work.patches.c["top", "left", "bottom", "right"])
+    .order_by(annotations.c.id)
+)
+
+
+def current(tx: Connection, validation: bool | None) -> list[int]:
+    """The accepted annotations to validate on, to train on or, given None, all but checks."""
+    query = select(annotations.c.id).filter_by(verdict="accepted", is_check=False)
+    if validation is not None:
+        query = query.join(images).filter_by(role="validation" if validation else "pool")
+    return [*tx.scalars(query.order_by(annotations.c.id))]
+
+
+def patches(tx: Connection, ids: Sequence[int]) -> Iterator[Patch]:
+    """The annotations' patches by image id and then region, whatever order they arrived in."""
+    owners = select(annotations.c["image_id", "id"])
+    keys = sorted(
+        (image_id, annotation_id)
+        for at in range(0, len(ids), _IDS_PER_QUERY)
+        for image_id, annotation_id in tx.execute(
+            owners.where(annotations.c.id.in_(ids[at : at + _IDS_PER_QUERY]))
+        )
+    )
+    batch: list[int] = []
+    for at, (image_id, annotation_id) in enumerate(keys, 1):
+        batch.append(annotation_id)
+        # An image is never split between two queries, which would undo its order.
+        if at == len(keys) or (len(batch) >= _IDS_PER_QUERY and keys[at][0] != image_id):
+            yield from _read(tx, batch)
+            batch = []
+
+
+def _read(tx: Connection, ids: Sequence[int]) -> Iterator[Patch]:
+    for row in tx.execute(_PATCHES.where(annotations.c.id.in_(ids))).all():
+        region = Region(row.top, row.left, row.bottom, row.right)
+        labels = np.frombuffer(bytearray(zlib.decompress(row.labels)), np.uint8)
+        vertices = row.vertices_xy
+        yield Patch(
+            PoolImage(*row[: len(IMAGE_COLUMNS)]),
+            region,
+            labels.reshape(region.size_hw),
+            row.clicks,
+            None if vertices is None else np.frombuffer(bytearray(vertices), "<f4").reshape(-1, 2),
+        )

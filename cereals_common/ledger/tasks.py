@@ -1,0 +1,209 @@
+"""Publishing tasks, and counting them."""
+
+import logging
+import math
+import secrets
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from sqlalchemy import ColumnElement, Connection, func, insert, select
+
+from cereals_common.errors import NotFoundError
+from cereals_common.geometry.regions import Region
+from cereals_common.geometry.shapes import Polygon, Shape, dump_shapes
+from cereals_common.ledger import charges, checks, pool
+from cereals_common.ledger.schema.base import Now
+from cereals_common.ledger.schema.pool import images
+from cereals_common.ledger.schema.work import STATES, annotations, patches, tallies, tasks
+from cereals_common.ledger.settings import MAX_SHAPES, MAX_VERTICES
+from cereals_common.ledger.tally import changing
+from cereals_common.ledger.task import FIELDS, SELECT_TASKS, Task
+from cereals_common.records import PlannedTask, PoolImage
+
+if TYPE_CHECKING:
+    from cereals_common.settings import Settings
+
+log = logging.getLogger(__name__)
+_IDS_PER_QUERY = 10_000
+
+
+def publish(
+    tx: Connection,
+    planned: Sequence[PlannedTask],
+    settings: "Settings",
+    round_number: int,
+    kind: str = "train",
+    held: bool = False,
+    prelabels: Sequence[Sequence[Shape]] | None = None,
+    whole_image: bool = False,
+) -> int:
+    """Offer tasks in order, with checks among them, while their maximum prices fit the budget.
+
+    Returns how many of `planned` were published. One that overlaps what is bought, or whose image
+    is not for this `kind`, is dropped. `prelabels` has shapes in the image's frame for each.
+    """
+    margin = None if whole_image or settings.tasks.whole_image else settings.tasks.margin
+    prelabelled = kind == "train" and settings.tasks.prelabels and settings.price.fee
+    random = np.random.default_rng([settings.seed, round_number, len(planned)])
+    with changing(tx) as tally:
+        purse = charges.Purse(settings.price, charges.totals(tx, settings).left)
+        answers = checks.answers(tx)
+        new: list[Task] = []
+        for index, image in _free(tx, planned, "pool" if kind == "train" else "validation"):
+            max_clicks = _max_clicks(planned[index], settings.tasks.headroom)
+            task = Task(
+                image=image,
+                name=secrets.token_hex(8),
+                round_number=round_number,
+                rank=index + 1,
+                kind=kind,
+                state="held" if held else "queued",
+                candidates=planned[index].candidates,
+                pixels=int(planned[index].pixels),
+                **dict(settings.price),
+                max_price=settings.price.price(max_clicks),
+                max_clicks=max_clicks,
+                margin=margin,
+                prelabel=_returnable(prelabels[index]) if prelabels and prelabelled else None,
+            )
+            if not purse.reserve(task):
+                break
+            new.append(task)
+            if answers and random.random() < settings.tasks.check_share:
+                check = _check_like(tx, task, answers[random.integers(len(answers))], random)
+                if check and purse.reserve(check):
+                    new.append(check)
+        for task in new:
+            tally.count(task)
+        if new:
+            tx.execute(insert(tasks), [*map(_row, new)])
+    return sum(task.kind == kind for task in new)
+
+
+def approve(tx: Connection) -> int:
+    """Offer the held tasks, and return how many there were."""
+    return _move_all(tx, "queued", tasks.c.state == "held")
+
+
+def withdraw_stale(tx: Connection, before_round: int) -> int:
+    """Free the pixels and the budget of earlier rounds' waiting tasks, but for validation."""
+    waiting = tasks.c.state.in_(["held", "queued"]) & (tasks.c.kind != "validation")
+    stale = (tasks.c.round_number < before_round) & tasks.c.rework_id.is_(None)
+    return _move_all(tx, "withdrawn", waiting & stale)
+
+
+def counts(tx: Connection, round_number: int | None = None) -> dict[str, int]:
+    """Tasks in each state; one whose lease has expired counts as queued."""
+    sums = select(*(func.coalesce(func.sum(tallies.c[state]), 0) for state in STATES))
+    lapsed = select(func.count()).where(tasks.c.expires_at <= Now())
+    if round_number is not None:
+        sums = sums.where(tallies.c.round_number == round_number)
+        # Adding 0 keeps the planner on the small index of leases.
+        lapsed = lapsed.where(tasks.c.round_number + 0 == round_number)
+    *found, expired = tx.execute(sums.add_columns(lapsed.scalar_subquery())).one()
+    result = dict(zip(STATES, map(int, found), strict=True))
+    return result | {"queued": result["queued"] + expired, "leased": result["leased"] - expired}
+
+
+def bought(tx: Connection, image_ids: Iterable[int] | None = None) -> dict[int, list[Region]]:
+    """By image id, the sorted regions that are imported, or in a task that is not withdrawn."""
+    offered = select(tasks.c["image_id", "candidates"])
+    offered = offered.where(tasks.c.state != "withdrawn", tasks.c.kind != "check")
+    imported = (
+        select(annotations.c.image_id, patches.c["top", "left", "bottom", "right"])
+        .join_from(annotations, patches)
+        .where(annotations.c.task_id.is_(None), annotations.c.verdict == "accepted")
+    )
+    found = defaultdict(list)
+    for ids in [None] if image_ids is None else _batches(image_ids):
+        own = offered if ids is None else offered.where(tasks.c.image_id.in_(ids))
+        for image_id, candidates in tx.execute(own.execution_options(yield_per=_IDS_PER_QUERY)):
+            found[image_id] += [candidate.region for candidate in candidates]
+        given = imported if ids is None else imported.where(annotations.c.image_id.in_(ids))
+        for image_id, *box in tx.execute(given):
+            found[image_id].append(Region(*box))
+    return {image_id: sorted(regions) for image_id, regions in sorted(found.items())}
+
+
+def get(tx: Connection, task_id: int, lock: bool = False) -> Task:
+    query = SELECT_TASKS.where(tasks.c.id == task_id)
+    row = tx.execute(query.with_for_update(of=tasks, key_share=True) if lock else query).first()
+    if row is None:
+        raise NotFoundError(f"there is no task {task_id}")
+    return Task.read(row)
+
+
+def _batches(ids: Iterable[int]) -> Iterator[list[int]]:
+    ordered = sorted({int(each) for each in ids})
+    return (ordered[at : at + _IDS_PER_QUERY] for at in range(0, len(ordered), _IDS_PER_QUERY))
+
+
+def _free(
+    tx: Connection, planned: Sequence[PlannedTask], role: str
+) -> Iterator[tuple[int, PoolImage]]:
+    """The index and the image of each task that may be published."""
+    ids = [task.image_id for task in planned]
+    taken = bought(tx, ids)
+    query = select(*pool.IMAGE_COLUMNS).filter_by(role=role)
+    allowed = {
+        row.id: PoolImage(*row)
+        for batch in _batches(ids)
+        for row in tx.execute(query.where(images.c.id.in_(batch)))
+    }
+    for index, task in enumerate(planned):
+        others = [*taken.get(task.image_id, ())]
+        clash = task.image_id not in allowed or not task.candidates
+        for candidate in task.candidates:
+            clash = clash or any(map(candidate.region.overlap, others))
+            others.append(candidate.region)
+        if clash:
+            log.warning("dropped a task: image %d is not %s, or is bought", task.image_id, role)
+        else:
+            taken[task.image_id] = others
+            yield index, allowed[task.image_id]
+
+
+def _max_clicks(planned: PlannedTask, headroom: float) -> int:
+    borders = sum(2 * sum(candidate.region.size_hw) for candidate in planned.candidates)
+    return math.ceil(headroom * planned.clicks + borders / 4)
+
+
+def _returnable(prelabel: Sequence[Shape]) -> bytes | None:
+    """A pre-label, unless it is so ragged that it leaves a submission no room for corrections."""
+    vertices = sum(len(ring) for s in prelabel if isinstance(s, Polygon) for ring in s.rings)
+    fits = 0 < len(prelabel) <= MAX_SHAPES // 2 and vertices <= MAX_VERTICES // 2
+    return dump_shapes(prelabel) if fits else None
+
+
+def _row(task: Task) -> dict[str, Any]:
+    return {name: getattr(task, name) for name in FIELDS[1:]} | {"image_id": task.image.id}
+
+
+def _check_like(
+    tx: Connection, task: Task, answer_id: int, random: np.random.Generator
+) -> Task | None:
+    """A known-answer task that has the size and the maximum price of a real one."""
+    if not (placed := checks.place(tx, answer_id, task.regions[0].size_hw, random)):
+        return None
+    image, region = placed
+    return replace(
+        task,
+        image=image,
+        name=secrets.token_hex(8),
+        kind="check",
+        candidates=(replace(task.candidates[0], image_id=image.id, region=region),),
+        pixels=region.pixels,
+        prelabel=None,
+        answer_id=answer_id,
+    )
+
+
+def _move_all(tx: Connection, state: str, where: ColumnElement[bool]) -> int:
+    with changing(tx) as tally:
+        rows = tx.execute(SELECT_TASKS.where(where).with_for_update(of=tasks, key_share=True)).all()
+        for row in rows:
+            tally.move(Task.read(row), state)
+    return len(rows)

@@ -1,0 +1,92 @@
+"""Vendors and their tokens, of which only hashes are kept."""
+
+import hashlib
+import secrets
+from dataclasses import dataclass
+
+from sqlalchemy import Connection, bindparam, delete, insert, select, update
+
+from cereals_common.errors import NotFoundError, UsageError
+from cereals_common.ledger.database import upsert
+from cereals_common.ledger.refusals import Reason, RefusedError
+from cereals_common.ledger.schema.base import Now
+from cereals_common.ledger.schema.work import tasks, tokens, vendors
+from cereals_common.ledger.tally import changing
+from cereals_common.ledger.task import SELECT_TASKS, Task
+
+_HOLDER = select(tokens.c.vendor_id).where(
+    tokens.c.sha256 == bindparam("sha256"),
+    tokens.c.expires_at.is_(None) | (tokens.c.expires_at > Now()),
+)
+
+
+@dataclass(frozen=True)
+class Vendor:
+    id: int
+    name: str
+    revoked: bool
+
+
+def add(tx: Connection, name: str) -> str:
+    """Register a vendor, and return its token."""
+    if not (0 < len(name) <= 64 and name.isprintable() and name == name.strip()):
+        raise UsageError(f"{name!r} is no vendor's name; give up to 64 printable characters")
+    added = upsert(tx, vendors).values(name=name).on_conflict_do_nothing().returning(vendors.c.id)
+    if (vendor_id := tx.scalar(added)) is None:
+        raise UsageError(f"there is already a vendor {name!r}; `vendor rotate` gives a new token")
+    return _issue(tx, vendor_id)
+
+
+def rotate(tx: Connection, name: str, overlap_seconds: float = 0) -> str:
+    """Return a new token, and let the earlier ones lapse. It also readmits a revoked vendor."""
+    vendor_id = named(tx, name).id
+    tx.execute(update(vendors).filter_by(id=vendor_id).values(revoked=False))
+    end = Now() + overlap_seconds
+    longer = tokens.c.expires_at.is_(None) | (tokens.c.expires_at > end)
+    tx.execute(update(tokens).filter_by(vendor_id=vendor_id).where(longer).values(expires_at=end))
+    return _issue(tx, vendor_id)
+
+
+def revoke(tx: Connection, name: str) -> int:
+    """End a vendor's tokens and its leases at once, and return how many leases there were."""
+    vendor_id = named(tx, name).id
+    with changing(tx) as tally:
+        tx.execute(update(vendors).filter_by(id=vendor_id).values(revoked=True))
+        tx.execute(delete(tokens).filter_by(vendor_id=vendor_id))
+        held = SELECT_TASKS.where(tasks.c.expires_at > 0, tasks.c.vendor_id == vendor_id)
+        rows = tx.execute(held.with_for_update(of=tasks, key_share=True)).all()
+        for row in rows:
+            tally.move(Task.read(row), "queued")
+    return len(rows)
+
+
+def authenticate(tx: Connection, token: str) -> int:
+    """The id of the vendor that holds a token."""
+    vendor_id: int | None = tx.scalar(_HOLDER, {"sha256": _hashed(token)})
+    if vendor_id is None:
+        raise RefusedError(
+            Reason.BAD_TOKEN, "send 'authorization: Bearer TOKEN' with a token that is still valid"
+        )
+    return vendor_id
+
+
+def listing(tx: Connection) -> list[Vendor]:
+    return [Vendor(*row) for row in tx.execute(select(vendors).order_by(vendors.c.name))]
+
+
+def named(tx: Connection, name: str) -> Vendor:
+    known = {vendor.name: vendor for vendor in listing(tx)}
+    if name not in known:
+        raise NotFoundError(f"there is no vendor {name!r}; `cereals vendor list` shows them")
+    return known[name]
+
+
+def _issue(tx: Connection, vendor_id: int) -> str:
+    token = f"cereals_{secrets.token_hex(24)}"
+    tx.execute(insert(tokens).values(sha256=_hashed(token), vendor_id=vendor_id))
+    return token
+
+
+def _hashed(token: str) -> str:
+    """A token is 192 random bits, so a slow hash would add nothing."""
+    return hashlib.sha256(token.encode()).hexdigest()

@@ -1,0 +1,44 @@
+"""Starting the gateway."""
+
+from functools import partial
+
+from cereals import rpc
+from cereals.gateway import tls
+from cereals.gateway.service import Labeling
+from cereals.v1 import labeling_pb2, labeling_pb2_grpc
+from cereals_common.errors import UsageError
+from cereals_common.formats.classes import folded
+from cereals_common.ledger import classes
+from cereals_common.ledger.settings import MAX_MESSAGE_BYTES
+from cereals_common.project import Project
+
+THREADS = 128
+
+
+def start(project: Project) -> rpc.Running:
+    settings = project.settings
+    credentials = tls.credentials(settings.gateway)
+    service = Labeling(project.ledger, project.load, settings, _background(project))
+    return rpc.serve(
+        partial(labeling_pb2_grpc.add_LabelingServiceServicer_to_server, service),
+        labeling_pb2.DESCRIPTOR.services_by_name["LabelingService"],
+        settings.gateway.host,
+        settings.gateway.port,
+        service.authenticate,
+        credentials=credentials,
+        threads=THREADS,
+        max_message_bytes=MAX_MESSAGE_BYTES,
+        public=True,
+    )
+
+
+def _background(project: Project) -> int | None:
+    """Looked up once, so that renaming the class disturbs no lease."""
+    if (name := project.settings.labels.background) is None:
+        return None
+    with project.ledger.read() as tx:
+        known = classes.names(tx)
+    for class_id, each in enumerate(known):
+        if folded(each) == folded(name):
+            return class_id
+    raise UsageError(f"labels.background is {name!r}, but the classes are {', '.join(known)}")

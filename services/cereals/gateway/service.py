@@ -1,0 +1,200 @@
+"""The calls of labeling.proto, which says what each one does."""
+
+import os
+import threading
+from collections.abc import Iterator
+
+from google.protobuf.duration_pb2 import Duration
+
+from cereals import wire
+from cereals.gateway import fields, pictures, replies
+from cereals.gateway.throttle import MAX_IMAGE_STREAMS, Throttle
+from cereals.rpc import CALLER
+from cereals.v1 import labeling_pb2 as pb
+from cereals.v1.labeling_pb2_grpc import LabelingServiceServicer
+from cereals_common.ledger import charges, classes, leases, review, submissions, vendors
+from cereals_common.ledger import settings as limits
+from cereals_common.ledger.annotations import Drawing
+from cereals_common.ledger.database import Ledger
+from cereals_common.ledger.schema.work import VERDICTS
+from cereals_common.ledger.task import Task
+from cereals_common.pricing import format_amount
+from cereals_common.records import Load
+from cereals_common.settings import Settings
+
+MAX_TASKS_PER_REPLY = 100
+CHUNK_BYTES = 256 << 10
+RETRY_SECONDS = 5
+
+
+class Labeling(LabelingServiceServicer):
+    def __init__(
+        self, ledger: Ledger, load: Load, settings: Settings, background: int | None
+    ) -> None:
+        self._ledger, self._load = ledger, load
+        self._settings, self._background = settings, background
+        self._throttle = Throttle(settings.gateway.requests_per_second)
+        # Each decoded image is held whole, and more of them at once would be no quicker.
+        self._decoders = threading.Semaphore(min(os.cpu_count() or 1, 4))
+
+    def authenticate(self, token: str) -> int:
+        """Asks the ledger each time, so that a revocation reaches every gateway at once."""
+        with self._ledger.read() as tx:
+            vendor_id = vendors.authenticate(tx, token)
+        self._throttle.admit(vendor_id)
+        return vendor_id
+
+    def GetProject(self, request: pb.GetProjectRequest, context: object) -> pb.Project:
+        with self._ledger.read() as tx:
+            known = classes.listing(tx)
+        terms = self._settings.tasks
+        return pb.Project(
+            classes=[pb.LabelClass(id=c.id, display_name=c.name, color=c.colour) for c in known],
+            instructions=terms.instructions,
+            background_class_id=self._background,
+            rate_card=replies.rate_card(**dict(self._settings.price)),
+            limits=pb.Limits(
+                max_message_bytes=limits.MAX_MESSAGE_BYTES,
+                max_shapes=limits.MAX_SHAPES,
+                max_vertices=limits.MAX_VERTICES,
+                max_mask_pixels=limits.MAX_MASK_PIXELS,
+                max_leases=terms.max_leases,
+                max_lease_duration=Duration(seconds=terms.max_lease_seconds),
+                requests_per_second=self._settings.gateway.requests_per_second,
+                max_image_streams=MAX_IMAGE_STREAMS,
+            ),
+        )
+
+    def LeaseTasks(self, request: pb.LeaseTasksRequest, context: object) -> pb.LeaseTasksResponse:
+        count = fields.count("max_tasks", request.max_tasks, 1, MAX_TASKS_PER_REPLY)
+        seconds = fields.lease_seconds(request.lease_duration, self._settings.tasks)
+        asked = fields.identify(CALLER.get(), request)
+        while True:
+            with self._ledger.begin() as tx:
+                given = leases.take(tx, asked, count, seconds, self._settings)
+                if isinstance(given, leases.Empty):
+                    why = pb.LeaseTasksResponse.EmptyReason.Value(f"EMPTY_REASON_{given.name}")
+                    delay = Duration(seconds=RETRY_SECONDS)
+                    return pb.LeaseTasksResponse(empty_reason=why, retry_delay=delay)
+                tasks = [*replies.tasks_that_fit(tx, given)]
+                if len(tasks) in (len(given), count):
+                    return pb.LeaseTasksResponse(tasks=tasks)
+                tx.rollback()
+                count = len(tasks)
+
+    def RenewLease(self, request: pb.RenewLeaseRequest, context: object) -> pb.Lease:
+        name, token = fields.lease_of(request)
+        seconds = fields.lease_seconds(request.lease_duration, self._settings.tasks)
+        with self._ledger.begin() as tx:
+            renewed = leases.renew(tx, CALLER.get(), name, token, seconds, self._settings)
+        return replies.lease(renewed)
+
+    def ReleaseLease(
+        self, request: pb.ReleaseLeaseRequest, context: object
+    ) -> pb.ReleaseLeaseResponse:
+        with self._ledger.begin() as tx:
+            leases.release(tx, CALLER.get(), *fields.lease_of(request))
+        return pb.ReleaseLeaseResponse()
+
+    def ListLeases(self, request: pb.ListLeasesRequest, context: object) -> pb.ListLeasesResponse:
+        pages = fields.Pages(request, MAX_TASKS_PER_REPLY)
+        with self._ledger.read() as tx:
+            held = leases.listing(tx, CALLER.get(), pages.position, pages.size + 1)
+            reply = pb.ListLeasesResponse(tasks=replies.tasks_that_fit(tx, held[: pages.size]))
+        if len(held) > len(reply.tasks):
+            reply.next_page_token = pages.token(held[len(reply.tasks) - 1].task.id)
+        return reply
+
+    def GetTask(self, request: pb.GetTaskRequest, context: object) -> pb.Task:
+        with self._ledger.read() as tx:
+            return replies.task(tx, leases.live(tx, CALLER.get(), fields.task_name(request.name)))
+
+    def ReadImage(
+        self, request: pb.ReadImageRequest, context: object
+    ) -> Iterator[pb.ReadImageResponse]:
+        with self._ledger.read() as tx:
+            lease = leases.live(tx, CALLER.get(), fields.task_name(request.name))
+        with self._throttle.stream(lease.vendor_id):
+            with self._decoders:
+                png = pictures.render(lease.task, self._load)
+            for at in range(0, len(png), CHUNK_BYTES):
+                yield pb.ReadImageResponse(chunk=png[at : at + CHUNK_BYTES])
+
+    def SubmitAnnotation(self, request: pb.SubmitAnnotationRequest, context: object) -> pb.Receipt:
+        name, token = fields.lease_of(request)
+        asked = fields.identify(CALLER.get(), request)
+        with self._ledger.read() as tx:
+            lease = leases.find(tx, asked.vendor_id, name, token)
+            class_count = len(classes.listing(tx))
+        # Rasterising comes before the transaction, so that it holds up nobody else.
+        done = self._work(request, lease.task, class_count)
+        if request.validate_only:
+            if not lease.is_current:
+                raise leases.stale()
+            return replies.receipt(lease.charge(done.clicks), lease.task.currency)
+        tolerance = self._settings.tasks.check_tolerance
+        with self._ledger.begin() as tx:
+            receipt = submissions.submit(tx, asked, name, token, done, tolerance)
+        if receipt is None:
+            raise leases.stale()
+        reply = replies.receipt(receipt.charge, lease.task.currency)
+        reply.submission = f"submissions/{receipt.annotation_id}"
+        reply.create_time.CopyFrom(replies.timestamp(receipt.created_at))
+        return reply
+
+    def SkipTask(self, request: pb.SkipTaskRequest, context: object) -> pb.SkipTaskResponse:
+        name, token = fields.lease_of(request)
+        if not (reason := fields.text("reason", request.reason, review.MAX_REASON).strip()):
+            raise fields.bad("reason is empty; say why the task cannot be labelled")
+        with self._ledger.begin() as tx:
+            leases.skip(tx, CALLER.get(), name, token, reason, self._settings.tasks.max_skips)
+        return pb.SkipTaskResponse()
+
+    def ListSubmissions(
+        self, request: pb.ListSubmissionsRequest, context: object
+    ) -> pb.ListSubmissionsResponse:
+        pages = fields.Pages(request, 1000)
+        verdicts = {pb.Submission.Verdict.Value(f"VERDICT_{v.upper()}"): v for v in VERDICTS}
+        verdict = verdicts.get(request.verdict)
+        if request.verdict and not verdict:
+            raise fields.bad(f"there is no verdict {request.verdict}")
+        with self._ledger.read() as tx:
+            found = review.listing(
+                tx, pages.size, pages.position, vendor_id=CALLER.get(), verdict=verdict
+            )
+        return pb.ListSubmissionsResponse(
+            submissions=map(replies.submission, found),
+            next_page_token=pages.token(found[-1].id) if len(found) == pages.size else "",
+        )
+
+    def GetStatement(self, request: pb.GetStatementRequest, context: object) -> pb.Statement:
+        pages, period = fields.Pages(request, 1000), fields.period(request)
+        with self._ledger.read() as tx:
+            lines = charges.statement(tx, CALLER.get(), period, pages.position, pages.size)
+            totals = {} if pages.position else charges.earned(tx, CALLER.get(), period)
+        return pb.Statement(
+            lines=map(replies.line, lines),
+            totals=[
+                pb.Statement.Total(amount=format_amount(amount, currency), currency=currency)
+                for currency, amount in totals.items()
+            ],
+            next_page_token=pages.token(lines[-1].task_id) if len(lines) == pages.size else "",
+        )
+
+    def _work(
+        self, request: pb.SubmitAnnotationRequest, task: Task, class_count: int
+    ) -> submissions.Work:
+        annotator = fields.text("annotator_id", request.annotator_id, 64)
+        seconds = fields.seconds("time_spent", request.time_spent)
+        if not request.shapes:
+            raise fields.bad("there are no shapes; to hand in nothing, call SkipTask with a reason")
+        shapes, frame = (
+            wire.read_shapes(request.shapes, class_count, len(task.regions)),
+            task.picture,
+        )
+        drawing = Drawing(
+            [shape.shifted(frame.top, frame.left) for shape in shapes],
+            wire.read_scopes(request.shapes),
+        )
+        patches = submissions.patches_of(task, drawing, self._background)
+        return submissions.Work(drawing, patches, annotator, seconds or None)
