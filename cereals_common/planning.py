@@ -1,6 +1,6 @@
 """A round's logic, from what is bought and what is left to spend to the next tasks.
 
-A round is: train if there are patches, `plan_round`, score if `plan.scoring`, `next_tasks`, buy.
+A round is: train if there are labels, `plan_round`, score if `plan.scoring`, `next_tasks`, buy.
 Simulation and the coordinator both call these, and the same campaign gives the same tasks.
 """
 
@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cereals_common.pricing import Budget, RateCard
-from cereals_common.records import Bought, Candidate, Patch, PlannedTask, PoolImage
+from cereals_common.records import NO_LABEL, Bought, Candidate, Patch, PlannedTask, PoolImage
 from cereals_common.scoring.settings import Scoring
 from cereals_common.section import Section
 from cereals_common.selection import draws, sizing
@@ -35,6 +35,30 @@ _MOST_REGIONS = 100_000
 
 
 @dataclass(frozen=True)
+class Labelled:
+    """The sums that planning needs of the labels; false until there is something to train on."""
+
+    clicks: int = 0
+    vertices: int = 0
+    """The clicks that no border forced."""
+    pixels: int = 0
+    any_class: bool = False
+
+    @classmethod
+    def of(cls, patches: Iterable[Patch]) -> "Labelled":
+        clicks, vertices, pixels, any_class = 0, 0, 0, False
+        for patch in patches:
+            clicks += patch.clicks
+            vertices += patch.clicks if patch.vertices_xy is None else len(patch.vertices_xy)
+            pixels += patch.region.pixels
+            any_class = any_class or bool(patch.labels.min() != NO_LABEL)
+        return cls(clicks, vertices, pixels, any_class)
+
+    def __bool__(self) -> bool:
+        return self.any_class
+
+
+@dataclass(frozen=True)
 class Campaign:
     """Where a project stands before a round selects."""
 
@@ -43,7 +67,7 @@ class Campaign:
     pool: Sequence[PoolImage]
     """The selectable images in id order; only ever indexed, so it may be a lazy view."""
     bought: Bought
-    patches: Sequence[Patch]
+    labelled: Labelled
     """The labels that have arrived, which lag behind `bought`."""
     allowance: Budget | None = None
     """What this round aims to spend; None lets the plan choose."""
@@ -93,9 +117,10 @@ def stop_reason(settings: Settings, mious: Sequence[float | None]) -> str | None
 def plan_round(settings: Settings, campaign: Campaign) -> Plan:
     """Choose the round's region size and allowance, and say which maps it needs."""
     strategy, price, pool = strategy_of(settings.selection), settings.price, campaign.pool
+    labelled = campaign.labelled
     sample = [*islice(draws.shuffled(pool, np.random.default_rng(0)), _SAMPLED_IMAGES)]
     image_pixels = sizing.typical_pixels(sample)
-    density = sizing.vertex_density(campaign.patches, image_pixels)
+    density = sizing.vertex_density(labelled.vertices, labelled.pixels, image_pixels)
     side = _region_size(settings, campaign, sample, density)
 
     pixels = min(side**2, image_pixels)
@@ -106,16 +131,17 @@ def plan_round(settings: Settings, campaign: Campaign) -> Plan:
     if campaign.allowance:
         allowance = campaign.allowance
     elif strategy.paper:
-        so_far = sum(patch.region.pixels for patch in campaign.patches)
-        amount = sizing.paper_round_pixels(_seed_images(settings, pool) * image_pixels, so_far)
+        amount = sizing.paper_round_pixels(
+            _seed_images(settings, pool) * image_pixels, labelled.pixels
+        )
         allowance = Budget(Decimal(amount), "pixels")
     else:
-        wanted = sizing.round_clicks(len(pool), sum(patch.clicks for patch in campaign.patches))
+        wanted = sizing.round_clicks(len(pool), labelled.clicks)
         with_fees = wanted * float(price.cost("clicks", *task)) / task[0]
         allowance = Budget(Decimal(round(with_fees)), "clicks")
 
     scoring = None
-    if strategy.measure and campaign.patches:
+    if strategy.measure and campaign.labelled:
         seed = round_seed(settings, campaign.round)
         scoring = Scoring(measure=strategy.measure, region_size=side, seed=seed)
     return Plan(
@@ -158,7 +184,7 @@ def _region_size(
     settings: Settings, campaign: Campaign, sample: Sequence[PoolImage], density: float
 ) -> int:
     selection, strategy = settings.selection, strategy_of(settings.selection)
-    if strategy.unit != "regions" or (strategy.paper and not campaign.patches):
+    if strategy.unit != "regions" or (strategy.paper and not campaign.labelled):
         return sizing.WHOLE_IMAGES
     if selection.region_size != "auto":
         return min(selection.region_size, sizing.WHOLE_IMAGES)

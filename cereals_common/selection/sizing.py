@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from cereals_common.geometry.clicks import CORNER_CLICKS
-from cereals_common.records import Bought, Patch, PoolImage
+from cereals_common.records import Bought, PoolImage
 from cereals_common.selection.draws import tiles, unbought
 
 WHOLE_IMAGES = 1 << 20
@@ -27,14 +27,11 @@ def typical_pixels(images: Sequence[PoolImage]) -> float:
     return float(np.median([image.height * image.width for image in images] or [1]))
 
 
-def vertex_density(patches: Sequence[Patch], image_pixels: float) -> float:
-    """Vertices per pixel, without those that borders force; a guess until there are labels."""
-    if not patches:
+def vertex_density(vertices: int, pixels: int, image_pixels: float) -> float:
+    """Per pixel, from what is labelled; a guess until something is."""
+    if not pixels:
         return max(_GUESSED_VERTICES_PER_IMAGE / image_pixels, _GUESSED_LEAST_DENSITY)
-    vertices = sum(
-        patch.clicks if patch.vertices_xy is None else len(patch.vertices_xy) for patch in patches
-    )
-    return (vertices + 1) / sum(patch.region.pixels for patch in patches)
+    return (vertices + 1) / pixels
 
 
 def expected_clicks(vertices: float, *, whole: bool) -> float:

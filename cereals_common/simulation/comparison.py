@@ -1,0 +1,140 @@
+"""Strategies side by side: each over several seeds, against full supervision."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import PurePath
+
+import cv2
+import numpy as np
+
+from cereals_common.simulation import curves
+from cereals_common.simulation.replay import Replay
+from cereals_common.simulation.results import RESULTS_FILE, Outcome, Picture, Results, Round, Run
+from cereals_common.simulation.rounds import Contender, most_picked, rounds
+from cereals_common.store import put_by_content
+
+_ROUNDS_PAST_LEVEL = 2
+_PICTURE_SIDE = 640
+
+
+@dataclass(frozen=True)
+class Limits:
+    """When a run ends, besides the reasons that would end a project."""
+
+    rounds: int | None = None
+    clicks: float = 1
+    """As a share of the full set's."""
+    early: bool = True
+    """Whether to end two rounds after reaching 95% of full supervision."""
+
+
+def play(
+    replay: Replay, contender: Contender, limits: Limits, seen: Callable[[Round], None]
+) -> Run:
+    """One run to its end."""
+    level = curves.LEVEL * replay.full(contender.settings).miou
+    steps, played, ended = rounds(replay, contender), list[Round](), None
+    while not ended:
+        try:
+            played.append(next(steps))
+        except StopIteration as stop:
+            ended = stop.value
+        else:
+            seen(played[-1])
+            ended = _limit_met(played, limits, level)
+    return Run(seed=contender.settings.seed, rounds=tuple(played), ended=ended)
+
+
+def with_seeds(contender: Contender, seeds: int) -> list[Contender]:
+    """The contender at its own seed and the following ones."""
+    settings = contender.settings
+    return [
+        replace(contender, settings=settings.model_copy(update={"seed": settings.seed + step}))
+        for step in range(seeds)
+    ]
+
+
+def compare(
+    replay: Replay,
+    name: str,
+    contenders: Mapping[str, Contender],
+    seeds: int,
+    limits: Limits,
+    seen: Callable[[str, int, Round], None] = lambda name, seed, played: None,
+) -> Results:
+    """Play what is not stored yet, and store the results. The first contender defines "full"."""
+    first = next(iter(contenders.values()))
+    fulls = [replay.full(each.settings) for each in with_seeds(first, seeds)]
+    full_miou = float(np.mean([full.miou for full in fulls]))
+
+    def run(label: str, each: Contender) -> Run:
+        return play(replay, each, limits, lambda played: seen(label, each.settings.seed, played))
+
+    runs = {
+        label: [run(label, each) for each in with_seeds(contender, seeds)]
+        for label, contender in contenders.items()
+    }
+    means = {
+        label: curves.mean_curve([curves.curve_of(run.rounds) for run in played])
+        for label, played in runs.items()
+    }
+    budgets, outcomes = curves.common_budgets([*means.values()]), {}
+    for label, curve in means.items():
+        crossed = curves.crossing(curve, curves.LEVEL * full_miou)
+        outcomes[label] = Outcome(
+            c95=crossed.clicks if crossed else None,
+            p95=crossed.pixels if crossed else None,
+            mean_miou=curves.mean_miou(curve, budgets) if budgets else None,
+            curve=tuple(curve),
+            runs=tuple(runs[label]),
+            pictures=tuple(_pictures(replay, runs[label][0].rounds)),
+        )
+    by_class = np.array([full.iou for full in fulls], float).mean(0)
+    results = Results(
+        dataset=name,
+        classes=tuple(replay.dataset.classes),
+        images=len(replay.images),
+        clicks=replay.totals.clicks,
+        pixels=replay.totals.pixels,
+        simulated_clicks=replay.dataset.simulated_clicks,
+        full_miou=full_miou,
+        full_iou=tuple(None if np.isnan(iou) else iou for iou in by_class.tolist()),
+        budgets=budgets,
+        strategies=outcomes,
+    )
+    replay.store.put(RESULTS_FILE, results.model_dump_json().encode())
+    return results
+
+
+def _limit_met(played: Sequence[Round], limits: Limits, level: float) -> str | None:
+    if limits.early and any(past.quality.miou >= level for past in played[:-_ROUNDS_PAST_LEVEL]):
+        return f"reached {curves.LEVEL:.0%} of full supervision"
+    if played[-1].clicks >= limits.clicks:
+        return f"spent {limits.clicks:.0%} of the clicks"
+    return "the last round asked for" if len(played) == limits.rounds else None
+
+
+def _pictures(replay: Replay, played: Sequence[Round]) -> list[Picture]:
+    """A few images of the middle round, where the model is fair and still has doubts."""
+    if not played:
+        return []
+    shown, pictures = played[len(played) // 2], []
+    maps = {picture.image_id: picture for picture in shown.maps}
+    for image_id in most_picked(shown.picks):
+        image, drawn = replay.images[image_id], maps.get(image_id)
+        scale = min(1, _PICTURE_SIDE / max(image.size_hw))
+        size_wh = [max(1, round(side * scale)) for side in image.size_hw[::-1]]
+        small = cv2.resize(replay.dataset.load(image), size_wh, interpolation=cv2.INTER_AREA)
+        jpeg = cv2.imencode(".jpg", small[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, 85])[1].tobytes()
+        pictures.append(
+            Picture(
+                name=PurePath(image.uri).name,
+                round=shown.number,
+                size_hw=image.size_hw,
+                image=put_by_content(replay.store, "pictures/", jpeg, ".jpg"),
+                information=drawn.information if drawn else None,
+                clicks=drawn.clicks if drawn else None,
+                picks=tuple(pick.region for pick in shown.picks if pick.image_id == image_id),
+            )
+        )
+    return pictures

@@ -1,0 +1,136 @@
+"""What a simulation measures, as it is stored and reported."""
+
+from pathlib import Path
+from typing import Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from cereals_common.errors import BadInputError
+from cereals_common.geometry.regions import Region
+from cereals_common.release import check_readable
+
+RESULTS_FILE = "results.json"
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class Versioned(Record):
+    """A record that is a file of its own."""
+
+    format: Literal[1] = 1
+    oldest_reader: str = "0.1.0"
+
+
+class Pick(Record):
+    """One region that was bought."""
+
+    image_id: int
+    region: Region
+    predicted_clicks: float
+    clicks: int
+
+
+class MapPicture(Record):
+    """Keys of the grey PNGs of one image's maps, each scaled to its own peak."""
+
+    image_id: int
+    information: str
+    clicks: str
+
+
+class Quality(Versioned):
+    """A model on the validation images; IoU is by class id, None for a class that they lack."""
+
+    miou: float
+    iou: tuple[float | None, ...]
+
+
+class Round(Versioned):
+    """What one round bought, and the model trained on everything up to and including it."""
+
+    number: int
+    region_size: int | None
+    """None for whole images, and for blocks."""
+    scored: bool
+    """Whether a model chose the picks and predicted their clicks."""
+    picks: tuple[Pick, ...]
+    spent: float
+    """So far, in the unit of the total budget, or in clicks without one."""
+    clicks: float
+    """So far, as a share of the full set's."""
+    pixels: float
+    quality: Quality
+    maps: tuple[MapPicture, ...]
+
+
+class Run(Record):
+    seed: int
+    rounds: tuple[Round, ...]
+    ended: str
+
+
+class Point(Record):
+    clicks: float
+    pixels: float
+    miou: float
+
+
+class Picture(Record):
+    """An image of one round with its maps; paths are below the output folder."""
+
+    name: str
+    round: int
+    size_hw: tuple[int, int]
+    """The frame of `picks`; each picture spans it, at a size of its own."""
+    image: str
+    information: str | None
+    clicks: str | None
+    picks: tuple[Region, ...]
+
+
+class Outcome(Record):
+    """One strategy over all seeds; None is a level that was not reached."""
+
+    c95: float | None
+    p95: float | None
+    mean_miou: float | None
+    """Over `Results.budgets`."""
+    curve: tuple[Point, ...]
+    runs: tuple[Run, ...]
+    pictures: tuple[Picture, ...]
+
+
+class Results(Versioned):
+    dataset: str
+    classes: tuple[str, ...]
+    images: int
+    clicks: int
+    pixels: int
+    simulated_clicks: bool
+    """Whether clicks were traced from masks, for want of real polygons."""
+    full_miou: float
+    full_iou: tuple[float | None, ...]
+    budgets: tuple[float, float] | None
+    """The shares of the clicks between which every strategy has a curve."""
+    strategies: dict[str, Outcome]
+
+
+_Stored = TypeVar("_Stored", bound=Versioned)
+
+
+def parse(kind: type[_Stored], data: bytes, name: str) -> _Stored:
+    try:
+        check_readable(name, Versioned.model_validate_json(data).oldest_reader)
+        return kind.model_validate_json(data)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise BadInputError(
+            f"{name} is damaged, or in another release's format "
+            f"({'.'.join(map(str, problem['loc']))}: {problem['msg']}); delete it and run again"
+        ) from None
+
+
+def read_results(folder: Path) -> Results:
+    return parse(Results, (folder / RESULTS_FILE).read_bytes(), str(folder / RESULTS_FILE))

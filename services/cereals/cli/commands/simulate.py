@@ -1,0 +1,117 @@
+"""`cereals simulate`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from cereals.cli.terminal import JsonFlag, ProjectDir, print_json, print_table, progress, say
+from cereals_common.errors import UsageError
+
+if TYPE_CHECKING:
+    from cereals_common.settings import Settings
+    from cereals_common.simulation.results import Results, Round
+
+app = typer.Typer()
+_BASELINES = ("cereals", "random-images", "random-regions")
+
+
+@app.command()
+def simulate(
+    dataset: Annotated[
+        Path,
+        typer.Argument(
+            exists=True, file_okay=False, help="A labelled set, with train and val folders."
+        ),
+    ],
+    strategy: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME",
+            help="A strategy to play; repeat it for more. "
+            f"Without it: that of the settings, and {', '.join(_BASELINES)}.",
+        ),
+    ] = None,
+    seeds: Annotated[int, typer.Option(min=1, max=100, help="Runs of each strategy.")] = 3,
+    out: Annotated[
+        Path, typer.Option(metavar="DIR", help="Where results go, and are resumed from.")
+    ] = Path("simulation"),
+    rounds: Annotated[int | None, typer.Option(min=1, help="The most rounds in a run.")] = None,
+    max_clicks: Annotated[
+        float, typer.Option(min=0, help="End a run at this share of the set's clicks.")
+    ] = 1.0,
+    early_stop: Annotated[
+        bool, typer.Option(help="End a run two rounds after it reaches 95% of full supervision.")
+    ] = True,
+    true_cost: Annotated[
+        bool, typer.Option("--true-cost", help="Select by real clicks, as an upper bound.")
+    ] = False,
+    as_json: JsonFlag = False,
+    project: ProjectDir = Path(),
+) -> None:
+    """Replay a labelled set, and measure the clicks that each strategy needs for a good model."""
+    from cereals_common.settings import load_settings
+
+    settings = load_settings(project)
+    chosen = _settings_by_strategy(settings, strategy or [settings.selection.strategy, *_BASELINES])
+
+    from cereals_common.formats.dataset import open_dataset
+    from cereals_common.simulation.comparison import Limits, compare
+    from cereals_common.simulation.replay import Replay, feature_cache
+    from cereals_common.simulation.rounds import Contender
+    from cereals_common.store import FolderStore
+
+    labelled = open_dataset(dataset, settings)
+    out.mkdir(parents=True, exist_ok=True)
+    with progress() as report:
+        results = compare(
+            Replay(labelled, feature_cache(settings), FolderStore(out), report),
+            dataset.resolve().name,
+            {name: Contender(each, true_cost) for name, each in chosen.items()},
+            seeds,
+            Limits(rounds, max_clicks, early_stop),
+            _say_round,
+        )
+    if as_json:
+        details = {"strategies": {"__all__": {"runs", "pictures"}}}
+        print_json(results.model_dump(mode="json", exclude=details))
+    else:
+        _print(results)
+    say(f"Results are in {out}", stderr=True)
+
+
+def _settings_by_strategy(settings: "Settings", names: list[str]) -> dict[str, "Settings"]:
+    from cereals_common.selection.strategies import STRATEGIES
+    from cereals_common.simulation.overrides import settings_with
+
+    if unknown := [name for name in names if name not in STRATEGIES]:
+        raise UsageError(
+            f"there is no strategy {unknown[0]!r}; choose from {', '.join(STRATEGIES)}"
+        )
+    return {name: settings_with(settings, selection={"strategy": name}) for name in names}
+
+
+def _say_round(strategy: str, seed: int, played: "Round") -> None:
+    say(
+        f"{strategy}, seed {seed}, round {played.number}: "
+        f"mIoU {played.quality.miou:.1%} for {played.clicks:.2%} of the clicks",
+        stderr=True,
+    )
+
+
+def _print(results: "Results") -> None:
+    def percent(share: float | None) -> str | None:
+        return None if share is None else f"{share:.1%}"
+
+    kind = "clicks, simulated from masks" if results.simulated_clicks else "clicks"
+    say(
+        f"{results.dataset}: {results.images:,} images and {results.clicks:,} {kind}; "
+        f"full supervision gives mIoU {results.full_miou:.1%}"
+    )
+    print_table(
+        ("strategy", "c95", "p95", "mean mIoU"),
+        (
+            (name, percent(outcome.c95), percent(outcome.p95), percent(outcome.mean_miou))
+            for name, outcome in results.strategies.items()
+        ),
+    )
