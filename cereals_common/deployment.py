@@ -71,7 +71,8 @@ class ScorerSettings(Section):
     cpus: NonNegativeFloat = 0
     """Cores that Ray reserves for a replica. With 0 it uses its machine's, and blocks no fit."""
     gpus: NonNegativeFloat | None = None
-    """GPUs that Ray reserves for a replica. Unset: half of one if Ray has any, to share it."""
+    """GPUs that Ray reserves for a replica. Unset: one, if Ray has any. It is then shared with
+    the trainer, or with several replicas given back between rounds."""
     shard_size: int = Field(default=2048, ge=1, le=100_000)
     """The most images in a shard."""
 

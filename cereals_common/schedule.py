@@ -29,17 +29,18 @@ class ValidationSettings(Section):
 
     images: NonNegativeInt | None = None
     """Random images to buy a region of, unless some are imported. Unset: 5%, from 2 to 100."""
-    group: str | None = None
-    """What is held out with a validation image, besides its near-duplicates: `folder`, or a
-    regular expression whose match in the path names a group, such as `clip_\\d+`."""
+    group: str = "auto"
+    """What is held out with a validation image, besides its near-duplicates: its `folder`, `none`,
+    or the images whose paths give the same match for a regular expression, such as `clip_\\d+`.
+    `auto` takes folders where that leaves most of the pool."""
     max_drop: float = Field(default=0.05, ge=0, le=1)
     """A model whose mIoU is this much below the current one's is not promoted."""
 
     @field_validator("group")
     @classmethod
-    def _compiles(cls, group: str | None) -> str | None:
+    def _compiles(cls, group: str) -> str:
         try:
-            re.compile(group or "")
+            re.compile(group)
         except re.error as error:
             raise ValueError(f"{group!r} is not a regular expression: {error}") from None
         return group
@@ -50,5 +51,3 @@ class RetentionSettings(Section):
 
     rounds: PositiveInt = 3
     """The latest rounds whose maps and models are kept. The current model always is."""
-    cache_gb: float = Field(default=10, ge=0)
-    """The cap on encoder features kept on each machine's disk."""

@@ -2,10 +2,10 @@
 
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import yaml
-from pydantic import Field, NonNegativeInt, SecretStr, ValidationError
+from pydantic import Field, NonNegativeInt, SecretStr, ValidationError, model_validator
 
 from cereals_common import deployment, schedule
 from cereals_common.cluster import KubernetesSettings
@@ -57,6 +57,13 @@ class Settings(Section):
     console: deployment.ConsoleSettings = Field(default_factory=deployment.ConsoleSettings)
     metrics: deployment.MetricsSettings = Field(default_factory=deployment.MetricsSettings)
     kubernetes: KubernetesSettings = Field(default_factory=KubernetesSettings)
+
+    @model_validator(mode="after")
+    def _prices_agree(self) -> Self:
+        self.budget.check(self.price)
+        if self.tasks.prelabels and not self.price.fee:
+            raise ValueError("tasks.prelabels needs price.fee: a correct pre-label earns no clicks")
+        return self
 
 
 def load_settings(folder: Path) -> Settings:

@@ -95,7 +95,12 @@ def recipe_of(tx: Connection, model_id: int) -> Recipe:
     return Recipe.model_validate_json(tx.execute(query).scalar_one())
 
 
-def finish(tx: Connection, model_id: int, fit: Fit, promoted: bool) -> None:
+def finish(tx: Connection, model_id: int, fit: Fit, max_drop: float) -> None:
+    """Record a fit, and promote it unless the current model is far better on the same test."""
+    rival, promoted = current(tx), True
+    if rival and rival.miou is not None and (fit.miou or 0) < rival.miou - max_drop:
+        ours, theirs = recipe_of(tx, model_id), recipe_of(tx, rival.id)
+        promoted = (ours.validation_ids, ours.classes) != (theirs.validation_ids, theirs.classes)
     tx.execute(update(models).where(models.c.id == model_id).values(promoted=promoted, **vars(fit)))
 
 

@@ -63,6 +63,10 @@ def set_aside(tx: Connection, reasons: Mapping[int, str]) -> None:
         tx.execute(update(images).where(images.c.id == image_id).values(set_aside=reason))
 
 
+def set_aside_ids(tx: Connection) -> list[int]:
+    return [*tx.scalars(select(images.c.id).where(images.c.set_aside.is_not(None)))]
+
+
 def set_aside_count(tx: Connection) -> int:
     return tx.execute(select(func.count()).select_from(_SET_ASIDE.subquery())).scalar_one()
 

@@ -52,6 +52,10 @@ def published_count(tx: Connection) -> int:
     return tx.execute(query).scalar_one()
 
 
+def now(tx: Connection) -> float:
+    return tx.execute(select(Now())).scalar_one()
+
+
 def start(tx: Connection) -> None:
     tx.execute(insert(rounds).values(number=published_count(tx) + 1, step="train"))
 

@@ -2,6 +2,7 @@
 
 import importlib
 import pkgutil
+import signal
 import sys
 
 import typer
@@ -21,7 +22,16 @@ for module in pkgutil.iter_modules(commands.__path__):
     app.add_typer(importlib.import_module(f"{commands.__name__}.{module.name}").app)
 
 
+def _interrupt(*_: object) -> None:
+    """Unwind once; a second Ctrl-C would cut short the stopping of child processes."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    raise KeyboardInterrupt
+
+
 def main() -> None:
+    for ending in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if ending == signal.SIGINT or signal.getsignal(ending) == signal.SIG_DFL:  # mind nohup
+            signal.signal(ending, _interrupt)
     try:
         app(prog_name="cereals")
     except (CerealsError, OSError) as error:

@@ -1,0 +1,134 @@
+"""Registering what is new in a source."""
+
+import hashlib
+import os
+import re
+from collections import defaultdict
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from cereals_common.errors import BadInputError, NotFoundError, UsageError
+from cereals_common.formats.images import IMAGE_SUFFIXES, probe
+from cereals_common.formats.naming import is_mask
+from cereals_common.formats.settings import ImageSettings
+from cereals_common.ledger import files, holdout
+from cereals_common.ledger.files import File
+from cereals_common.project import Project
+from cereals_common.records import PoolImage
+from cereals_common.store import Store, Stored
+
+MAX_FILE_BYTES = 2**31
+_FILES_PER_TRANSACTION = 1000
+
+
+@dataclass(frozen=True)
+class Ingested:
+    new: int
+    duplicates: int
+    unchanged: int
+    set_aside: dict[str, str]
+    """By path, why a file that was read just now cannot be used."""
+    masks: list[str]
+    """Files that were left out because they are named like masks."""
+
+
+def source_url(given: str, relative_to: Path) -> str:
+    """The one spelling under which a source is registered."""
+    if given.startswith("s3://"):
+        return given.rstrip("/")
+    return str((relative_to / Path(given).expanduser()).resolve())
+
+
+def ingest(
+    project: Project,
+    url: str,
+    every: int = 1,
+    *,
+    retry: bool = False,
+    report: Callable[[int, int], None] = lambda done, total: None,
+) -> Ingested:
+    """Read the files that are new or have changed, and with `retry` those that were set aside."""
+    store = project.source(url)
+    listed, masks = _list(store, url, every)
+    with project.ledger.exclusive("ingest"):
+        with project.ledger.begin() as tx:
+            source = files.add_source(tx, url, every)
+            if retry:
+                files.retry(tx, source)
+        with project.ledger.read() as tx:
+            known = files.stamps(tx, source)
+        stale = [path for path, stamp in known.items() if _stamp(listed.get(path)) != stamp]
+        fresh = sorted(path for path, entry in listed.items() if known.get(path) != _stamp(entry))
+        for at in range(0, len(stale), _FILES_PER_TRANSACTION):
+            with project.ledger.begin() as tx:
+                files.forget(tx, source, stale[at : at + _FILES_PER_TRANSACTION])
+
+        new, set_aside = 0, {}
+        read = partial(_read, store, url, project.settings.images)
+        threads = (os.cpu_count() or 1) * (4 if url.startswith("s3://") else 1)
+        with ThreadPoolExecutor(min(threads, 32)) as pool:
+            for at in range(0, len(fresh), _FILES_PER_TRANSACTION):
+                batch = []
+                paths = fresh[at : at + _FILES_PER_TRANSACTION]
+                for file in pool.map(read, paths, [listed[path] for path in paths]):
+                    batch.append(file)
+                    report(at + len(batch), len(fresh))
+                set_aside |= {f.path: f.content for f in batch if isinstance(f.content, str)}
+                with project.ledger.begin() as tx:
+                    new += files.register(tx, source, batch)
+        if new:
+            with project.ledger.begin() as tx:
+                holdout.spread(tx, project.settings.validation)
+    duplicates = len(fresh) - new - len(set_aside)
+    return Ingested(new, duplicates, len(listed) - len(fresh), set_aside, masks)
+
+
+def _list(store: Store, url: str, every: int) -> tuple[dict[str, Stored], list[str]]:
+    """The images by path, and the masks. Finding none is an error, as of a missing mount."""
+    if not url.startswith("s3://") and not Path(url).is_dir():
+        raise UsageError(f"{url} is not a folder; give a folder of images or an s3:// prefix")
+    folders, masks = defaultdict(list), []
+    for entry in store.list(""):
+        folder, _, name = entry.key.rpartition("/")
+        if name.lower().endswith(tuple(IMAGE_SUFFIXES)) and not name.startswith("._"):
+            if is_mask(entry.key):
+                masks.append(entry.key)
+            else:
+                folders[folder].append(entry)
+    if not folders:
+        raise NotFoundError(
+            f"{url} holds no images ({', '.join(sorted(IMAGE_SUFFIXES))})"
+            + (f", only {len(masks)} files named like masks" if masks else "")
+        )
+    return {
+        entry.key.encode(errors="backslashreplace").decode(): entry
+        for frames in folders.values()
+        for entry in (frames if every == 1 else sorted(frames, key=_frame_order)[::every])
+    }, sorted(masks)
+
+
+def _frame_order(entry: Stored) -> str:
+    """Puts frame 9 before frame 10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), entry.key)
+
+
+def _stamp(entry: Stored | None) -> str:
+    return f"{entry.size} {entry.modified}" if entry else ""
+
+
+def _read(store: Store, url: str, settings: ImageSettings, path: str, entry: Stored) -> File:
+    try:
+        if path != entry.key:
+            raise BadInputError("its name is not UTF-8; rename it")
+        if entry.size > MAX_FILE_BYTES:
+            raise BadInputError(f"{entry.size:,} bytes is over the limit of {MAX_FILE_BYTES:,}")
+        data = store.get(path)
+        info = probe(data, settings)
+    except (BadInputError, NotFoundError, OSError) as error:
+        return File(path, _stamp(entry), str(error))
+    sha256 = hashlib.sha256(data).hexdigest()
+    image = PoolImage(0, sha256, f"{url}/{path}", info.height, info.width, info.look)
+    return File(path, _stamp(entry), image)

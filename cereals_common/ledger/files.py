@@ -1,0 +1,103 @@
+"""Sources, and the files that have been seen in them."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from sqlalchemy import Connection, bindparam, delete, insert, select, update
+
+from cereals_common.ledger.database import upsert
+from cereals_common.ledger.schema.pool import files, images, sources
+from cereals_common.records import PoolImage
+
+
+@dataclass(frozen=True)
+class Source:
+    id: int
+    url: str
+    every: int
+
+
+@dataclass(frozen=True)
+class File:
+    """A file as it was read: an image, which has no id yet, or the reason why it is none."""
+
+    path: str
+    stamp: str
+    content: PoolImage | str
+
+
+def listing(tx: Connection) -> list[Source]:
+    return [Source(*row) for row in tx.execute(select(sources).order_by(sources.c.id))]
+
+
+def add_source(tx: Connection, url: str, every: int) -> Source:
+    row = upsert(tx, sources).values(url=url, every=every)
+    row = row.on_conflict_do_update(index_elements=["url"], set_={"every": every})
+    return Source(*tx.execute(row.returning(sources)).one())
+
+
+def stamps(tx: Connection, source: Source) -> dict[str, str]:
+    """By path, the size and time that each file had when it was read."""
+    query = select(files.c.path, files.c.stamp).where(files.c.source_id == source.id)
+    return {path: stamp for path, stamp in tx.execute(query)}
+
+
+def register(tx: Connection, source: Source, read: Sequence[File]) -> int:
+    """Record files that have no row, and return how many new images they hold."""
+    found = {f.content.sha256: f for f in reversed(read) if isinstance(f.content, PoolImage)}
+    known = select(images.c.sha256, images.c.id).where(images.c.sha256.in_(found))
+    old = {sha256: image_id for sha256, image_id in tx.execute(known)}
+    new = [
+        {name: getattr(file.content, name) for name in ("sha256", "uri", "height", "width", "look")}
+        | {"source_id": source.id, "path": file.path}
+        for sha256, file in sorted(found.items(), key=lambda entry: entry[1].path)
+        if sha256 not in old
+    ]
+    if new:
+        tx.execute(insert(images), new)
+    ids = {sha256: image_id for sha256, image_id in tx.execute(known)}
+    rows = [
+        {"source_id": source.id, "path": file.path, "stamp": file.stamp}
+        | (
+            {"image_id": None, "set_aside": file.content}
+            if isinstance(file.content, str)
+            else {"image_id": ids[file.content.sha256], "set_aside": None}
+        )
+        for file in read
+    ]
+    tx.execute(insert(files), rows)
+    _follow_files(tx, old.values())
+    return len(new)
+
+
+def forget(tx: Connection, source: Source, paths: Sequence[str]) -> None:
+    """Drop the rows of files that are gone or have changed."""
+    these = delete(files).where(files.c.source_id == source.id, files.c.path.in_(paths))
+    _follow_files(tx, {i for i in tx.scalars(these.returning(files.c.image_id)) if i is not None})
+
+
+def retry(tx: Connection, source: Source) -> None:
+    """Have what was set aside read again, as settings or permissions may have changed."""
+    unusable = select(images.c.id).where(images.c.set_aside.is_not(None))
+    bad = files.c.image_id.is_(None) | files.c.image_id.in_(unusable)
+    tx.execute(delete(files).where(files.c.source_id == source.id, bad))
+
+
+def _follow_files(tx: Connection, image_ids: Collection[int]) -> None:
+    """Keep each image on its file, or move it to another that holds it, or set it aside."""
+    gone = "the file was deleted or overwritten after it was ingested"
+    tx.execute(update(images).where(images.c.id.in_(image_ids)).values(set_aside=gone))
+    holders = (
+        select(files.c.image_id, files.c.source_id, files.c.path, sources.c.url, images.c.uri)
+        .join_from(files, sources)
+        .join(images, images.c.id == files.c.image_id)
+        .where(files.c.image_id.in_(image_ids))
+    )
+    rows = sorted(tx.execute(holders), key=lambda row: f"{row.url}/{row.path}" == row.uri)
+    moves = {
+        image: {"image": image, "source_id": source, "path": path, "uri": f"{url}/{path}"}
+        for image, source, path, url, _ in rows
+    }
+    if moves:
+        move = update(images).where(images.c.id == bindparam("image")).values(set_aside=None)
+        tx.execute(move, [*moves.values()])

@@ -1,0 +1,129 @@
+"""Keeping validation clean: its images, and the others of their groups, leave the pool."""
+
+import re
+from collections.abc import Callable, Collection, Hashable, Iterable
+from dataclasses import dataclass
+from functools import reduce
+from itertools import islice
+
+import numpy as np
+from numpy.typing import NDArray
+from sqlalchemy import Connection, bindparam, select, update
+
+from cereals_common.formats.looks import near_duplicates
+from cereals_common.ledger.schema.pool import images
+from cereals_common.schedule import ValidationSettings
+
+Mask = NDArray[np.bool_]
+
+_CHOSEN_SHARE = 0.25
+"""A random choice holds out at most this much of the pool, unless more images are asked for."""
+_AUTO_FOLDER_SHARE = 0.5
+"""Folders that hold more of the pool than this are taken for a filing scheme, not for clips."""
+
+
+@dataclass(frozen=True)
+class _Catalogue:
+    ids: NDArray[np.int64]
+    looks: NDArray[np.int64]
+    groups: NDArray[np.int64]
+    """Equal for images of one group; -1 for an image in none."""
+    in_pool: Mask
+    validation: Mask
+
+    def alike(self, at: int) -> Mask:
+        near = near_duplicates(self.looks, int(self.looks[at]))
+        near[at] = True
+        return near
+
+    def grouped_with(self, these: Mask) -> Mask:
+        return np.isin(self.groups, self.groups[these]) & (self.groups >= 0)
+
+
+def validation_ids(tx: Connection) -> list[int]:
+    query = select(images.c.id).where(images.c.role == "validation", images.c.set_aside.is_(None))
+    return [*tx.scalars(query.order_by(images.c.id))]
+
+
+def choose(
+    tx: Connection,
+    among: Collection[int],
+    count: int,
+    settings: ValidationSettings,
+    seed: int,
+    avoid: Collection[int] | None = None,
+) -> list[int]:
+    """About `count` random images whose groups are small enough to give up.
+
+    By default `among` are labelled, so those in a chosen group come too. With `avoid` they are
+    still to be bought: only `count` are returned, and none shares a group with an image to avoid.
+    """
+    pool = _catalogue(tx, settings)
+    eligible, avoided = np.isin(pool.ids, [*among]), np.isin(pool.ids, [*(avoid or ())])
+    limit = max(_CHOSEN_SHARE, 1.5 * count / max(1, len(among))) * len(pool.ids)
+    chosen, held = np.zeros_like(eligible), np.zeros_like(eligible)
+    for at in islice(np.random.default_rng(seed).permutation(np.flatnonzero(eligible)), 20 * count):
+        if chosen.sum() >= count:
+            break
+        group = (pool.groups == pool.groups[at]) & (pool.groups >= 0)
+        if settings.group == "auto" and group.sum() > limit:
+            group[:] = False
+        group |= pool.alike(at)
+        if (held | group).sum() <= max(limit, 1) and not (group & avoided).any():
+            held |= group
+            chosen[at] = True
+            if avoid is None:
+                chosen |= group & eligible
+    return [int(image_id) for image_id in pool.ids[chosen]]
+
+
+def hold_out(tx: Connection, image_ids: Iterable[int], settings: ValidationSettings) -> int:
+    """Make these the validation images; returns how many others left the pool with them."""
+    _set_role(tx, image_ids, "validation")
+    return spread(tx, settings)
+
+
+def spread(tx: Connection, settings: ValidationSettings) -> int:
+    """Hold out the pool images that share a group with a validation image, and count them."""
+    if not validation_ids(tx):
+        return 0
+    pool = _catalogue(tx, settings)
+    mates = pool.grouped_with(pool.validation)
+    if settings.group == "auto":
+        others = ~pool.validation
+        mates &= (mates & others).sum() <= _AUTO_FOLDER_SHARE * others.sum()
+    mates = reduce(np.logical_or, map(pool.alike, np.flatnonzero(pool.validation)), mates)
+    leaving = pool.ids[mates & pool.in_pool]
+    _set_role(tx, leaving, "held-out")
+    return len(leaving)
+
+
+def _catalogue(tx: Connection, settings: ValidationSettings) -> _Catalogue:
+    group_of, numbers = _grouping(settings.group), dict[Hashable, int]({None: -1})
+    query = select(images.c.id, images.c.look, images.c.role, images.c.uri, images.c.path)
+    rows = tx.execute(query.order_by(images.c.id).execution_options(yield_per=50_000))
+    table = np.fromiter(
+        (
+            (id_, look, numbers.setdefault(group_of(uri, path), len(numbers)), *_ROLES[role])
+            for id_, look, role, uri, path in rows
+        ),
+        "i8,i8,i8,?,?",
+    )
+    return _Catalogue(*(table[f"f{n}"].copy() for n in range(5)))
+
+
+_ROLES = {"pool": (True, False), "validation": (False, True), "held-out": (False, False)}
+
+
+def _grouping(group: str) -> Callable[[str, str], Hashable]:
+    if group in ("auto", "folder"):
+        return lambda uri, _: uri.rpartition("/")[0]
+    if group == "none":
+        return lambda *_: None
+    pattern = re.compile(group)
+    return lambda _, path: (match := pattern.search(path)) and (match.groups() or match[0])
+
+
+def _set_role(tx: Connection, image_ids: Iterable[int], role: str) -> None:
+    if rows := [{"image": int(image_id)} for image_id in image_ids]:
+        tx.execute(update(images).where(images.c.id == bindparam("image")).values(role=role), rows)

@@ -1,0 +1,129 @@
+"""Looking at a project, and holding it or letting it go on."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from cereals.cli.terminal import JsonFlag, ProjectDir, print_json, print_table, say
+from cereals_common.errors import CerealsError
+
+if TYPE_CHECKING:
+    from cereals_common.project import Project
+
+app = typer.Typer()
+_MOST_SET_ASIDE = 100_000
+
+
+@app.command()
+def status(
+    project: ProjectDir = Path(),
+    set_aside: Annotated[
+        bool, typer.Option("--set-aside", help="List the files that cannot be used, and why.")
+    ] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Show where the project stands, and what the round is waiting for."""
+    from cereals_common.ledger import pool, status
+    from cereals_common.pricing import format_amount
+    from cereals_common.project import Project
+
+    opened = Project.open(project)
+    with opened.ledger.read() as tx:
+        now = status.read(tx, opened.settings)
+        reasons = pool.set_aside_reasons(tx, _MOST_SET_ASIDE) if set_aside else []
+    if as_json:
+        print_json(vars(now) | ({"set_aside_files": dict(reasons)} if set_aside else {}))
+        return
+    spent, reserved = (
+        f"{format_amount(amount, now.currency)} {now.currency or 'clicks'}"
+        for amount in (now.spent, now.reserved)
+    )
+    lines = {
+        "Images": f"{now.images:,}, and {now.set_aside:,} set aside",
+        "Rounds": f"{now.rounds} published" + (f", the next at {now.step}" if now.step else ""),
+        "Now": now.activity or f"{'paused, and ' * now.paused}not running; see `cereals run`",
+        "Tasks": ", ".join(f"{n:,} {state}" for state, n in now.tasks.items() if n) or "none",
+        "Clicks": f"{now.clicks:,}",
+        "Paid": f"{spent}, and at most {reserved} more for the tasks that are out",
+        "Budget": f"{now.budget_left} left" if now.budget_left else "no total is set",
+    }
+    for heading, line in lines.items():
+        say(f"{heading:8}{line}")
+    print_rounds(opened)
+    for uri, reason in reasons:
+        say(f"{uri}: {reason}")
+
+
+def print_rounds(project: "Project") -> None:
+    """A row for each model: what had been bought, and how good that made it."""
+    from cereals_common.ledger import models, rounds
+
+    with project.ledger.read() as tx:
+        trained, by_number = models.history(tx), {r.number: r for r in rounds.history(tx)}
+    rows = []
+    for model in trained:
+        round_ = by_number.get(model.after_round)
+        seconds = round_.scoring_seconds if round_ else 0
+        notes = [round_.note if round_ else "", "" if model.promoted else "not promoted"]
+        rows.append(
+            [
+                model.after_round,
+                f"{model.clicks:,}",
+                None if model.miou is None else f"{100 * model.miou:.1f}",
+                f"{round_.images_scored / seconds:,.1f}" if round_ and seconds else None,
+                "; ".join(filter(None, notes)),
+            ]
+        )
+    if rows:
+        say("")
+        print_table(["round", "clicks", "mIoU", "images scored/s", ""], rows)
+
+
+@app.command()
+def pause(project: ProjectDir = Path()) -> None:
+    """Take no further step of a round. Vendors go on with the tasks that are out."""
+    _set_paused(project, paused=True)
+    say("Paused from the end of the current step; `cereals resume` goes on.")
+
+
+@app.command()
+def resume(project: ProjectDir = Path()) -> None:
+    """Go on after `pause`."""
+    _set_paused(project, paused=False)
+    say("Resumed.")
+
+
+@app.command()
+def approve(project: ProjectDir = Path()) -> None:
+    """Offer the tasks that `round.approval` is holding to vendors."""
+    from cereals_common.ledger import tasks
+    from cereals_common.project import Project
+
+    with Project.open(project).ledger.begin() as tx:
+        count = tasks.approve(tx)
+    say(f"Approved {count:,} tasks." if count else "No tasks are waiting for approval.")
+
+
+@app.command()
+def doctor(project: ProjectDir = Path(), as_json: JsonFlag = False) -> None:
+    """Try each dependency, and check that the ledger and the store agree."""
+    from cereals.coordinator.checks import check_all
+    from cereals_common.project import Project
+
+    problems = check_all(Project.open(project))
+    if as_json:
+        print_json(problems)
+    else:
+        for name, problem in problems.items():
+            say(f"FAILED  {name}: {problem}" if problem else f"ok      {name}")
+    if failed := [name for name, problem in problems.items() if problem]:
+        raise CerealsError(f"failed: {', '.join(failed)}")
+
+
+def _set_paused(folder: Path, paused: bool) -> None:
+    from cereals_common.ledger import activity
+    from cereals_common.project import Project
+
+    with Project.open(folder).ledger.begin() as tx:
+        activity.pause(tx, paused)

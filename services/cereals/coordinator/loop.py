@@ -1,0 +1,155 @@
+"""Round after round: when to start one, what to wait for, and what to do about a failure."""
+
+import logging
+import math
+import threading
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from sqlalchemy import Connection
+
+from cereals import metrics
+from cereals.coordinator import upkeep
+from cereals.coordinator.steps import POOL_EXHAUSTED, Steps
+from cereals_common.errors import CerealsError, NotFoundError, UnavailableError
+from cereals_common.ledger import activity, charges, pool, rounds, tasks
+from cereals_common.ledger.rounds import Round
+from cereals_common.project import Project
+
+log = logging.getLogger(__name__)
+_POLL_SECONDS = 0.5
+_LONGEST_RETRY_SECONDS = 60
+
+
+def report(project: Project, doing: str, done: int = 0, total: int = 0) -> None:
+    with suppress(UnavailableError), project.ledger.begin() as tx:
+        activity.report(tx, doing, done, total)
+
+
+@dataclass
+class Coordinator:
+    project: Project
+    steps: Steps
+    stop: threading.Event
+    _rescan_at: float = field(default=0, init=False)
+    _idle: tuple[object, str] | None = field(default=None, init=False)
+    """How things stood when a round last had nothing to publish, and why it had not."""
+    _said: str = field(default="", init=False)
+
+    def run(self, rounds_to_do: int | None = None, *, patient: bool = False) -> str:
+        """Work until told to stop, or until there is no more to do; returns which.
+
+        A dependency that is down is waited for. A `patient` coordinator also tries again after
+        any other failure, and waits for new images when the pool is exhausted.
+        """
+        threading.Thread(target=self._beat, daemon=True).start()
+        last, retry_seconds = None, 1
+        while not self.stop.is_set():
+            try:
+                if last is None and rounds_to_do is not None:
+                    with self.project.ledger.read() as tx:
+                        last = rounds.published_count(tx) + rounds_to_do
+                with self.project.ledger.exclusive("coordinator"):
+                    end, wait = self._act(last, patient)
+                if end:
+                    return end
+                retry_seconds = 1
+                self.stop.wait(_POLL_SECONDS if wait else 0)
+            except Exception as error:
+                if self.stop.is_set():
+                    break
+                metrics.ROUND_FAILURES.inc()
+                if not (patient or isinstance(error, UnavailableError | NotFoundError)):
+                    raise
+                unforeseen = not isinstance(error, CerealsError)
+                log.warning("%s; trying again in %d s", error, retry_seconds, exc_info=unforeseen)
+                self._say(f"waiting to try again: {error}")
+                self.stop.wait(retry_seconds)
+                retry_seconds = min(2 * retry_seconds, _LONGEST_RETRY_SECONDS)
+        return "stopped"
+
+    def _act(self, last: int | None, patient: bool) -> tuple[str | None, bool]:
+        """Do the next thing. Returns why to end, if it is time, and whether to wait a moment."""
+        project = self.project
+        if time.monotonic() >= self._rescan_at:
+            self._say("looking for new images")
+            upkeep.rescan(project)
+            self._rescan_at = time.monotonic() + 60 * project.settings.round.rescan_minutes
+        with project.ledger.read() as tx:
+            round_, paused = rounds.latest(tx), activity.get(tx).paused
+            under_way = round_ if round_ and round_.step != "published" else None
+            if last is not None and rounds.published_count(tx) >= last:
+                return "the rounds are published", False
+            waiting = "paused until `cereals resume`" if paused else None
+            if not (waiting or under_way):
+                waiting = waiting_for(tx, project, round_)
+            if not (waiting or under_way) and self._idle and self._idle[0] == self._standing(tx):
+                reason, out = self._idle[1], open_tasks(tasks.counts(tx))
+                if not out and not (patient and reason == POOL_EXHAUSTED):
+                    self._say(reason)
+                    return reason, False
+                waiting = f"{reason}; waiting for {f'{out} tasks' if out else 'new images'}"
+        if waiting:
+            self._say(waiting)
+        elif under_way:
+            self._step(under_way)
+        else:
+            with project.ledger.begin() as tx:
+                next_number = rounds.published_count(tx) + 1
+                tasks.withdraw_stale(tx, next_number - project.settings.round.stale_rounds)
+                rounds.start(tx)
+        return None, bool(waiting)
+
+    def _step(self, round_: Round) -> None:
+        ledger, self._said = self.project.ledger, ""
+        with ledger.read() as tx:
+            standing = self._standing(tx)
+        log.debug("round %d: %s", round_.number, round_.step)
+        started = time.monotonic()
+        reason = self.steps.take(round_)
+        metrics.STEP_SECONDS.labels(round_.step).observe(time.monotonic() - started)
+        if reason:
+            self._idle = standing, reason
+            with ledger.begin() as tx:
+                rounds.discard(tx, round_.number)
+        elif round_.step == "select":
+            with ledger.read() as tx:
+                count = sum(tasks.counts(tx, round_.number).values())
+            log.info("round %d: published %d tasks", round_.number, count)
+            upkeep.delete_old(self.project)
+
+    def _standing(self, tx: Connection) -> object:
+        """What has to change before a round that found nothing is worth trying again."""
+        out, settings = open_tasks(tasks.counts(tx)), self.project.settings
+        # While tasks are out, each halving of them is worth a new model.
+        return pool.count(tx), out.bit_length(), None if out else charges.totals(tx, settings)
+
+    def _say(self, doing: str) -> None:
+        if doing != self._said:
+            report(self.project, doing)
+            self._said = doing
+
+    def _beat(self) -> None:
+        while not self.stop.wait(activity.HEARTBEAT_SECONDS):
+            with suppress(UnavailableError), self.project.ledger.begin() as tx:
+                activity.heartbeat(tx)
+
+
+def waiting_for(tx: Connection, project: Project, last: Round | None) -> str | None:
+    """What keeps the round after `last` from starting."""
+    if last is None:
+        return None
+    settings, counts = project.settings.round, tasks.counts(tx, last.number)
+    if counts["held"]:
+        return f"waiting for `cereals approve` of round {last.number}'s {counts['held']} tasks"
+    total = sum(counts.values())
+    back, needed = total - open_tasks(counts), math.ceil(settings.returned_share * total)
+    overdue = rounds.now(tx) > last.step_started_at + 3600 * settings.deadline_hours
+    if back >= needed or (overdue and counts["done"]):
+        return None
+    return f"waiting for vendors: {back} of round {last.number}'s {total} tasks are back, {needed} needed"
+
+
+def open_tasks(counts: dict[str, int]) -> int:
+    return counts["held"] + counts["queued"] + counts["leased"]

@@ -1,0 +1,229 @@
+"""The steps of a round. Each may be repeated, and ends with one transaction that moves it on."""
+
+import math
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cereals.coordinator.training import retrain
+from cereals.coordinator.validation import choose_validation, validation_tasks
+from cereals.scorer_client import Prelabel, Score, Scored, ScorerClient
+from cereals.selector_client import SelectorClient
+from cereals_common import planning
+from cereals_common.errors import BadInputError, CerealsError, NotFoundError
+from cereals_common.geometry.shapes import Shape
+from cereals_common.ledger import charges, labels, models, pool, rounds, tasks
+from cereals_common.ledger.rounds import Round, ShardRow
+from cereals_common.project import Project
+from cereals_common.records import Candidate, PlannedTask, PoolImage
+from cereals_common.selection.search import Query
+from cereals_common.selection.shards import Shard
+from cereals_common.selection.sizing import Labelled
+
+POOL_EXHAUSTED, BUDGET_SPENT = "pool exhausted", "budget spent"
+_SHARDS_PER_REPLICA = 8
+_SMALLEST_SHARD = 16
+
+
+@dataclass(frozen=True)
+class Steps:
+    """Each step returns None, or the reason why the round has nothing to publish."""
+
+    project: Project
+    fit: Callable[[int], None]
+    """Trains the model with this id."""
+    scorer: ScorerClient
+    selector: SelectorClient
+    report: Callable[[str, int, int], None]
+
+    def take(self, round_: Round) -> str | None:
+        if round_.step == "train":
+            return self.train(round_)
+        try:
+            return self.score(round_) if round_.step == "score" else self.select(round_)
+        except NotFoundError:  # maps or a model are gone, as after a restore; both can be remade
+            with self.project.ledger.begin() as tx:
+                rounds.drop_shards(tx, round_.number)
+                rounds.advance(tx, round_, "train", images_scored=0, scoring_seconds=0)
+            raise
+
+    def train(self, round_: Round) -> str | None:
+        project, settings = self.project, self.project.settings
+        self.report("training", 0, 0)
+        choose_validation(project)
+        retrain(project, self.fit)
+        with project.ledger.read() as tx:
+            model, history = models.current(tx), models.history(tx)
+        if reason := planning.stop_reason(settings, [each.miou for each in history]):
+            return reason
+        campaign = self._campaign(round_.number, with_labels=model is not None)
+        if campaign.left and not campaign.left.amount:
+            return BUDGET_SPENT
+        if not campaign.pool:
+            return POOL_EXHAUSTED
+        plan = planning.plan_round(settings, campaign)
+        scored = self._images_to_score(campaign) if plan.scoring else np.empty(0, np.int64)
+        with project.ledger.begin() as tx:
+            rounds.add_shards(tx, round_.number, self._shards(np.sort(scored)))
+            rounds.advance(
+                tx,
+                round_,
+                "score",
+                model_id=model.id if model else None,
+                plan=plan.model_dump_json(),
+                last_scored_id=int(scored[-1]) if len(scored) else None,
+            )
+        return None
+
+    def score(self, round_: Round) -> str | None:
+        with self.project.ledger.read() as tx:
+            shards = rounds.shards_of(tx, round_.number)
+        waiting = [shard for shard in shards if shard.maps_key is None]
+        total = sum(len(shard.image_ids) for shard in shards)
+        done = total - sum(len(shard.image_ids) for shard in waiting)
+        doubtful: list[tuple[ShardRow, Scored]] = []
+        threads, clock = ThreadPoolExecutor(self.scorer.replicas), time.monotonic()
+        try:
+            self.report("scoring", done, total)
+            calls = {threads.submit(self._score, round_, shard): shard for shard in waiting}
+            for call in as_completed(calls):
+                shard, scored = calls[call], call.result()
+                if 2 * len(scored.set_aside) > len(shard.image_ids):
+                    doubtful.append((shard, scored))
+                else:
+                    self._commit(round_, shard, scored, time.monotonic() - clock)
+                done, clock = done + len(shard.image_ids), time.monotonic()
+                self.report("scoring", done, total)
+        finally:
+            threads.shutdown(cancel_futures=True)
+        # An unmounted source or a broken model must not empty the pool.
+        reasons = [reason for _, scored in doubtful for reason in scored.set_aside.values()]
+        if 2 * len(reasons) > total:
+            raise CerealsError(f"{len(reasons)} of {total} images cannot be scored: {reasons[0]}")
+        for shard, scored in doubtful:
+            self._commit(round_, shard, scored, 0)
+        with self.project.ledger.begin() as tx:
+            rounds.advance(tx, round_, "select")
+        return None
+
+    def select(self, round_: Round) -> str | None:
+        project, settings, number = self.project, self.project.settings, round_.number
+        self.report("selecting regions", 0, 0)
+        plan, model_key = self._plan(round_)
+        campaign = self._campaign(number, with_labels=model_key is not None)
+        with project.ledger.read() as tx:
+            rows = rounds.shards_of(tx, number)
+        shards = [Shard(row.maps_key or "", row.summary_key or "") for row in rows]
+
+        def find(query: Query) -> list[Candidate]:
+            return self.selector.find_candidates(shards, query, campaign.bought).candidates
+
+        embed = partial(self.scorer.embed, model_key)
+        planned = planning.next_tasks(settings, campaign, plan, find, embed)
+        self.report("publishing tasks", 0, 0)
+        checked = validation_tasks(project, campaign.bought, plan.vertex_density)
+        images = self._keep([*checked, *planned])
+        checked, planned = (
+            [t for t in some if t.image_id in images] for some in (checked, planned)
+        )
+        prelabels = None
+        if settings.tasks.prelabels and model_key:
+            prelabels = [self._prelabel(model_key, images[t.image_id], t) for t in planned]
+
+        held = settings.round.approval
+        with project.ledger.begin() as tx:
+            count = tasks.publish(tx, checked, settings, number, "validation", held)
+            count += tasks.publish(tx, planned, settings, number, "train", held, prelabels)
+            if not count:
+                return BUDGET_SPENT if planned else POOL_EXHAUSTED
+            note = POOL_EXHAUSTED if planning.ran_out(settings, campaign, plan, planned) else ""
+            rounds.advance(tx, round_, "published", note=note)
+        return None
+
+    def _campaign(self, number: int, with_labels: bool) -> planning.Campaign:
+        ledger, settings = self.project.ledger, self.project.settings
+        with ledger.read() as tx:
+            annotation_ids = labels.current(tx, validation=False) if with_labels else []
+            return planning.Campaign(
+                number,
+                pool.PoolView(ledger, pool.selectable_ids(tx)),
+                tasks.bought(tx),
+                Labelled.of(labels.patches(tx, annotation_ids)),
+                settings.budget.round,
+                charges.totals(tx, settings).left,
+            )
+
+    def _plan(self, round_: Round) -> tuple[planning.Plan, str | None]:
+        """The round's plan, and the key of the one model that makes all its maps."""
+        with self.project.ledger.read() as tx:
+            key = models.get(tx, round_.model_id).scoring_key if round_.model_id else None
+        return planning.Plan.model_validate_json(round_.plan or ""), key
+
+    def _images_to_score(self, campaign: planning.Campaign) -> NDArray[np.int64]:
+        """Up to the cap, going on round the pool from where the last round stopped."""
+        with self.project.ledger.read() as tx:
+            touched = pool.by_id(tx, campaign.bought).values()
+            ids = pool.selectable_ids(tx)
+            last = next((r.last_scored_id for r in rounds.history(tx)[::-1] if r.last_scored_id), 0)
+        full = [
+            image.id
+            for image in touched
+            if sum(region.pixels for region in campaign.bought[image.id])
+            >= math.prod(image.size_hw)
+        ]
+        ids = ids[~np.isin(ids, full)]
+        start = int(np.searchsorted(ids, last, side="right"))
+        return np.roll(ids, -start)[: self.project.settings.round.max_scored]
+
+    def _shards(self, ids: NDArray[np.int64]) -> list[NDArray[np.int64]]:
+        """Several for each replica even in a small pool, so that little is lost with one."""
+        size = max(_SMALLEST_SHARD, len(ids) // (_SHARDS_PER_REPLICA * self.scorer.replicas))
+        size = min(size, self.project.settings.scorer.shard_size)
+        return [ids[at : at + size] for at in range(0, len(ids), size)]
+
+    def _score(self, round_: Round, shard: ShardRow) -> Scored:
+        plan, model_key = self._plan(round_)
+        assert plan.scoring
+        with self.project.ledger.read() as tx:
+            usable = np.setdiff1d(shard.image_ids, pool.set_aside_ids(tx))
+            images = [*pool.by_id(tx, usable).values()]
+        prefix = f"maps/{round_.number}/"
+        call = Score(model_key=model_key, images=images, scoring=plan.scoring, prefix=prefix)
+        return self.scorer.score(call)
+
+    def _commit(self, round_: Round, shard: ShardRow, scored: Scored, seconds: float) -> None:
+        shard = replace(shard, maps_key=scored.shard.maps_key, summary_key=scored.shard.summary_key)
+        with self.project.ledger.begin() as tx:
+            pool.set_aside(tx, scored.set_aside)
+            count = len(shard.image_ids) - len(scored.set_aside)
+            rounds.commit_shard(tx, round_.number, shard, count, seconds)
+
+    def _keep(self, planned: list[PlannedTask]) -> dict[int, PoolImage]:
+        """The tasks' images, copied to the store; one that cannot be read is set aside."""
+        with self.project.ledger.read() as tx:
+            images = pool.by_id(tx, (task.image_id for task in planned))
+        reasons = {}
+
+        def keep(image: PoolImage) -> None:
+            try:
+                self.project.keep(image)
+            except BadInputError as error:
+                reasons[image.id] = str(error)
+
+        with ThreadPoolExecutor(8) as threads:
+            [*threads.map(keep, images.values())]
+        if 2 * len(reasons) > len(images) > 2:
+            reason = next(iter(reasons.values()))
+            raise CerealsError(f"{len(reasons)} of {len(images)} chosen images fail: {reason}")
+        with self.project.ledger.begin() as tx:
+            pool.set_aside(tx, reasons)
+        return {image_id: image for image_id, image in images.items() if image_id not in reasons}
+
+    def _prelabel(self, model_key: str, image: PoolImage, task: PlannedTask) -> list[Shape]:
+        regions = [candidate.region for candidate in task.candidates]
+        return self.scorer.prelabel(Prelabel(model_key=model_key, image=image, regions=regions))

@@ -1,0 +1,71 @@
+"""Ordering a model for today's labels, and having it trained."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Callable
+
+from cereals_common.errors import CerealsError, UnavailableError
+from cereals_common.learning.pool_sample import pool_sample
+from cereals_common.ledger import charges, classes, labels, models, pool, rounds
+from cereals_common.planning import round_seed
+from cereals_common.project import Project
+from cereals_common.records import NO_LABEL
+
+
+def retrain(project: Project, fit: Callable[[int], None]) -> models.Model | None:
+    """The model of today's labels and settings, trained unless it exists; None without labels."""
+    settings = project.settings
+    _forget_lost_models(project)
+    with project.ledger.read() as tx:
+        annotation_ids = labels.current(tx, validation=False)
+        if not any(patch.labels.min() != NO_LABEL for patch in labels.patches(tx, annotation_ids)):
+            return None
+        published, totals = rounds.published_count(tx), charges.totals(tx, settings)
+        selectable = map(int, pool.selectable_ids(tx))
+        recipe = models.Recipe(
+            model=settings.model,
+            training=settings.training,
+            classes=tuple(classes.names(tx)),
+            annotation_ids=tuple(annotation_ids),
+            validation_ids=tuple(labels.current(tx, validation=True)),
+            pool_sample_ids=tuple(pool_sample(selectable, settings.training, settings.seed)),
+            seed=round_seed(settings, published + 1),
+        )
+    with project.ledger.begin() as tx:
+        model = models.add(tx, recipe, published, totals.clicks, totals.pixels, totals.spent)
+    if model.key is None:
+        fit(model.id)
+    with project.ledger.read() as tx:
+        return models.get(tx, model.id)
+
+
+def launch_trainer(project: Project, model_id: int) -> None:
+    """Run the trainer to its end: as a RayJob in a cluster, or else beside this process."""
+    command = ["-m", "cereals.trainer", str(model_id)]
+    if project.settings.kubernetes.job_template:
+        from cereals.launcher import run_job
+
+        run_job(project.settings.kubernetes, f"train-{model_id}", ["python", *command])
+        return
+    ended = subprocess.run(
+        [sys.executable, "-P", *command],
+        env=os.environ | {"CEREALS_PROJECT": str(project.folder)},
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    if ended.returncode:
+        passing = ended.returncode == os.EX_TEMPFAIL or ended.returncode < 0
+        cause = ended.stdout.strip() or ended.stderr[-2000:] or f"status {ended.returncode}"
+        raise (UnavailableError if passing else CerealsError)(f"the trainer: {cause}")
+
+
+def _forget_lost_models(project: Project) -> None:
+    while True:
+        with project.ledger.read() as tx:
+            model = models.current(tx)
+        if not model or all(project.store.exists(k or "") for k in (model.key, model.scoring_key)):
+            return
+        with project.ledger.begin() as tx:
+            models.forget_file(tx, model.id)

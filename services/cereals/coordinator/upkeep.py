@@ -1,0 +1,49 @@
+"""What keeps a project in order between rounds: new images in, old maps and models out."""
+
+import logging
+
+from cereals_common.errors import NotFoundError, UsageError
+from cereals_common.ingest import ingest, source_url
+from cereals_common.ledger import files, models, rounds
+from cereals_common.project import Project
+
+log = logging.getLogger(__name__)
+
+
+def rescan(project: Project) -> None:
+    """Ingest what is new in every source. One that is missing changes nothing."""
+    with project.ledger.read() as tx:
+        sources = {source.url: source.every for source in files.listing(tx)}
+    for source in project.settings.sources.values():
+        sources[source_url(source.url, project.folder)] = source.every
+    for url, every in sources.items():
+        try:
+            found = ingest(project, url, every)
+        except (NotFoundError, UsageError) as error:
+            log.warning("%s", error)
+            continue
+        if found.new or found.set_aside:
+            log.info("%s: %d new images, %d set aside", url, found.new, len(found.set_aside))
+
+
+def delete_old(project: Project) -> None:
+    """Delete the maps, models and checkpoints that the retention setting does not keep."""
+    with project.ledger.begin() as tx:
+        published, trained = rounds.published_count(tx), models.history(tx)
+        oldest_kept = published - project.settings.retention.rounds + 1
+        for number in rounds.numbers_with_shards(tx):
+            if number < oldest_kept:
+                rounds.drop_shards(tx, number)
+        needed = {r.model_id for r in rounds.history(tx) if r.number >= oldest_kept}
+        needed |= {model.id for model in (models.current(tx), *trained[-1:]) if model}
+    newest = trained[-1].id if trained else 0
+    expired = {
+        "maps/": lambda number: number < oldest_kept,
+        "models/": lambda model_id: model_id <= newest and model_id not in needed,
+        "checkpoints/": lambda model_id: model_id <= newest,
+    }
+    for prefix, is_expired in expired.items():
+        for entry in [*project.store.list(prefix)]:
+            owner = entry.key.split("/")[1]
+            if owner.isdigit() and is_expired(int(owner)):
+                project.store.delete(entry.key)

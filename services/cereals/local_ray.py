@@ -1,0 +1,121 @@
+"""The one place that starts Ray: on loopback, behind a token, and calling nothing outside.
+
+Each remedy here undoes a default of the pinned Ray; a test of the running system checks them all.
+"""
+
+import logging
+import os
+import secrets
+import signal
+import site
+import socket
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import psutil
+
+from cereals.telemetry import RAY_METRICS_VARIABLE
+
+LOOPBACK = "127.0.0.1"
+_ENVIRONMENT = {
+    # Otherwise Ray aims a socket at a public DNS server to find its address, and binds them all.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+    "NCCL_SOCKET_IFNAME": "lo",
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+}
+
+
+@contextmanager
+def local_ray(min_cpus: int = 1) -> Iterator[None]:
+    """Join the Ray that `RAY_ADDRESS` names, or else run one for child processes to join too.
+
+    Call it from the main thread, to which Ray ties the lives of its processes.
+    """
+    on_sigterm = signal.getsignal(signal.SIGTERM)  # which `ray.init` replaces
+    if os.environ.get("RAY_ADDRESS"):
+        import ray
+
+        with ray.init(logging_level=logging.ERROR, log_to_driver=False):
+            signal.signal(signal.SIGTERM, on_sigterm)
+            yield
+        return
+    with contained() as folder:
+        import ray
+
+        context = ray.init(
+            address="local",
+            num_cpus=max(min_cpus, cores()),
+            resources={"TPU": 0},  # or it would ask a cloud's metadata address
+            object_store_memory=128 * 2**20,  # images and maps never pass through it
+            dashboard_port=free_port(),  # without a dashboard, each fit waits 12 s for one
+            logging_level=logging.ERROR,
+            log_to_driver=False,
+            _temp_dir=str(folder),
+        )
+        signal.signal(signal.SIGTERM, on_sigterm)
+        os.environ["RAY_ADDRESS"] = context.address_info["gcs_address"]
+        yield
+
+
+@contextmanager
+def contained() -> Iterator[Path]:
+    """Keep whatever Ray starts meanwhile to this machine, then end it; gives Ray's folder."""
+    before = set(psutil.Process().children(recursive=True))
+    # Not $TMPDIR, which on macOS is too long for the names of Ray's sockets.
+    scratch = tempfile.TemporaryDirectory(prefix="cereals-", dir="/tmp", ignore_cleanup_errors=True)
+    with scratch as name, patch.dict(os.environ, _ENVIRONMENT):
+        folder = Path(name)
+        os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
+        os.environ[RAY_METRICS_VARIABLE] = tempfile.mkdtemp(dir=folder)
+        import ray
+        from ray._private import ray_constants, services
+
+        # The dashboard asks metadata addresses which cloud it is on, unless its home has this file.
+        (folder / "ray_bootstrap_config.yaml").write_text("{}")
+        home = {"HOME": name, "PYTHONUSERBASE": site.getuserbase()}
+        start_dashboard: Any = patch.dict(os.environ, home)(services.start_api_server)
+        try:
+            with (
+                patch.object(services, "start_api_server", start_dashboard),
+                patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
+            ):
+                yield folder
+        finally:
+            started = set(psutil.Process().children(recursive=True)) - before
+            ray.shutdown()
+            for process in started:
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
+            psutil.wait_procs(list(started), timeout=3)
+
+
+def keep_replica_on_loopback() -> None:
+    """In a Serve replica's constructor: Serve is about to open a port on every interface."""
+    import ray
+    from ray.serve._private import replica
+
+    if ray.util.get_node_ip_address() == LOOPBACK:
+        add_port = vars(replica)["add_port_to_grpc_server"]
+        vars(replica)["add_port_to_grpc_server"] = lambda rpc, _: add_port(rpc, f"{LOOPBACK}:0")
+
+
+def cores() -> int:
+    """Those that this process may use, by its affinity and its container's quota."""
+    from ray._private.utils import get_num_cpus
+
+    allowed = len(os.sched_getaffinity(0)) if sys.platform == "linux" else psutil.cpu_count()
+    return max(1, min(int(get_num_cpus(override_docker_cpu_warning=True)), allowed or 1))
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind((LOOPBACK, 0))
+        return int(probe.getsockname()[1])

@@ -1,0 +1,78 @@
+"""The Serve application: `cereals.scorer.app:build` for a RayService, `start` on a local Ray."""
+
+import asyncio
+import hmac
+import logging
+import os
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray import serve
+from starlette.requests import Request
+from starlette.responses import Response
+
+from cereals.local_ray import LOOPBACK, free_port, keep_replica_on_loopback
+from cereals.scorer_client import STATUSES
+from cereals_common.errors import CerealsError
+from cereals_common.project import Project
+from cereals_common.settings import load_settings
+
+log = logging.getLogger(__name__)
+_SHARED_GPU = 0.25
+
+
+class Scorer:
+    """A replica. It needs the store and the sources, and never the ledger."""
+
+    def __init__(self, folder: Path) -> None:
+        keep_replica_on_loopback()
+        from cereals.scorer.calls import Calls  # only a replica loads torch
+
+        project = Project(folder, load_settings(folder))
+        self._authorization = f"Bearer {project.internal_token}".encode()
+        self._calls = Calls(project)
+
+    async def __call__(self, request: Request) -> Response:
+        shown = request.headers.get("authorization", "").encode()
+        if not hmac.compare_digest(shown, self._authorization):
+            return Response("the bearer token is missing or wrong; check internal_token", 401)
+        body = await request.body()
+        try:
+            return Response(await asyncio.to_thread(self._calls.answer, request.url.path, body))
+        except CerealsError as error:
+            return Response(str(error), STATUSES.get(type(error), STATUSES[CerealsError]))
+        except Exception as error:
+            log.exception("a call failed")
+            return Response(repr(error), STATUSES[CerealsError])
+
+
+def build(args: dict[str, Any]) -> serve.Application:
+    folder = Path(args.get("project") or os.environ["CEREALS_PROJECT"])
+    settings = load_settings(folder).scorer
+    gpus, least = settings.gpus, settings.min_replicas
+    if gpus is None and ray.cluster_resources().get("GPU"):
+        gpus, least = (_SHARED_GPU, least) if settings.max_replicas == 1 else (1, 0)
+    deployment = serve.deployment(
+        Scorer,
+        name="scorer",
+        max_ongoing_requests=1,
+        ray_actor_options={"num_cpus": settings.cpus, "num_gpus": gpus or 0},
+        autoscaling_config={
+            "min_replicas": least,
+            "max_replicas": max(least, settings.max_replicas),
+            "target_ongoing_requests": 1,
+            "upscale_delay_s": 0,
+            "downscale_delay_s": 60,
+        },
+        logging_config={"enable_access_log": False},
+    )
+    return deployment.bind(folder)
+
+
+def start(project: Project) -> str:
+    """Deploy on the Ray that this process has joined, and return the scorer's URL."""
+    port = free_port()
+    serve.start(http_options={"host": LOOPBACK, "port": port}, proxy_location="HeadOnly")
+    serve.run(build({"project": project.folder}), name="scorer")
+    return f"http://{LOOPBACK}:{port}"

@@ -1,0 +1,78 @@
+"""What a replica does for each call."""
+
+import io
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import torch
+
+from cereals import metrics
+from cereals.local_ray import cores
+from cereals.scorer_client import Call, Embed, Prelabel, Score, Scored
+from cereals_common.errors import UsageError
+from cereals_common.geometry.shapes import dump_shapes
+from cereals_common.geometry.tracing import brushes
+from cereals_common.learning.features import FeatureCache
+from cereals_common.models.build import build_model
+from cereals_common.models.devices import best_device
+from cereals_common.models.files import load_model
+from cereals_common.models.segmenter import Segmenter
+from cereals_common.project import Project
+from cereals_common.scoring.embed import embed_regions
+from cereals_common.scoring.predict import predict
+from cereals_common.scoring.shard import score_shard
+
+
+class Calls:
+    def __init__(self, project: Project) -> None:
+        self._project, self._settings = project, project.settings
+        self._cache = FeatureCache(project.cache_dir, project.settings.training.cache_gb * 1e9)
+        self._model = lru_cache(maxsize=1)(self._load_model)
+
+    def answer(self, path: str, body: bytes) -> bytes:
+        handlers: dict[type[Call], Callable[[Any], bytes]] = {
+            Score: self._score,
+            Embed: self._embed,
+            Prelabel: self._prelabel,
+        }
+        # Ray allows one thread to a replica that reserves no cores.
+        torch.set_num_threads(int(self._settings.scorer.cpus) or cores())
+        for call, handler in handlers.items():
+            if call.path == path:
+                return handler(call.model_validate_json(body))
+        raise UsageError(f"there is no call {path}")
+
+    def _score(self, call: Score) -> bytes:
+        with metrics.SHARD_SECONDS.time():
+            scored = score_shard(
+                self._model(call.model_key),
+                call.images,
+                self._project.load,
+                call.scoring,
+                self._settings.scoring,
+                self._project.store,
+                call.prefix,
+                self._cache,
+            )
+        metrics.IMAGES_SCORED.inc(len(call.images) - len(scored.set_aside))
+        metrics.IMAGES_SET_ASIDE.inc(len(scored.set_aside))
+        return Scored(shard=scored.shard, set_aside=scored.set_aside).model_dump_json().encode()
+
+    def _embed(self, call: Embed) -> bytes:
+        model, load, file = self._model(call.model_key), self._project.load, io.BytesIO()
+        np.save(file, embed_regions(model, call.regions, load, self._settings.scoring, self._cache))
+        return file.getvalue()
+
+    def _prelabel(self, call: Prelabel) -> bytes:
+        labels = predict(self._model(call.model_key), self._project.load(call.image))
+        return dump_shapes(
+            [shape for r in call.regions for shape in brushes(labels[r.slices], r.top, r.left)]
+        )
+
+    def _load_model(self, key: str | None) -> Segmenter:
+        if key is None:
+            # An untrained head weighs every pixel alike, whatever the classes are.
+            return build_model(self._settings.model, ["a", "b"]).to(best_device())
+        return load_model(self._project.store.get(key), factory=self._settings.model.factory)

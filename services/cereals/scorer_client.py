@@ -1,0 +1,101 @@
+"""The scorer's HTTP interface: its messages, and a client."""
+
+import io
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import ClassVar
+
+import httpx
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel
+
+from cereals_common.errors import CerealsError, NotFoundError, UnavailableError
+from cereals_common.geometry.regions import Region
+from cereals_common.geometry.shapes import Shape, load_shapes
+from cereals_common.records import PoolImage
+from cereals_common.scoring.settings import Scoring
+from cereals_common.selection.shards import Shard
+
+STATUSES = {NotFoundError: 410, UnavailableError: 503, CerealsError: 422}
+_REGIONS_PER_CALL = 2048
+
+
+class Call(BaseModel):
+    path: ClassVar[str]
+    model_key: str | None
+    """In the store. None is the untrained model, which is enough for embedding."""
+
+
+class Score(Call):
+    """Answered with `Scored`."""
+
+    path = "/score"
+    images: list[PoolImage]
+    scoring: Scoring
+    prefix: str
+
+
+class Scored(BaseModel):
+    shard: Shard
+    set_aside: dict[int, str]
+
+
+class Embed(Call):
+    """Answered with an .npy file that has a row for each region."""
+
+    path = "/embed"
+    regions: list[tuple[PoolImage, Region]]
+
+
+class Prelabel(Call):
+    """Answered with the model's prediction in the regions, as shapes."""
+
+    path = "/prelabel"
+    image: PoolImage
+    regions: list[Region]
+
+
+@dataclass(frozen=True)
+class ScorerClient:
+    url: str
+    token: str
+    replicas: int = 1
+    """How many calls are worth making at once."""
+
+    def score(self, call: Score) -> Scored:
+        return Scored.model_validate_json(self.send(call))
+
+    def embed(
+        self, model_key: str | None, regions: Sequence[tuple[PoolImage, Region]]
+    ) -> NDArray[np.float32]:
+        order = sorted(range(len(regions)), key=lambda at: regions[at][0].id)
+        calls = [
+            Embed(model_key=model_key, regions=[regions[at] for at in part])
+            for part in np.array_split(order, len(order) // _REGIONS_PER_CALL + 1)
+        ]
+        with ThreadPoolExecutor(self.replicas) as pool:
+            parts = [np.load(io.BytesIO(reply)) for reply in pool.map(self.send, calls)]
+        vectors: NDArray[np.float32] = np.concatenate(parts)[np.argsort(order)]
+        return vectors
+
+    def prelabel(self, call: Prelabel) -> list[Shape]:
+        return [*load_shapes(self.send(call))]
+
+    def send(self, call: Call) -> bytes:
+        try:
+            reply = httpx.post(
+                self.url.rstrip("/") + call.path,
+                content=call.model_dump_json(),
+                headers={"Authorization": f"Bearer {self.token}"},
+                timeout=httpx.Timeout(6 * 3600, connect=10),
+                trust_env=False,  # a proxy named in the environment would be shown the token
+            )
+        except httpx.TransportError as error:
+            raise UnavailableError(f"the scorer at {self.url} does not answer: {error}") from None
+        if reply.is_success:
+            return reply.content
+        # Any other status is Serve's own: a replica died, or none is deployed yet.
+        kinds = {status: kind for kind, status in STATUSES.items()} | {401: CerealsError}
+        raise kinds.get(reply.status_code, UnavailableError)(f"the scorer: {reply.text[:2000]}")

@@ -1,0 +1,70 @@
+"""`python -m cereals.trainer MODEL_ID` fits a model that the ledger has ordered, on Ray Train."""
+
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+from cereals.local_ray import local_ray
+from cereals.trainer.worker import work
+from cereals_common.errors import CerealsError, UnavailableError
+from cereals_common.ledger import models
+from cereals_common.project import Project
+
+_RESTARTS = 3
+# More than half, so that no two workers share a GPU, and less than all, so that a scorer may.
+_GPU_SHARE = 0.75
+
+
+def fit(project: Project, model_id: int) -> None:
+    import ray
+    from ray.train import FailureConfig, RunConfig, ScalingConfig
+    from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+    from ray.train.v2.api.exceptions import TrainingFailedError
+
+    settings, gpus = project.settings.trainer, ray.cluster_resources().get("GPU", 0)
+    gpu = gpus > 0 if settings.gpu == "auto" else settings.gpu
+    if gpu and gpus < settings.workers and not project.settings.kubernetes.job_template:
+        raise CerealsError(f"trainer.workers is {settings.workers}, but Ray has {gpus:g} GPUs")
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        # Not TorchTrainer, whose rendezvous listens on every interface without a token, and which
+        # loads torch in two more processes.
+        trainer = DataParallelTrainer(
+            work,
+            train_loop_config={"folder": project.folder, "model_id": model_id, "scratch": scratch},
+            scaling_config=ScalingConfig(
+                num_workers=settings.workers,
+                use_gpu=gpu,
+                resources_per_worker={"CPU": 1} | ({"GPU": _GPU_SHARE} if gpu else {}),
+            ),
+            run_config=RunConfig(
+                name=f"model-{model_id}",
+                storage_path=scratch,
+                failure_config=FailureConfig(max_failures=_RESTARTS),
+            ),
+        )
+        try:
+            result = trainer.fit()
+        except TrainingFailedError as error:
+            kind = UnavailableError if UnavailableError.__name__ in str(error) else CerealsError
+            raise kind(f"training failed {_RESTARTS + 1} times: {error}") from None
+    if result.return_value:
+        raise CerealsError(result.return_value)
+
+
+def main(model_id: int) -> None:
+    os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.2")
+    project = Project.open(Path(os.environ.get("CEREALS_PROJECT", ".")))
+    with project.ledger.read() as tx:
+        if models.get(tx, model_id).key:
+            return
+    with local_ray(project.settings.trainer.workers):
+        fit(project, model_id)
+
+
+if __name__ == "__main__":
+    try:
+        main(int(sys.argv[1]))
+    except CerealsError as error:
+        print(error)
+        sys.exit(os.EX_TEMPFAIL if isinstance(error, UnavailableError) else 1)

@@ -1,0 +1,48 @@
+"""What each Ray Train worker does. Only a worker loads torch."""
+
+import uuid
+from datetime import timedelta
+from typing import Any
+
+from cereals.local_ray import LOOPBACK, cores, free_port
+from cereals_common.errors import BadInputError, NotFoundError, UsageError
+from cereals_common.project import Project
+
+
+def work(config: dict[str, Any]) -> str | None:
+    """Returns an error that a restart would not mend; Ray Train restarts on any other."""
+    import ray.train
+    import torch
+
+    from cereals import metrics
+    from cereals_common.retraining import fit_ordered
+
+    context = ray.train.get_context()
+    torch.set_num_threads(max(1, cores() // context.get_local_world_size()))
+    if context.get_world_size() > 1:
+        _join_workers(context.get_world_rank(), context.get_world_size(), config["scratch"])
+    try:
+        project, leads = Project.open(config["folder"]), context.get_world_rank() == 0
+        fit_ordered(project, config["model_id"], leads, metrics.TRAINING_PROGRESS.set)
+    except (BadInputError, NotFoundError, UsageError) as error:
+        return str(error)
+    return None
+
+
+def _join_workers(rank: int, workers: int, scratch: str) -> None:
+    import ray
+    import torch.distributed
+    from ray.train.collective import broadcast_from_rank_zero
+
+    address = ray.util.get_node_ip_address()
+    if address == LOOPBACK:
+        meeting = f"file://{scratch}/{uuid.uuid4().hex}"
+    else:
+        meeting = f"tcp://{f'[{address}]' if ':' in address else address}:{free_port()}"
+    torch.distributed.init_process_group(
+        "cpu:gloo,cuda:nccl" if ray.get_gpu_ids() else "gloo",
+        init_method=broadcast_from_rank_zero(meeting),
+        rank=rank,
+        world_size=workers,
+        timeout=timedelta(hours=1),
+    )
