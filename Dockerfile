@@ -1,0 +1,44 @@
+# One image for every service. It runs on a CPU or, given one, on an NVIDIA GPU.
+#   Smaller, CPU only:   --build-arg TORCH_INDEX=https://download.pytorch.org/whl/cpu
+#   With the encoders:   --target offline [--build-arg ENCODERS="TIMM_NAME ..."]
+
+# Any Debian with Python 3.11 or 3.12 and its venv module.
+ARG BASE=docker.io/library/python:3.11-slim-bookworm
+
+FROM ${BASE} AS build
+ENV PIP_NO_CACHE_DIR=1 PATH=/opt/venv/bin:$PATH
+RUN python3 -m venv /opt/venv
+WORKDIR /source
+COPY constraints.txt .
+ARG TORCH_INDEX
+RUN pip install --constraint constraints.txt ${TORCH_INDEX:+--index-url $TORCH_INDEX} torch torchvision
+COPY pyproject.toml README.md LICENSE ./
+COPY cereals_common cereals_common
+COPY services services
+RUN pip install --constraint constraints.txt .
+
+FROM build AS weights
+ARG ENCODERS
+COPY scripts/download_weights.py .
+RUN python download_weights.py /opt/weights $ENCODERS
+
+FROM ${BASE} AS runtime
+# KubeRay's probes call wget.
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends ca-certificates wget \
+    && rm -rf /var/lib/apt/lists/* \
+    && useradd --create-home --uid 10001 cereals
+COPY --from=build /opt/venv /opt/venv
+# USER names the account where a platform assigns its own uid.
+ENV PATH=/opt/venv/bin:$PATH HOME=/home/cereals USER=cereals PYTHONUNBUFFERED=1 \
+    NVIDIA_DRIVER_CAPABILITIES=compute,utility
+USER 10001:10001
+WORKDIR /home/cereals
+ENTRYPOINT ["cereals"]
+CMD ["--help"]
+
+FROM runtime AS offline
+COPY --from=weights /opt/weights /opt/weights
+ENV CEREALS_MODEL__WEIGHTS=/opt/weights
+
+FROM runtime
