@@ -12,10 +12,10 @@ from torch.nn import functional
 
 from cereals_common.errors import BadInputError
 from cereals_common.learning import workers
-from cereals_common.learning.tiles import Tile
+from cereals_common.learning.tiles import Tile, sample_tile
 from cereals_common.models.segmenter import Features, Segmenter
 from cereals_common.models.tiles import grid_size
-from cereals_common.records import NO_LABEL
+from cereals_common.records import NO_LABEL, PoolImage
 
 
 @dataclass(frozen=True)
@@ -42,14 +42,14 @@ def class_shares(
 
 
 def labelled_cells(
-    model: Segmenter, tiles: Sequence[Tile], maps: Callable[[Tile], Features], limit: int
+    model: Segmenter, tiles: Sequence[Tile], maps: Callable[[Tile], Features], cell: int, limit: int
 ) -> CellTable:
-    """The cells that have labels, or an even sample of about `limit` of them."""
+    """The cells of this side that have labels, or an even sample of about `limit` of them."""
     pixels = sum(tile.inside(patch).pixels for tile in tiles for patch in tile.patches)
-    kept = min(1, limit * model.cell**2 / pixels)
+    kept = min(1, limit * cell**2 / pixels)
 
     def read(tile: Tile) -> tuple[Tensor, ...]:
-        grid_hw = grid_size(tile.region.size_hw, model.cell)
+        grid_hw = grid_size(tile.region.size_hw, cell)
         shares = class_shares(tile.labels(), grid_hw, len(model.classes))
         cells = _sample(np.flatnonzero(shares.any(1)), kept, tile)
         columns = shares, *_count_vertices(tile, grid_hw)
@@ -61,9 +61,10 @@ def labelled_cells(
 
 
 def pool_cells(
-    model: Segmenter, tiles: Sequence[Tile], maps: Callable[[Tile], Features], limit: int
+    model: Segmenter, images: Sequence[PoolImage], maps: Callable[[Tile], Features], limit: int
 ) -> Tensor | None:
-    """The rows of about `limit` random cells, from the tiles that can be read."""
+    """The rows of about `limit` random cells, from one tile of each image that can be read."""
+    tiles = [sample_tile(image, model.tile_side) for image in images]
 
     def read(tile: Tile) -> Tensor | None:
         grid_hw = grid_size(tile.region.size_hw, model.cell)

@@ -33,7 +33,7 @@ def summarise(counts: NDArray[np.intp], cost_error: float | None = None) -> Metr
 
 @torch.no_grad()
 def evaluate(
-    reader: TileReader, patches: Sequence[Patch], model: Segmenter, cost_model: Segmenter
+    reader: TileReader, patches: Sequence[Patch], model: Segmenter, cost_model: Segmenter | None
 ) -> Metrics:
     """At full resolution. Both models must give the same features as the reader's."""
     classes = len(model.classes)
@@ -52,10 +52,12 @@ def evaluate(
     return summarise(counts, float(errors[0] / errors[1]) if errors[1] else None)
 
 
-def _cost_errors(model: Segmenter, tile: Tile, features: Features) -> NDArray[np.float64]:
+def _cost_errors(model: Segmenter | None, tile: Tile, features: Features) -> NDArray[np.float64]:
     """The absolute error in vertices, and the true vertices, over a tile's patches."""
-    errors, cell = np.zeros(2), 2 * model.cell
-    if drawn := [patch for patch in tile.patches if patch.vertices_xy is not None]:
+    errors = np.zeros(2)
+    drawn = [patch for patch in tile.patches if patch.vertices_xy is not None]
+    if model and drawn:
+        cell = max(8, model.cell)
         clicks = model.decode(features, tile.region.size_hw, cell).clicks[0].cpu().numpy()
         for patch in drawn:
             part, true = tile.inside(patch), tile.vertices_yx(patch).shape[1]

@@ -1,21 +1,18 @@
 """The one training loop, with its checkpoints."""
 
-import io
-import pickle
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from cereals_common.errors import BadInputError, CerealsError
+from cereals_common.errors import CerealsError
 from cereals_common.learning import workers
 from cereals_common.learning.job import Hooks
+from cereals_common.models.archive import pack, snapshot, unpack
 from cereals_common.models.devices import autocast
 
-_FORMAT = 1
 _WARM_UP = 0.03
 _EAGER_STEPS = 3
 _PROGRESS_REPORTS = 20
@@ -47,7 +44,10 @@ class Loop:
 
     def __init__(self, hooks: Hooks, checkpoint_steps: int) -> None:
         self._hooks, self._every = hooks, checkpoint_steps
-        self._stages: dict[str, Any] = _read(hooks.resume) if hooks.resume else {}
+        self._saved: dict[str, Tensor] = {}
+        self._done: dict[str, int] = {}
+        if hooks.resume:
+            self._saved, self._done = unpack("checkpoint", hooks.resume, "the checkpoint")
 
     def run(self, fit: Fit) -> None:
         device = fit.groups[0][0][0].device
@@ -84,29 +84,38 @@ class Loop:
             if fit.stop(done):
                 break
             if done % self._every == 0 and done < fit.steps:
-                self._save(fit, done, optimiser)
+                self._save(fit, done, optimiser.state_dict()["state"])
         if not all(p.isfinite().all() for p in fit.module.parameters()):
             raise CerealsError(f"{fit.name} diverged: lower training.learning_rate")
         if start < fit.steps:
-            self._save(fit, fit.steps, None)
+            self._save(fit, fit.steps, {})
 
     def _restore(self, fit: Fit, optimiser: torch.optim.Optimizer) -> int:
-        if (stage := self._stages.get(fit.name)) is None:
+        if fit.name not in self._done:
             return 0
-        fit.module.load_state_dict(stage["module"])
-        if stage["moments"]:
-            optimiser.load_state_dict(optimiser.state_dict() | {"state": stage["moments"]})
-        return int(stage["done"])
+        fit.module.load_state_dict(self._below(f"{fit.name}/"))
+        if self._done[fit.name] < fit.steps:
+            count = sum(len(parameters) for parameters, _ in fit.groups)
+            moments = {index: self._below(f"moments/{index}/") for index in range(count)}
+            state = {index: found for index, found in moments.items() if found}
+            optimiser.load_state_dict(optimiser.state_dict() | {"state": state})
+            for parameter, held in optimiser.state.items():
+                # The fused optimiser needs moments that are laid out as their parameters are.
+                for name in ("exp_avg", "exp_avg_sq"):
+                    held[name] = torch.empty_like(parameter).copy_(held[name])
+        return self._done[fit.name]
 
-    def _save(self, fit: Fit, done: int, optimiser: torch.optim.Optimizer | None) -> None:
+    def _below(self, prefix: str) -> dict[str, Tensor]:
+        return {k.removeprefix(prefix): v for k, v in self._saved.items() if k.startswith(prefix)}
+
+    def _save(self, fit: Fit, done: int, moments: Mapping[int, Mapping[str, Tensor]]) -> None:
         if self._hooks.save:
-            self._stages[fit.name] = {
-                "done": done,
-                "module": {k: v.to("cpu", copy=True) for k, v in fit.module.state_dict().items()},
-                "moments": optimiser and optimiser.state_dict()["state"],
-            }
-            torch.save({"format": _FORMAT, "stages": self._stages}, data := io.BytesIO())
-            self._hooks.save(data.getvalue())
+            self._done[fit.name] = done
+            self._saved = {k: v for k, v in self._saved.items() if not k.startswith("moments/")}
+            self._saved |= snapshot(fit.module.state_dict(), f"{fit.name}/")
+            for index, tensors in moments.items():
+                self._saved |= snapshot(tensors, f"moments/{index}/")
+            self._hooks.save(pack("checkpoint", self._saved, self._done))
 
 
 class _Replayed:
@@ -140,13 +149,3 @@ class _Replayed:
 def _capture_stream() -> torch.cuda.Stream:
     """One for the process, since each stream keeps a cuBLAS workspace for good."""
     return torch.cuda.Stream()
-
-
-def _read(checkpoint: bytes) -> dict[str, Any]:
-    try:
-        saved = torch.load(io.BytesIO(checkpoint), map_location="cpu", weights_only=True)
-    except (RuntimeError, OSError, ValueError, EOFError, pickle.UnpicklingError) as error:
-        raise BadInputError("the checkpoint is damaged: train again without it") from error
-    if saved["format"] != _FORMAT:
-        raise BadInputError(f"the checkpoint has format {saved['format']!r}, not {_FORMAT}")
-    return dict(saved["stages"])

@@ -1,15 +1,12 @@
 """From labels to a model."""
 
-import heapq
-from collections.abc import Iterable
 from copy import deepcopy
-from hashlib import blake2b
 
 import torch
 
 from cereals_common.errors import BadInputError
 from cereals_common.learning.cells import labelled_cells, pool_cells
-from cereals_common.learning.cost_fit import fit_cost
+from cereals_common.learning.cost_fit import COST_CELLS, fit_cost
 from cereals_common.learning.evaluation import evaluate
 from cereals_common.learning.features import FeatureCache
 from cereals_common.learning.head_fit import (
@@ -22,23 +19,17 @@ from cereals_common.learning.head_fit import (
 )
 from cereals_common.learning.job import Hooks, Trained, TrainingJob
 from cereals_common.learning.loop import Loop
-from cereals_common.learning.settings import TrainingSettings
-from cereals_common.learning.tiles import TileReader, labelled_tiles, sample_tile
+from cereals_common.learning.network_fit import CropLoss, fit_network, supervised, taught_by
+from cereals_common.learning.tiles import Tile, TileReader, labelled_tiles
 from cereals_common.models.build import build_model
-from cereals_common.models.devices import best_device
+from cereals_common.models.devices import autocast, best_device
 from cereals_common.models.pretrained import PretrainedSegmenter
+from cereals_common.models.segmenter import Features, Segmenter
+from cereals_common.models.tiles import grid_size
 from cereals_common.records import NO_LABEL, Load
 
 _POOL_CELLS = 2**18
-
-
-def pool_sample(ids: Iterable[int], settings: TrainingSettings, seed: int) -> list[int]:
-    """A sorted random sample, which changes little as the pool grows, so it stays cached."""
-
-    def lot(image_id: int) -> bytes:
-        return blake2b(b"%d %d" % (seed, image_id), digest_size=8).digest()
-
-    return sorted(heapq.nsmallest(settings.pool_images, ids, key=lot))
+_SHARE_IMAGES = 64
 
 
 def train(
@@ -47,28 +38,38 @@ def train(
     cache: FeatureCache | None = None,
     hooks: Hooks | None = None,
     device: torch.device | None = None,
+    final: bool = False,
 ) -> Trained:
-    """Fit a new model; the same job gives the same model. Every worker must call it."""
+    """Fit a new model; the same job gives the same model. Every worker must call it.
+
+    A `final` fit on a GPU also fine-tunes a frozen model, and gives whichever validates better.
+    """
     _check_labels(job)
-    loop = Loop(hooks or Hooks(), job.training.checkpoint_steps)
-    model = build_model(job.model, job.classes, job.seed).to(device or best_device())
+    loop, device = Loop(hooks or Hooks(), job.training.checkpoint_steps), device or best_device()
+    fine_tuned = job.model.architecture == "fine-tuned"
+    settings = job.model.model_copy(update={"architecture": "frozen"} if fine_tuned else {})
+    model = build_model(settings, job.classes, job.seed).to(device)
+    if not isinstance(model, PretrainedSegmenter):
+        return _train_whole(model, job, load, loop, supervised)
     reader = TileReader(model, load, cache)
-    assert isinstance(model, PretrainedSegmenter)
-    final = _train_frozen(model, job, reader, loop)
-    return Trained(final, model, evaluate(reader, job.validation, final, model))
+    twin = _train_heads(model, job, reader, loop)
+    frozen = Trained(twin, model, evaluate(reader, job.validation, twin, model))
+    if not (fine_tuned or (final and device.type != "cpu")):
+        return frozen
+    loss = taught_by(twin) if job.training.self_training else supervised
+    tuned = _train_whole(twin.thawed(), job, load, loop, loss)
+    return tuned if fine_tuned else max(tuned, frozen, key=lambda fit: fit.metrics.miou or 0)
 
 
-def _train_frozen(
+def _train_heads(
     model: PretrainedSegmenter, job: TrainingJob, reader: TileReader, loop: Loop
 ) -> PretrainedSegmenter:
     """Fit both heads of `model`, and return its self-trained twin."""
     settings, head = job.training, model.head
-    limit = int(settings.cells_mb * 1e6 / (2 * head.first.in_features + 4 * len(job.classes)))
-    table = labelled_cells(
-        model, labelled_tiles(job.patches, model.tile_side), reader.features, limit
-    )
-    tiles = [sample_tile(image, model.tile_side) for image in job.pool_sample]
-    pool = pool_cells(model, tiles, reader.features, min(_POOL_CELLS, limit))
+    limit = int(settings.memory_mb * 1e6 / (2 * head.first.in_features + 4 * len(job.classes)))
+    tiles = labelled_tiles(job.patches, model.tile_side)
+    table = labelled_cells(model, tiles, reader.features, model.cell, limit)
+    pool = pool_cells(model, job.pool_sample, reader.features, min(_POOL_CELLS, limit))
     standardise(head, table, pool)
     labelled, steps = Examples(table.rows, table.shares), head_steps(len(table.rows), settings)
     fit_head("head", head, [labelled], steps, settings.batch_cells, loop, job.seed)
@@ -83,13 +84,34 @@ def _train_frozen(
     return twin
 
 
+def _train_whole(
+    model: Segmenter, job: TrainingJob, load: Load, loop: Loop, loss: CropLoss
+) -> Trained:
+    """Fit the network, and then the cost head on its outputs."""
+    fit_network(model, job, load, loop, loss)
+    reader, cell = TileReader(model, load, None), max(8, model.cell)
+
+    @torch.no_grad()
+    def outputs(tile: Tile) -> Features:
+        with autocast(model.device):
+            return model.classify(reader.features(tile), grid_size(tile.region.size_hw, cell))[::-1]
+
+    tiles = labelled_tiles(job.patches, model.tile_side)
+    table = labelled_cells(model, tiles, outputs, cell, COST_CELLS)
+    fit_cost("network's cost", model, table, lambda rows: rows, job.training, loop)
+    images = job.pool_sample[:: 1 + len(job.pool_sample) // _SHARE_IMAGES]
+    pool = pool_cells(model, images, lambda tile: outputs(tile)[1:], COST_CELLS)
+    logits = table.rows[:, -len(job.classes) :] if pool is None else pool
+    model.class_shares.copy_(logits.float().softmax(1).mean(0))
+    return Trained(model, model, evaluate(reader, job.validation, model, model))
+
+
 def _check_labels(job: TrainingJob) -> None:
     if all(patch.labels.min() == NO_LABEL for patch in job.patches):
         raise BadInputError("no pixel has a label yet, so there is nothing to train on")
     for patch in (*job.patches, *job.validation):
-        if (highest := patch.labels.max(initial=0, where=patch.labels != NO_LABEL)) >= len(
-            job.classes
-        ):
+        highest = patch.labels.max(initial=0, where=patch.labels != NO_LABEL)
+        if highest >= len(job.classes):
             raise BadInputError(
                 f"{patch.image.uri} has class id {highest}, but only {len(job.classes)} classes"
             )

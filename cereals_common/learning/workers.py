@@ -30,6 +30,13 @@ def share_out(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Res
     return [result for results in everyones for result in results]
 
 
+def agree(tensors: Iterable[torch.Tensor]) -> None:
+    """Give every worker the first one's values."""
+    if count() > 1:
+        for tensor in tensors:
+            distributed.broadcast(tensor, 0)
+
+
 def average_gradients(parameters: Iterable[nn.Parameter]) -> None:
     if count() > 1:
         gradients = [p.grad for p in parameters if p.grad is not None]

@@ -4,7 +4,9 @@ from collections.abc import Callable, Sequence
 
 import torch
 
+from cereals_common.models.custom import CustomSegmenter
 from cereals_common.models.devices import seeded
+from cereals_common.models.fcn8s import Fcn8s
 from cereals_common.models.pretrained import PretrainedSegmenter
 from cereals_common.models.segmenter import Segmenter
 from cereals_common.models.settings import ModelSettings
@@ -12,6 +14,8 @@ from cereals_common.models.settings import ModelSettings
 _ARCHITECTURES: dict[str, Callable[[ModelSettings, Sequence[str], bool], Segmenter]] = {
     "frozen": PretrainedSegmenter,
     "fine-tuned": PretrainedSegmenter,
+    "fcn8s": Fcn8s,
+    "custom": CustomSegmenter,
 }
 
 

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from cereals_common.errors import BadInputError, UnavailableError, UsageError
 from cereals_common.models.devices import seeded
+from cereals_common.models.folded import Folded
 from cereals_common.models.segmenter import Normalise, scaled
 from cereals_common.models.settings import ModelSettings
 
@@ -29,13 +30,16 @@ class Encoder(nn.Module):
         self.fixed_hw = tuple(config["input_size"][1:]) if fixed_size else None
         self.channels: list[int] = network.feature_info.channels()[::-1]
         self.stride: int = max(network.feature_info.reduction())
+        self._folded = Folded()
 
-    def forward(self, pixels: Tensor, scale: float) -> list[Tensor]:
+    def forward(self, pixels: Tensor, scale: float, frozen: bool = False) -> list[Tensor]:
         size_hw = self.fixed_hw or scaled(pixels.shape[2:], scale, self.stride)
-        maps: list[Tensor] = self.network(self.normalise(pixels, size_hw))[::-1]
+        images = self.normalise(pixels, size_hw)
+        fast = frozen and torch.is_autocast_enabled(pixels.device.type)
+        maps: list[Tensor] = self._folded(self.network, images) if fast else self.network(images)
         if getattr(self.network, "output_fmt", None) == "NHWC":
-            return [stage.permute(0, 3, 1, 2) for stage in maps]
-        return maps
+            maps = [stage.permute(0, 3, 1, 2) for stage in maps]
+        return maps[::-1]
 
 
 @lru_cache(maxsize=4)
@@ -61,7 +65,8 @@ def create(name: str, weights: Path | None, **options: Any) -> Any:
     _check_name(name)
     try:
         with seeded(0, torch.device("cpu")):
-            overlay = {"file": str(weights), "custom_load": False} if weights else None
+            # Where timm knows of a classifier to drop, it lets any other weight be missing too.
+            overlay = weights and {"file": str(weights), "custom_load": False, "classifier": None}
             return timm.create_model(
                 name, pretrained=bool(weights), pretrained_cfg_overlay=overlay, **options
             )

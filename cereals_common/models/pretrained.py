@@ -22,7 +22,7 @@ _ENCODER_RATE = 0.05
 class PretrainedSegmenter(Segmenter):
     """One encoder says what a cell shows, and a shallow one where the edges are."""
 
-    recipe = Recipe(learning_rate=4e-4, weight_decay=0.05, epochs=20)
+    recipe = Recipe(learning_rate=4e-4, weight_decay=0.05, frozen_norms=True, epochs=30)
 
     def __init__(self, settings: ModelSettings, classes: Sequence[str], blank: bool) -> None:
         super().__init__(settings, classes, settings.head_width)
@@ -49,6 +49,13 @@ class PretrainedSegmenter(Segmenter):
                 weights.detach().flatten()[:: 1 + len(weights)].float().cpu().numpy().tobytes()
             )
         return digest.hexdigest()[:16]
+
+    def thawed(self) -> "PretrainedSegmenter":
+        """A copy whose encoders can be trained."""
+        copy = deepcopy(self).requires_grad_()
+        vars(copy).pop("fingerprint", None)
+        copy.settings = self.settings.model_copy(update={"architecture": "fine-tuned"})
+        return copy
 
     def parameter_groups(self) -> list[tuple[list[nn.Parameter], float]]:
         return [([*self.head.parameters()], 1.0), ([*self.encoders.parameters()], _ENCODER_RATE)]

@@ -20,8 +20,6 @@ from cereals_common.models.tiles import grid_size
 Features = tuple[Tensor, ...]
 """Maps (B, C, h, w), each of which spans the whole image evenly."""
 
-DROPOUT_LAYERS = (nn.Dropout, nn.Dropout2d)
-
 
 @dataclass(frozen=True)
 class Cells:
@@ -43,6 +41,8 @@ class Recipe:
     """Whether soft Jaccard is added to the cross-entropy."""
     decay_power: float = 1.0
     """Of the learning rate's polynomial decay; 0 keeps it constant."""
+    frozen_norms: bool = False
+    """Whether batch norm keeps its published statistics."""
     epochs: int = 40
     patience: int | None = None
     """Epochs without a gain in validation mIoU after which the best weights are kept."""
@@ -101,6 +101,8 @@ class Segmenter(nn.Module, ABC):
     """
 
     recipe: Recipe
+    stride = 4
+    """The side of its finest cells, in pixels after any reduction."""
     class_shares: Tensor
     """(K,): each class's predicted share of the pool."""
 
@@ -131,7 +133,7 @@ class Segmenter(nn.Module, ABC):
     @property
     def cell(self) -> int:
         """The side in pixels of the cells that it is trained on and predicts from."""
-        return round(4 / min(self.settings.scale, 1))
+        return round(self.stride / min(self.settings.scale, 1))
 
     @property
     def tile_side(self) -> int:
@@ -170,10 +172,14 @@ class Segmenter(nn.Module, ABC):
             with seeded(seed, self.device):
                 layers.train()
                 try:
-                    logits = self.logits(features, grid_size(size_hw, cell))
+                    logits = self.dropout_pass(features, grid_size(size_hw, cell))
                 finally:
                     layers.eval()
             yield logits
+
+    def dropout_pass(self, features: Features, grid_hw: tuple[int, int]) -> Tensor:
+        """Float32 logits from running again all that follows the first dropout layer."""
+        return self.logits(features, grid_hw)
 
     def embedding(self, features: Features) -> Tensor:
         """(B, D, h, w): the most semantic map, for comparing regions."""
@@ -193,13 +199,17 @@ class Segmenter(nn.Module, ABC):
         return torch.from_numpy(pixels.copy())[None].to(self.device).permute(0, 3, 1, 2)
 
     def _dropout_layers(self) -> nn.ModuleList:
-        layers = [m for m in self.modules() if isinstance(m, DROPOUT_LAYERS) and m.p > 0]
-        if not layers:
+        if not (layers := dropout_layers(self)):
             raise UsageError(
                 "vote entropy needs dropout, and this model has none: "
                 "set model.dropout above 0, or choose another strategy"
             )
         return nn.ModuleList(layers)
+
+
+def dropout_layers(network: nn.Module) -> list[nn.Module]:
+    """Those that drop something."""
+    return [m for m in network.modules() if isinstance(m, nn.Dropout | nn.Dropout2d) and m.p > 0]
 
 
 def resize(maps: Tensor, size_hw: tuple[int, int]) -> Tensor:

@@ -1,0 +1,126 @@
+"""Training a whole network on crops."""
+
+from collections.abc import Callable
+from copy import deepcopy
+
+import torch
+from torch import Tensor, nn
+
+from cereals_common.learning import workers
+from cereals_common.learning.crops import Crops
+from cereals_common.learning.evaluation import evaluate
+from cereals_common.learning.head_fit import pseudo_labels
+from cereals_common.learning.job import TrainingJob
+from cereals_common.learning.loop import Fit, Loop
+from cereals_common.learning.losses import segmentation_loss
+from cereals_common.learning.tiles import TileReader
+from cereals_common.models.devices import seeded
+from cereals_common.models.segmenter import Segmenter
+from cereals_common.records import Load
+
+CropLoss = Callable[[Segmenter, Tensor, Tensor], Tensor]
+"""Of a model, uint8 pixels (B, 3, S, S) and labels (B, S, S)."""
+
+_MOST_STEPS = 40_000
+_JITTER = 0.25
+
+
+def cell_shares(model: Segmenter, labels: Tensor) -> Tensor:
+    """From labels (B, S, S) to the part of each cell that has each class, (N, K)."""
+    blocks = labels.unflatten(2, (-1, model.cell)).unflatten(1, (-1, model.cell))
+    ids = torch.arange(len(model.classes), dtype=torch.uint8, device=labels.device)
+    return (blocks[..., None] == ids).float().mean((2, 4)).flatten(0, 2)
+
+
+def cell_logits(model: Segmenter, pixels: Tensor) -> Tensor:
+    """The logits (N, K) of the same cells."""
+    side = pixels.shape[2] // model.cell
+    return model.logits(model.encode(pixels), (side, side)).movedim(1, -1).flatten(0, 2)
+
+
+def supervised(model: Segmenter, pixels: Tensor, labels: Tensor) -> Tensor:
+    """The loss on labelled pixels alone."""
+    logits = cell_logits(model, pixels)
+    return segmentation_loss(logits, cell_shares(model, labels), model.recipe.jaccard)
+
+
+def taught_by(teacher: Segmenter) -> CropLoss:
+    """A loss that also holds the model, on recoloured crops, to a teacher's unlabelled cells."""
+
+    def loss(model: Segmenter, pixels: Tensor, labels: Tensor) -> Tensor:
+        shares = cell_shares(model, labels)
+        with torch.no_grad():
+            taught = pseudo_labels(cell_logits(teacher, pixels)) * (1 - shares.sum(1, keepdim=True))
+        gain = 1 + _JITTER * (2 * torch.rand(len(pixels), 1, 1, 1, device=pixels.device) - 1)
+        logits = cell_logits(model, (pixels * gain).clamp(max=255).to(torch.uint8))
+        return segmentation_loss(logits, shares) + taught.sum(1).mean() * segmentation_loss(
+            logits, taught
+        )
+
+    return loss
+
+
+def fit_network(
+    model: Segmenter, job: TrainingJob, load: Load, loop: Loop, loss: CropLoss = supervised
+) -> None:
+    """Train by the model's recipe, each worker on its own crops."""
+    recipe, settings = model.recipe, job.training
+    crops = Crops(job.patches, load, model, settings, job.seed)
+    best = _Best(model, recipe.patience if job.validation else None)
+
+    def batch(step: int) -> tuple[Tensor, ...]:
+        seed = torch.tensor(hash((job.seed, step, workers.rank())))
+        return seed, *(part.to(model.device) for part in crops.batch(step))
+
+    def seeded_loss(seed: Tensor, pixels: Tensor, labels: Tensor) -> Tensor:
+        with seeded(int(seed), model.device):
+            return loss(model, pixels, labels)
+
+    def stop(done: int) -> bool:
+        if best.patience is None or (done % crops.epoch and done < steps):
+            return False
+        _set_training(model, False)
+        miou = evaluate(TileReader(model, load, None), job.validation, model, None).miou
+        _set_training(model, True)
+        return best.gives_up(miou or 0, last=done == steps)
+
+    rate = settings.learning_rate or recipe.learning_rate
+    groups = [(parameters, rate * factor) for parameters, factor in model.parameter_groups()]
+    steps = settings.steps or min(_MOST_STEPS, recipe.epochs * crops.epoch)
+    decay = recipe.weight_decay, recipe.decay_power
+    _set_training(model, True)
+    loop.run(Fit("network", best, groups, steps, batch, seeded_loss, *decay, stop=stop))
+    _set_training(model, False)
+
+
+def _set_training(model: Segmenter, training: bool) -> None:
+    model.train(training)
+    workers.agree(model.buffers())  # each has seen other crops, so batch statistics differ
+    for layer in model.modules():
+        if model.recipe.frozen_norms and isinstance(layer, nn.BatchNorm2d):
+            layer.eval()
+
+
+class _Best(nn.Module):
+    """A model with its best weights so far, as one module so that checkpoints hold both."""
+
+    miou: Tensor
+    waited: Tensor
+
+    def __init__(self, model: Segmenter, patience: int | None) -> None:
+        super().__init__()
+        self.model, self.patience = model, patience
+        self.kept = deepcopy(model) if patience else nn.Module()
+        self.register_buffer("miou", torch.tensor(-1.0))
+        self.register_buffer("waited", torch.tensor(0))
+
+    def gives_up(self, miou: float, last: bool) -> bool:
+        """Note an epoch's result; at the end, go back to the best weights."""
+        self.waited += 1
+        if torch.tensor(miou) > self.miou:
+            self.miou.fill_(miou)
+            self.waited.zero_()
+            self.kept.load_state_dict(self.model.state_dict())
+        if over := last or int(self.waited) == self.patience:
+            self.model.load_state_dict(self.kept.state_dict())
+        return over
