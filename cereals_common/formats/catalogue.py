@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Protocol
 
 from cereals_common.errors import BadInputError, UsageError
-from cereals_common.formats import coco, masks
+from cereals_common.formats import cityscapes, coco, cvat, label_studio, labelme, masks, voc, yolo
 from cereals_common.formats.drawings import Found, Sheet
 
 
@@ -19,8 +19,17 @@ class Reader(Protocol):
 Writer = Callable[[Path, Iterable[Sheet], Sequence[str]], None]
 """Writes sheets into a folder, given the class names."""
 
-READERS: Mapping[str, Reader] = {"masks": masks, "coco": coco}
-WRITERS: Mapping[str, Writer] = {"masks": masks.write, "coco": coco.write}
+READERS: Mapping[str, Reader] = {
+    "masks": masks,
+    "cityscapes": cityscapes,
+    "coco": coco,
+    "cvat": cvat,
+    "voc": voc,
+    "labelme": labelme,
+    "label-studio": label_studio,
+    "yolo": yolo,
+}
+WRITERS: Mapping[str, Writer] = {"coco": coco.write, "cvat": cvat.write, "labelme": labelme.write}
 
 
 def read_labels(path: Path, files: Sequence[Path], name: str | None = None) -> tuple[str, Found]:

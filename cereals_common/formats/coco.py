@@ -1,8 +1,9 @@
 """COCO: polygons, and run-length masks in both forms."""
 
 import json
+import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ import numpy as np
 from pycocotools import mask as rle
 
 from cereals_common.errors import BadInputError
-from cereals_common.formats import drawings
+from cereals_common.formats import drawings, label_studio
 from cereals_common.formats.drawings import Drawing, Found, Reading, Sheet, Size
 from cereals_common.formats.files import opening_with, read_json, reading
 from cereals_common.formats.legend import IGNORE
@@ -23,13 +24,12 @@ from cereals_common.records import NO_LABEL
 
 
 def select(files: Sequence[Path]) -> list[Path]:
-    return opening_with(
-        files, ".json", rb'(?s)^[^"\[]*\{.*"(images|annotations|categories)"\s*:\s*\['
-    )
+    lists = opening_with(files, ".json", rb'"(images|annotations|categories)"\s*:\s*\[')
+    return sorted({*lists} - {*label_studio.select(lists)})
 
 
 def read(files: Sequence[Path]) -> Found:
-    found, classes, outlines = [], {}, False
+    found, classes, outlines = [], {}, set()
     for file in files:
         with reading(file):
             document = read_json(file)
@@ -40,16 +40,18 @@ def read(files: Sequence[Path]) -> Found:
                     raise BadInputError("it is COCO panoptic; export COCO instances, or masks")
                 if "category_id" in annotation:
                     by_image[annotation["image_id"]].append(annotation)
-                    outlines |= bool(annotation.get("segmentation"))
-            for image in document["images"]:
+                    outlines.add(bool(annotation.get("segmentation")))
+            split = re.search(r"_((train|val|test)\w*)$", file.stem)
+            folder = file.parent / (split[1] if split else "")
+            for image in document["images"] if names else ():
                 build = partial(_shapes, image, by_image.pop(image["id"], []), names)
-                found.append(Drawing(file, f"{file.parent}/{image['file_name']}", build))
+                found.append(Drawing(file, f"{folder}/{image['file_name']}", build))
             if by_image:
                 raise BadInputError(
                     f"it annotates image {next(iter(by_image))}, which it does not list"
                 )
             classes |= dict.fromkeys(names.values())
-    if not outlines:
+    if outlines == {False}:
         raise drawings.boxes_only(files[0])
     return Found(found, [*classes])
 
@@ -81,29 +83,27 @@ def _shapes(
     names: Mapping[Any, str],
     size_hw: Size,
     reading: Reading,
-) -> list[Shape]:
+) -> Iterator[Shape]:
     drawings.check_size((image.get("height"), image.get("width")), size_hw)
-    shapes: list[Shape] = []
-    for annotation in annotations:
+    for annotation in sorted(annotations, key=lambda each: bool(each.get("segmentation"))):
         if annotation["category_id"] not in names:
             raise BadInputError(f"category {annotation['category_id']} is not listed")
         outline = annotation.get("segmentation")
         if not outline:
             # The object is somewhere in its box, so none of the box may pass for background.
             x, y, width, height = annotation.get("bbox") or (0, 0, 0, 0)
-            shapes.insert(0, drawings.rectangle(NO_LABEL, (x, y, x + width, y + height)))
             reading.skipped["box"] += 1
+            yield drawings.rectangle(NO_LABEL, (x, y, x + width, y + height))
             continue
         class_id = reading.legend.class_id(names[annotation["category_id"]])
         if isinstance(outline, list):
             parts = outline if isinstance(outline[0], list) else [outline]
-            shapes += [Polygon(class_id, (drawings.ring(part),)) for part in parts]
+            yield from (Polygon(class_id, (drawings.ring(part),)) for part in parts)
             continue
         drawings.check_size(outline["size"], size_hw)
         runs = _runs(outline["counts"]) if isinstance(outline["counts"], str) else outline["counts"]
         if brush := tight_brush(class_id, drawings.pixels_of(runs, size_hw[::-1]).T):
-            shapes.append(brush)
-    return shapes
+            yield brush
 
 
 def _runs(text: str) -> list[int]:

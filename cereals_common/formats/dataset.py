@@ -19,7 +19,7 @@ from cereals_common.formats.drawings import Drawing, Found, Reading, rectangle
 from cereals_common.formats.files import list_files, reading
 from cereals_common.formats.images import IMAGE_SUFFIXES, decode, probe
 from cereals_common.formats.legend import BACKGROUNDS, IGNORE, Legend
-from cereals_common.formats.naming import Matcher, is_mask
+from cereals_common.formats.naming import Matcher, Named, is_mask
 from cereals_common.formats.settings import ImageSettings, LabelSettings
 from cereals_common.geometry.raster import bounds, clip
 from cereals_common.geometry.regions import Region
@@ -104,8 +104,8 @@ def open_dataset(path: Path, settings: DatasetSettings, format_name: str | None 
     context = Reading(legend, settings.images.max_pixels)
     label_files = {drawing.file for drawing in found.drawings}
     matcher = Matcher(
-        (str(file), str(file))
-        for file in files
+        Named(str(path), str(file.relative_to(path)), number)
+        for number, file in enumerate(files)
         if file.suffix.lower() in IMAGE_SUFFIXES
         and file not in label_files
         and not is_mask(file.relative_to(path).as_posix())
@@ -113,8 +113,8 @@ def open_dataset(path: Path, settings: DatasetSettings, format_name: str | None 
     drawings = {}
     for drawing in found.drawings:
         with reading(drawing.file):
-            if match := matcher.find(drawing.image):
-                drawings[match[0]] = drawing
+            if match := matcher.find(drawing.image, drawing.alias):
+                drawings[str(match)] = drawing
 
     splits: dict[str, list[PoolImage]] = {"train": [], "val": [], "test": []}
     by_content: dict[str, Drawing] = {}

@@ -1,7 +1,7 @@
 """What every reader gives and every writer takes, apart from any project."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,9 @@ from cereals_common.formats.settings import ImageSettings
 from cereals_common.geometry.raster import from_runs
 from cereals_common.geometry.shapes import Polygon, Shape, check_shapes
 from cereals_common.records import NO_LABEL
+
+MAX_SHAPES = 100_000
+MAX_MASK_PIXELS = 1 << 30
 
 Size = tuple[int, int]
 """Height and width."""
@@ -36,18 +39,26 @@ class Drawing:
     file: Path
     image: str
     """The image's name or path, as the file gives it."""
-    build: Callable[[Size, Reading], list[Shape]]
+    build: Callable[[Size, Reading], Iterable[Shape]]
     objects: bool = True
     """Whether undrawn pixels are background, as opposed to unlabelled."""
+    alias: str = ""
+    """Another name for the image, to try when the first finds none."""
 
     def shapes(self, size_hw: Size, reading: Reading) -> list[Shape]:
         """Checked shapes, lowest first; none where nobody drew. Call it within `files.reading`."""
-        shapes = []
+        shapes: list[Shape] = []
+        room = max(MAX_MASK_PIXELS, 16 * size_hw[0] * size_hw[1])
         for shape in self.build(size_hw, reading):
             if isinstance(shape, Polygon) and max(map(len, shape.rings)) < 3:
                 reading.skipped["polygon of under 3 points"] += 1
-            else:
-                shapes.append(shape)
+                continue
+            shapes.append(shape)
+            room -= 0 if isinstance(shape, Polygon) else shape.inside.size
+            if room < 0 or len(shapes) > MAX_SHAPES:
+                raise BadInputError(
+                    f"one image has over {MAX_SHAPES:,} shapes or {MAX_MASK_PIXELS:,} mask pixels"
+                )
         if problems := check_shapes(shapes, len(reading.legend.names)):
             raise BadInputError(problems[0])
         return shapes if any(shape.class_id != NO_LABEL for shape in shapes) else []

@@ -27,7 +27,7 @@ def reading(path: object) -> Iterator[None]:
     try:
         yield
     except BadInputError as error:
-        raise BadInputError(f"{path}: {error}") from None
+        raise BadInputError(f"{path}: {str(error).removeprefix(f'{path}: ')}") from None
     except OSError as error:
         raise BadInputError(f"{path}: {error.strerror or error}") from None
     except UnicodeDecodeError:
@@ -43,8 +43,8 @@ def reading(path: object) -> Iterator[None]:
         raise BadInputError(f"{path}: it is malformed ({str(error)[:200]})") from None
 
 
-def read_text(path: Path) -> str:
-    check_text_size(path)
+def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
+    check_text_size(path, limit)
     return path.read_text("utf-8-sig")
 
 
@@ -64,9 +64,16 @@ def opening_with(files: Iterable[Path], suffix: str, pattern: bytes) -> list[Pat
     return found
 
 
-def check_text_size(path: Path) -> None:
-    if (size := path.stat().st_size) > MAX_TEXT_BYTES:
-        raise BadInputError(f"{size:,} bytes is over the limit of {MAX_TEXT_BYTES:,}; split it")
+def check_text_size(path: Path, limit: int = MAX_TEXT_BYTES) -> None:
+    if (size := path.stat().st_size) > limit:
+        raise BadInputError(f"{size:,} bytes is over the limit of {limit:,}; split it")
+
+
+def nearest(folder: Path, *patterns: str) -> Iterator[Path]:
+    """Files that go with the labels in a folder: those in it, then those up to two levels above."""
+    for place in [folder, *folder.parents][:3]:
+        for pattern in patterns:
+            yield from sorted(place.glob(pattern))
 
 
 def list_files(path: Path) -> list[Path]:

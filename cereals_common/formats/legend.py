@@ -13,6 +13,10 @@ IGNORE = "__ignore__"
 BACKGROUNDS = ("background", "_background_")
 
 
+def name_of(class_id: int, names: Sequence[str]) -> str:
+    return IGNORE if class_id == NO_LABEL else names[class_id]
+
+
 class Legend:
     """The project's classes, under every name, value and colour that the settings give them."""
 

@@ -1,9 +1,10 @@
 """Masks: images whose pixels are class ids, declared values or declared colours."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import os
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import cv2
 import numpy as np
@@ -11,15 +12,15 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from cereals_common.errors import BadInputError
-from cereals_common.formats.drawings import Drawing, Found, Reading, Sheet, Size, check_size
+from cereals_common.formats.drawings import Drawing, Found, Reading, Size, check_size
 from cereals_common.formats.images import decoding, encode_png, open_header
 from cereals_common.formats.legend import Legend
 from cereals_common.formats.naming import MASK_SUFFIXES, is_mask
-from cereals_common.geometry.raster import rasterise
-from cereals_common.geometry.regions import Region
 from cereals_common.geometry.shapes import Shape
 from cereals_common.geometry.tracing import brushes
 from cereals_common.records import NO_LABEL
+
+Entry = TypeVar("Entry")
 
 TRANSPARENT = "transparent"
 _NO_LABEL_VALUES = {NO_LABEL: NO_LABEL, 65535: NO_LABEL}
@@ -28,17 +29,13 @@ _NO_LABEL_VALUES = {NO_LABEL: NO_LABEL, 65535: NO_LABEL}
 def select(files: Sequence[Path]) -> list[Path]:
     """The files that are named like masks, or failing that all that could be."""
     possible = [file for file in files if file.suffix.lower() in MASK_SUFFIXES]
-    return [file for file in possible if is_mask(file.as_posix())] or possible
+    possible = [file for file in possible if "SegmentationObject" not in file.parts]  # instances
+    shared = len(os.path.commonpath(possible)) if possible else 0
+    return [file for file in possible if is_mask(str(file)[shared:])] or possible
 
 
 def read(files: Sequence[Path]) -> Found:
     return Found([Drawing(f, str(f.with_suffix("")), partial(_shapes, f), False) for f in files])
-
-
-def write(folder: Path, sheets: Iterable[Sheet], names: Sequence[str]) -> None:
-    """A mask under each sheet's name, which ends in `.png`."""
-    for sheet in sheets:
-        write_mask(folder / sheet.image, rasterise(sheet.shapes, Region.whole(sheet.size_hw)))
 
 
 def write_mask(path: Path, labels: NDArray[np.uint8]) -> None:
@@ -87,7 +84,7 @@ def by_colour(mask: Image.Image, ids_of: Callable[[list[str]], list[int]]) -> ND
     return _translate(packed, lambda values: ids_of([*map(colour, values)]))
 
 
-def look_up(found: Sequence[Any], table: Mapping[Any, int], kind: str, fix: str) -> list[int]:
+def look_up(found: Sequence[Any], table: Mapping[Any, Entry], kind: str, fix: str) -> list[Entry]:
     """The table's entry for each thing found; an error names those that it lacks."""
     if unknown := [str(key) for key in found if key not in table]:
         more = f" and {len(unknown) - 8} more (is it a photo, or blurred?)" * (len(unknown) > 8)

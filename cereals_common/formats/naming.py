@@ -3,17 +3,15 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from pathlib import PurePosixPath
-from typing import Generic, TypeVar
+from typing import NamedTuple
 from urllib.parse import unquote
 
 from cereals_common.errors import BadInputError
 
-Key = TypeVar("Key", bound=Hashable)
-
 MASK_SUFFIXES = (".png", ".tif", ".tiff", ".bmp")
+_MOST_RIVALS = 64
 _EXTENSION = re.compile(r"\.(jpe?g|png|tiff?|bmp|webp)$", re.IGNORECASE)
 _MASK_WORDS = (
     "masks?|labels|annot|annotations?|anns?|ann_dir|gt|gtfine|gtcoarse|ground[ _-]?truth|trimaps"
@@ -61,55 +59,71 @@ def distinct_names(images: Sequence[tuple[str, str]], extension: bool = True) ->
     return names
 
 
-class Matcher(Generic[Key]):
+class Named(NamedTuple):
+    """An image file. Copies of one image share a key."""
+
+    source: str
+    path: str
+    key: int
+
+    def __str__(self) -> str:
+        return f"{self.source}/{self.path}"
+
+
+class Matcher:
     """Finds the image that a name means: the one whose path ends most like it."""
 
-    def __init__(self, images: Iterable[tuple[str, Key]]) -> None:
-        self._by_stem: dict[str, list[tuple[str, Key]]] = defaultdict(list)
-        self._endings: dict[str, dict[tuple[str, ...], list[tuple[str, Key]]]] = {}
-        for path, key in images:
-            stem = _EXTENSION.sub("", _normal(path.rpartition("/")[2]))
-            self._by_stem[stem].append((path, key))
+    def __init__(self, images: Iterable[Named]) -> None:
+        self._by_stem: dict[str, list[Named]] = defaultdict(list)
+        self._endings: dict[str, dict[tuple[str, ...], list[Named]]] = {}
+        for image in images:
+            stem = _EXTENSION.sub("", _normal(image.path.rpartition("/")[2]))
+            self._by_stem[stem].append(image)
             if (bare := _OTHER_ENDING.sub("", stem)) != stem:
-                self._by_stem[f"/{bare}"].append((path, key))
+                self._by_stem[f"/{bare}"].append(image)
 
-    def find(self, name: str) -> tuple[str, Key] | None:
-        """The image's path and key, or None; raises `BadInputError` if several fit as well."""
-        for spelling in dict.fromkeys([name, name.replace("\\", "/"), unquote(name)]):
-            folder, _, file = spelling.rpartition("/")
-            for stem in _stems(_normal(file)):
-                if stem in self._by_stem:
-                    return self._closest(stem, _folders(folder), file)
+    def find(self, *names: str) -> Named | None:
+        """The image of the first name that has one; `BadInputError` if several fit as well."""
+        for name in filter(None, names):
+            for spelling in dict.fromkeys([name, name.replace("\\", "/"), unquote(name)]):
+                for stem in _stems(_normal(spelling.rpartition("/")[2])):
+                    if stem in self._by_stem:
+                        return self._closest(stem, spelling)
         return None
 
-    def _closest(self, stem: str, folders: tuple[str, ...], file: str) -> tuple[str, Key]:
-        fitting = self._by_stem[stem]
+    def _closest(self, stem: str, name: str) -> Named:
+        fitting, (folder, _, file) = self._by_stem[stem], name.rpartition("/")
         if len(fitting) > 1:
-            endings = self._endings_of(stem)
+            endings, folders = self._endings_of(stem), _folders(folder)
             fitting = next(
                 filter(None, (endings.get(folders[n:]) for n in range(len(folders) + 1)))
             )
-            fitting = (
-                [image for image in fitting if image[0].endswith(f"/{file}")]
-                or [image for image in fitting if PurePosixPath(image[0]).stem == file]
-                or fitting
-            )
-        if len({key for _, key in fitting}) > 1:
-            some = ", ".join(path for path, _ in fitting[:3])
+            fitting = fitting[:_MOST_RIVALS]
+            best = max(_literalness(image, name) for image in fitting)
+            fitting = [image for image in fitting if _literalness(image, name) == best]
+        if len({image.key for image in fitting}) > 1:
             raise BadInputError(
-                f"{file} fits {len(fitting)} images ({some}); put the labels in folders named "
-                "like those of their images"
+                f"{file} fits several images ({', '.join(map(str, fitting[:3]))}); put the labels "
+                "in folders named like those of their images"
             )
         return fitting[0]
 
-    def _endings_of(self, stem: str) -> dict[tuple[str, ...], list[tuple[str, Key]]]:
+    def _endings_of(self, stem: str) -> dict[tuple[str, ...], list[Named]]:
+        """The images with a stem under each ending of their folders, the shallowest first."""
         if stem not in self._endings:
             self._endings[stem] = defaultdict(list)
-            for path, key in self._by_stem[stem]:
-                folders = _folders(path.rpartition("/")[0])
+            for image in sorted(self._by_stem[stem], key=lambda image: image.path.count("/")):
+                folders = _folders(str(image).rpartition("/")[0])
                 for start in range(len(folders) + 1):
-                    self._endings[stem][folders[start:]].append((path, key))
+                    self._endings[stem][folders[start:]].append(image)
         return self._endings[stem]
+
+
+def _literalness(image: Named, name: str) -> tuple[int, bool]:
+    """How long a whole path below its source the name ends in, and whether the extension agrees."""
+    exact = f"/{name}".endswith(f"/{image.path.rpartition('/')[2]}")
+    path = image.path if exact else _EXTENSION.sub("", image.path)
+    return len(path) * f"/{name}".endswith(f"/{path}"), exact
 
 
 def _normal(text: str) -> str:

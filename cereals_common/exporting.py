@@ -1,0 +1,98 @@
+"""Writing a project's labels to files."""
+
+import os
+from collections.abc import Callable, Iterator
+from heapq import merge
+from itertools import groupby
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from sqlalchemy import Connection
+
+from cereals_common.errors import UsageError
+from cereals_common.formats.catalogue import WRITERS
+from cereals_common.formats.drawings import Sheet
+from cereals_common.formats.masks import write_mask
+from cereals_common.formats.naming import distinct_names, mask_paths
+from cereals_common.geometry.tracing import brushes, tight_brush
+from cereals_common.ledger import classes, imports, labels
+from cereals_common.project import Project
+from cereals_common.records import NO_LABEL, PoolImage
+from cereals_common.scoring.threads import ahead
+
+_THREADS = min(8, os.cpu_count() or 1)
+
+Labelled = tuple[PoolImage, NDArray[np.uint8]]
+
+
+def export_labels(
+    project: Project,
+    folder: Path,
+    format_name: str = "masks",
+    report: Callable[[int], None] = lambda done: None,
+) -> int:
+    """Write people's labels, validation included, and return how many images have any."""
+    if format_name != "masks" and format_name not in WRITERS:
+        raise UsageError(
+            f"cannot write {format_name!r}; the formats are masks, {', '.join(WRITERS)}"
+        )
+    written = 0
+
+    def counted(images: Iterator[Labelled]) -> Iterator[Labelled]:
+        nonlocal written
+        for written, each in enumerate(images, 1):
+            yield each
+            report(written)
+
+    with project.ledger.read() as tx:
+        class_names, paths = classes.names(tx), imports.image_paths(tx)
+        naming = mask_paths if format_name == "masks" else distinct_names
+        names = dict(zip(paths, naming([*paths.values()]), strict=True))
+        folder = folder.resolve()
+        if format_name == "masks":
+            targets = {f"{folder}/{name}" for name in names.values()}
+            if hit := next(
+                (image for image in imports.named_images(tx) if str(image) in targets), None
+            ):
+                raise UsageError(
+                    f"a mask would overwrite the image {hit}; export to another folder"
+                )
+        folder.mkdir(parents=True, exist_ok=True)
+        images = counted(labelled_images(tx))
+        if format_name == "masks":
+            (folder / "class_names.txt").write_text("\n".join([*class_names, ""]), "utf-8")
+            for _ in ahead(
+                lambda each: write_mask(folder / names[each[0].id], each[1]),
+                images,
+                _THREADS,
+                _THREADS,
+            ):
+                pass
+        else:
+            sheets = ahead(
+                lambda each: _sheet(names[each[0].id], each[1]), images, _THREADS, _THREADS
+            )
+            WRITERS[format_name](folder, sheets, class_names)
+    return written
+
+
+def labelled_images(tx: Connection) -> Iterator[Labelled]:
+    """Each labelled image's class ids, in id order, with vendors' labels over imported ones."""
+    imported = imports.current_ids(tx)
+    bought = sorted({*labels.current(tx, None)} - {*imported})
+    # `merge` is stable, so within an image the imported patches come first.
+    patches = merge(
+        labels.patches(tx, imported), labels.patches(tx, bought), key=lambda p: p.image.id
+    )
+    for image, own in groupby(patches, key=lambda patch: patch.image):
+        ids = np.full(image.size_hw, NO_LABEL, np.uint8)
+        for patch in own:
+            np.copyto(ids[patch.region.slices], patch.labels, where=patch.labels != NO_LABEL)
+        yield image, ids
+
+
+def _sheet(name: str, ids: NDArray[np.uint8]) -> Sheet:
+    """With a shape for the unlabelled pixels too, so that no reader takes them for background."""
+    unlabelled = tight_brush(NO_LABEL, ids == NO_LABEL)
+    return Sheet(name, (ids.shape[0], ids.shape[1]), [*brushes(ids), *filter(None, [unlabelled])])

@@ -1,0 +1,53 @@
+"""Cutting a sparsely labelled image down to its labels, so that the rest can still be bought."""
+
+from collections.abc import Iterator
+from itertools import groupby
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cereals_common.geometry.regions import Region
+from cereals_common.geometry.tracing import tight_brush
+from cereals_common.records import NO_LABEL, Patch
+
+_WHOLE_FROM = 0.75
+"""With this share labelled, the gaps are taken for pixels that nobody could label."""
+_BLOCKS_A_SIDE = 16
+
+
+def labelled_parts(whole: Patch) -> list[Patch]:
+    """Disjoint patches that hold all of a whole image's labels; the first carries its clicks."""
+    labelled = whole.labels != NO_LABEL
+    if np.count_nonzero(labelled) >= _WHOLE_FROM * labelled.size:
+        return [whole]
+    parts: list[Patch] = []
+    for region in _cover(labelled):
+        vertices = whole.vertices_xy
+        if vertices is not None:
+            near = (vertices >= (region.left, region.top)) & (
+                vertices <= (region.right, region.bottom)
+            )
+            vertices = vertices[near.all(axis=1)]
+        clicks = 0 if parts else whole.clicks
+        parts.append(Patch(whole.image, region, whole.labels[region.slices], clicks, vertices))
+    return parts
+
+
+def _cover(labelled: NDArray[np.bool_]) -> Iterator[Region]:
+    """Join the blocks that hold labels along rows, then equal rows, and trim each rectangle."""
+    side = -(-max(labelled.shape) // _BLOCKS_A_SIDE)
+    padded = np.pad(labelled, [(0, -length % side) for length in labelled.shape])
+    blocks = (
+        padded.reshape(-1, side, padded.shape[1])
+        .any(1)
+        .reshape(len(padded) // side, -1, side)
+        .any(2)
+    )
+    top = 0
+    for row, equal in groupby(blocks.tolist()):
+        bottom = top + side * len([*equal])
+        edges = np.flatnonzero(np.diff([False, *row, False])) * side
+        for left, right in edges.reshape(-1, 2).tolist():
+            if trimmed := tight_brush(0, labelled[top:bottom, left:right]):
+                yield trimmed.region.shifted(top, left)
+        top = bottom

@@ -1,0 +1,128 @@
+"""Labels that came from files: annotations with no task, at most one accepted for each image."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+from typing import Any
+
+from sqlalchemy import Connection, insert, select, update
+
+from cereals_common.formats.naming import Named
+from cereals_common.geometry.regions import Region
+from cereals_common.ledger.annotations import _columns as patch_columns
+from cereals_common.ledger.schema.pool import files, images, sources
+from cereals_common.ledger.schema.work import annotations, patches, tasks
+from cereals_common.ledger.tally import changing
+from cereals_common.ledger.task import SELECT_TASKS, Task
+from cereals_common.records import Bought, Patch
+
+_ACCEPTED = annotations.c.verdict == "accepted"
+_IMPORTED = _ACCEPTED & annotations.c.task_id.is_(None)
+
+
+@dataclass(frozen=True, slots=True)
+class Earlier:
+    """An image's standing import."""
+
+    origin: str
+    digest: bytes
+
+
+@dataclass(frozen=True, slots=True)
+class Packed:
+    """An import as rows, compressed before the transaction that stores it."""
+
+    annotation: dict[str, Any]
+    patches: list[dict[str, Any]]
+    regions: list[Region]
+
+
+def pack(origin: str, digest: bytes, shapes: bytes, parts: Sequence[Patch]) -> Packed:
+    row = {
+        "image_id": parts[0].image.id,
+        "trusted": True,
+        "annotator": origin,
+        "digest": digest,
+        "shapes": shapes,
+        "clicks": sum(patch.clicks for patch in parts),
+        "pixels": sum(patch.region.pixels for patch in parts),
+    }
+    rows = [patch_columns(part) | {"position": n} for n, part in enumerate(parts)]
+    return Packed(row, rows, [part.region for part in parts])
+
+
+def add(tx: Connection, batch: Sequence[Packed]) -> None:
+    """Store imports of distinct images, in place of those images' earlier ones."""
+    withdraw(tx, [each.annotation["image_id"] for each in batch])
+    adding = insert(annotations).returning(annotations.c.image_id, annotations.c.id)
+    added = tx.execute(adding, [each.annotation for each in batch])
+    ids = {row.image_id: row.id for row in added}
+    rows = [
+        row | {"annotation_id": ids[each.annotation["image_id"]]}
+        for each in batch
+        for row in each.patches
+    ]
+    tx.execute(insert(patches), rows)
+    _withdraw_tasks(tx, {each.annotation["image_id"]: each.regions for each in batch})
+
+
+def _withdraw_tasks(tx: Connection, imported: Bought) -> None:
+    """Withdraw the waiting tasks that would buy imported pixels."""
+    waiting = SELECT_TASKS.where(tasks.c.image_id.in_(imported), tasks.c.kind != "check")
+    waiting = waiting.where(tasks.c.state.in_(["held", "queued"]))
+    with changing(tx) as tally:
+        for row in tx.execute(waiting.with_for_update(of=tasks, key_share=True)).all():
+            task = Task.read(row)
+            if any(own.overlap(new) for own in task.regions for new in imported[task.image.id]):
+                tally.move(task, "withdrawn")
+
+
+def withdraw(tx: Connection, image_ids: Sequence[int]) -> None:
+    # Comparing the verdict in a way that no index serves keeps the planner on that of image ids.
+    own = annotations.c.image_id.in_(image_ids) & (annotations.c.verdict + "" == "accepted")
+    own &= annotations.c.vendor_id.is_(None)
+    tx.execute(update(annotations).where(own).values(verdict="withdrawn", reason="imported again"))
+
+
+def standing(tx: Connection) -> dict[int, Earlier]:
+    query = select(annotations.c["image_id", "annotator", "digest"]).where(_IMPORTED)
+    return {image_id: Earlier(*rest) for image_id, *rest in tx.execute(query)}
+
+
+def current_ids(tx: Connection) -> list[int]:
+    return [*tx.scalars(select(annotations.c.id).where(_IMPORTED))]
+
+
+def vendors_regions(tx: Connection) -> Bought:
+    query = (
+        select(annotations.c.image_id, patches.c["top", "left", "bottom", "right"])
+        .join_from(annotations, patches)
+        .where(_ACCEPTED, annotations.c.task_id.is_not(None), ~annotations.c.is_check)
+    )
+    found = defaultdict(list)
+    for image_id, *box in tx.execute(query):
+        found[image_id].append(Region(*box))
+    return found
+
+
+def named_images(tx: Connection) -> Iterator[Named]:
+    """Every file that holds a usable image, keyed by the image's id."""
+    query = select(sources.c.url, files.c.path, files.c.image_id).select_from(
+        files.join(sources).join(images, images.c.id == files.c.image_id)
+    )
+    return (Named(*row) for row in tx.execute(query.where(images.c.set_aside.is_(None))))
+
+
+def image_paths(tx: Connection) -> dict[int, tuple[str, str]]:
+    """Each image's source and path. One whose file now holds another image gets its hash too."""
+    now = (files.c.source_id == images.c.source_id) & (files.c.path == images.c.path)
+    query = select(images.c["id", "sha256", "path"], sources.c.url, files.c.image_id).select_from(
+        images.join(sources).outerjoin(files, now)
+    )
+    paths = {}
+    for image_id, sha256, path, source, holds in tx.execute(query):
+        if holds not in (None, image_id):
+            path = f"{path}.{sha256[:8]}{PurePosixPath(path).suffix}"
+        paths[image_id] = source, path
+    return paths

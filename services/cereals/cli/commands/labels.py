@@ -1,0 +1,127 @@
+"""Bringing labels in, and taking them away."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer.core import TyperCommand
+
+from cereals.cli.terminal import JsonFlag, ProjectDir, print_json, progress, say
+
+if TYPE_CHECKING:
+    from cereals_common.importing import Imported
+
+app = typer.Typer()
+
+
+class _ShareMayBeLeftOut(TyperCommand):
+    """Typer has no option whose value is optional, so a bare `--validation` is given its 1."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        if "--validation" in args:
+            after = args.index("--validation") + 1
+            if not re.fullmatch(r"-?\d*[.,]?\d+%?", "".join(args[after : after + 1])):
+                args = [*args[:after], "1", *args[after:]]
+        return super().parse_args(ctx, args)
+
+
+def _share(text: str) -> float:
+    share = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    if not 0 <= share <= 1:
+        raise typer.BadParameter(f"{text} is no share; give one from 0 to 1, such as 0.2 or 20%")
+    return share
+
+
+@app.command("import", cls=_ShareMayBeLeftOut)
+def import_(
+    path: Annotated[Path, typer.Argument(help="A label file, a folder or a ZIP archive.")],
+    format_name: Annotated[
+        str | None,
+        typer.Option(
+            "--format",
+            metavar="F",
+            help="masks, cityscapes, coco, cvat, voc, labelme, label-studio or yolo. "
+            "By default it is recognised from the files.",
+        ),
+    ] = None,
+    validation: Annotated[
+        float | None,
+        typer.Option(
+            metavar="[SHARE]",
+            parser=_share,
+            help="Validate on these images and never train on them: on all, or on a share of them.",
+        ),
+    ] = None,
+    project: ProjectDir = Path(),
+    as_json: JsonFlag = False,
+) -> None:
+    """Add existing labels to images in the pool. A corrected file replaces its earlier import."""
+    from cereals_common.importing import import_labels
+    from cereals_common.project import Project
+
+    with progress() as show:
+        done = import_labels(
+            Project.open(project),
+            path,
+            format_name,
+            validation or 0,
+            lambda *count: show("reading labels", *count),
+        )
+    if as_json:
+        print_json(vars(done))
+    else:
+        say("\n".join(_describe(done, bool(validation))))
+
+
+@app.command()
+def export(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to write.")],
+    format_name: Annotated[
+        str, typer.Option("--format", metavar="F", help="masks, coco, cvat or labelme.")
+    ] = "masks",
+    project: ProjectDir = Path(),
+    as_json: JsonFlag = False,
+) -> None:
+    """Write the labels. Masks are DIR/<image path>.png: class ids, and 255 where there is none."""
+    from cereals_common.exporting import export_labels
+    from cereals_common.formats.legend import IGNORE
+    from cereals_common.project import Project
+
+    with progress() as show:
+        count = export_labels(
+            Project.open(project), folder, format_name, lambda done: show("writing labels", done, 0)
+        )
+    if as_json:
+        print_json({"format": format_name, "images": count})
+    else:
+        mark = "255" if format_name == "masks" else IGNORE
+        say(f"Wrote the labels of {count:,} images to {folder}. Unlabelled pixels are {mark}.")
+
+
+def _describe(done: "Imported", validating: bool) -> Iterator[str]:
+    yield (
+        f"Imported {done.format}: {done.new:,} images new, {done.replaced:,} replaced, "
+        f"{done.unchanged:,} unchanged."
+    )
+    if done.undrawn_pixels == "unlabelled":
+        yield "Undrawn pixels stay unlabelled; labels.background can name a class for them."
+    elif done.undrawn_pixels:
+        yield f"Undrawn pixels are the class {done.undrawn_pixels!r}."
+    if done.undrawn:
+        yield f"Nothing is drawn on {done.undrawn:,} images, so they get no labels."
+    if done.withdrawn:
+        yield f"What the same file gave {done.withdrawn:,} of them before is withdrawn."
+    if done.copies:
+        yield f"{done.copies:,} images have other labels under a second name; the first counts."
+    if done.skipped_shapes:
+        kinds = ", ".join(f"{kind} ({count:,})" for kind, count in done.skipped_shapes.items())
+        yield f"Left out, as they outline no area of a class: {kinds}."
+    if done.absent_classes:
+        yield f"These files label no pixel as {', '.join(done.absent_classes)}."
+    if done.missing:
+        some = ", ".join(done.missing[:3])
+        yield f"Left out {len(done.missing):,} images that are not in the pool, such as {some}."
+    if validating:
+        yield f"{done.validation:,} are for validation; {done.held_out:,} more left the pool too."
