@@ -40,6 +40,3 @@ TRAINING_PROGRESS = Gauge(
     multiprocess_mode="mostrecent",
     registry=None,
 )
-TRAINING_LOSS = Gauge(
-    "cereals_trainer_loss", "Latest training loss.", multiprocess_mode="mostrecent", registry=None
-)

@@ -68,8 +68,8 @@ kubernetes:
 - {name: CEREALS_PROJECT, value: /etc/cereals}
 - {name: HOME, value: /home/cereals}
 - {name: RAY_USAGE_STATS_ENABLED, value: "0"}
-{{- with $values.postgresql }}
-- {{ include "cereals.secret" (list "CEREALS_LEDGER__PASSWORD" .existingSecret .passwordKey) }}
+{{- if not (has $component (list "scorer" "selector")) }}
+- {{ include "cereals.secret" (list "CEREALS_LEDGER__PASSWORD" $values.postgresql.existingSecret $values.postgresql.passwordKey) }}
 {{- end }}
 {{- with $values.s3 }}
 {{- if not .workloadIdentity }}

@@ -21,5 +21,4 @@ spec:
           {{- range $component, $port := include "cereals.ports" . | fromYaml }}
           : >/dev/tcp/{{ $name }}-{{ $component }}/{{ $port.port }}
           {{- end }}
-          wget --tries 1 --timeout 30 -qO- http://{{ $name }}-scorer-serve-svc:8000/-/healthz
       {{- include "cereals.container" $pod | nindent 6 }}
