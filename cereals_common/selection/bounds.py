@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cereals_common.selection.fusion import Extremes, Query, fuse, value_per_click
+from cereals_common.selection.fusion import Extremes, Query, fuse
 from cereals_common.selection.windows import Windows
 
 BANDS = 32
@@ -14,7 +14,6 @@ OUTLINE = np.dtype(
     [
         ("least_information", np.float32),
         ("most_clicks", np.float32),
-        ("best_value", np.float64),
         ("step_information", np.float32, BANDS),
         ("step_clicks", np.float32, BANDS),
     ]
@@ -33,8 +32,7 @@ def outline(windows: Windows) -> tuple[Any, ...]:
     step_information, step_clicks = np.full(BANDS, least_information), np.full(BANDS, most_clicks)
     np.maximum.at(step_information, bands, information)
     np.minimum.at(step_clicks, bands, clicks)
-    best_value = value_per_click(information, clicks).max()
-    return least_information, most_clicks, best_value, step_information, step_clicks
+    return least_information, most_clicks, step_information, step_clicks
 
 
 def extremes(parts: Iterable[NDArray[np.void]]) -> Extremes:
@@ -48,9 +46,6 @@ def extremes(parts: Iterable[NDArray[np.void]]) -> Extremes:
 
 def upper_bounds(outlines: NDArray[np.void], query: Query, pool: Extremes) -> NDArray[np.float64]:
     """For each image, a score that none of its windows exceeds."""
-    if query.fusion == "value-per-click":
-        # In the crowded top of a large pool, one band's slack would open many maps in vain.
-        return outlines["best_value"]
     steps = fuse(outlines["step_information"], outlines["step_clicks"], query, pool)
     bounds: NDArray[np.float64] = steps.max(axis=1)
     return bounds

@@ -9,12 +9,13 @@ from numpy.typing import NDArray
 
 from cereals_common.errors import UsageError
 from cereals_common.selection.bounds import extremes, upper_bounds
-from cereals_common.selection.fusion import Extremes, Query
+from cereals_common.selection.fusion import Extremes, Query, value_per_click
+from cereals_common.selection.leaders import LEADERS
 from cereals_common.selection.maps import StoredMaps
 from cereals_common.selection.shards import ENTRY, Shard, open_maps, read_summary
 from cereals_common.store import Store
 
-_ROW = np.dtype([*ENTRY, ("shard", "i4"), ("bound", "f8")])
+_ROW = np.dtype([*ENTRY, *LEADERS, ("shard", "i4"), ("bound", "f8")])
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,9 +47,14 @@ def rank_images(store: Store, shards: Sequence[Shard], query: Query, readers: Ex
     def bounded(index: int) -> NDArray[np.void]:
         outlines = summary(shards[index])
         rows = np.empty(len(outlines), _ROW)
-        for name, _ in ENTRY:
+        for name, *_ in ENTRY + LEADERS:
             rows[name] = outlines[name]
-        rows["shard"], rows["bound"] = index, upper_bounds(outlines, query, pool)
+        rows["shard"] = index
+        if query.fusion == "value-per-click":
+            first = rows["leader_information"][:, 0], rows["leader_clicks"][:, 0]
+            rows["bound"] = value_per_click(*first)
+        else:
+            rows["bound"] = upper_bounds(outlines, query, pool)
         return rows
 
     rows = np.concatenate([np.empty(0, _ROW), *readers.map(bounded, range(len(shards)))])

@@ -9,12 +9,13 @@ from itertools import chain, islice
 
 import numpy as np
 
-from cereals_common.geometry.regions import Region
 from cereals_common.records import Bought, Candidate
 from cereals_common.selection.fusion import Query, fuse
+from cereals_common.selection.leaders import free_leaders
 from cereals_common.selection.ranking import Ranking, rank_images
 from cereals_common.selection.repeats import without_repeats
 from cereals_common.selection.shards import Shard
+from cereals_common.selection.suppression import suppress
 from cereals_common.selection.windows import sum_windows
 from cereals_common.store import Store
 
@@ -84,27 +85,20 @@ def _open_ahead(
 
 def _picks(ranking: Ranking, row: int, query: Query, bought: Bought) -> Iterator[Candidate]:
     """One image's NMS, in growing batches: an image that waits holds a few picks, not its maps."""
-    taken = list(bought.get(int(ranking.rows[row]["image_id"]), ()))
+    image_id = int(ranking.rows[row]["image_id"])
+    taken = list(bought.get(image_id, ()))
+
+    def read_next(count: int) -> list[Candidate]:
+        windows = sum_windows(ranking.open(row), query.region_size)
+        scores = fuse(windows.information, windows.clicks, query, ranking.pool)
+        return list(islice(suppress(image_id, windows, scores, taken), count))
+
+    batch = [*free_leaders(ranking.rows[row], taken)] if query.fusion == "value-per-click" else []
     size = 6 + 4 * query.count // len(ranking.order)
     while True:
-        batch = list(islice(_suppress(ranking, row, query, taken), size))
         yield from batch
-        if len(batch) < size:
-            return
         taken += (pick.region for pick in batch)
+        if len(batch := read_next(size)) < size:
+            yield from batch
+            return
         size *= 4
-
-
-def _suppress(
-    ranking: Ranking, row: int, query: Query, taken: Sequence[Region]
-) -> Iterator[Candidate]:
-    image_id = int(ranking.rows[row]["image_id"])
-    windows = sum_windows(ranking.open(row), query.region_size)
-    scores = fuse(windows.information, windows.clicks, query, ranking.pool)
-    for region in taken:
-        scores[windows.touching(region)] = -np.inf
-    while scores[best := divmod(int(scores.argmax()), windows.columns.count)] > -np.inf:
-        region = windows.region(*best)
-        sums = float(windows.information[best]), float(windows.clicks[best])
-        yield Candidate(image_id, region, float(scores[best]), *sums)
-        scores[windows.touching(region)] = -np.inf

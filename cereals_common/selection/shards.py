@@ -3,6 +3,7 @@
 import io
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +14,7 @@ from cereals_common.errors import BadInputError, NotFoundError, UsageError
 from cereals_common.records import PoolImage
 from cereals_common.release import check_readable
 from cereals_common.selection.bounds import OUTLINE, outline
+from cereals_common.selection.leaders import LEADERS, find_leaders
 from cereals_common.selection.maps import (
     FORMAT,
     Maps,
@@ -26,9 +28,9 @@ from cereals_common.selection.maps import (
 from cereals_common.selection.windows import sum_windows
 from cereals_common.store import Store, put_by_content
 
-ENTRY = [("image_id", "i8"), ("look", "i8"), ("start", "i8"), ("length", "i8")]
+ENTRY: list[Any] = [("image_id", "i8"), ("look", "i8"), ("start", "i8"), ("length", "i8")]
 """Which image a row is about, and where its maps lie in the shard's object."""
-SUMMARY = np.dtype(ENTRY + OUTLINE.descr)
+SUMMARY = np.dtype(ENTRY + LEADERS + OUTLINE.descr)
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,8 +51,10 @@ def write_shard(
             raise BadInputError(f"image {image.id}: {error}") from None
         start = data.tell()
         length = data.write(dump_maps(stored))
-        steps = outline(sum_windows(stored, region_size))
-        rows.append((image.id, image.look, start, length, *steps))
+        windows = sum_windows(stored, region_size)
+        rows.append(
+            (image.id, image.look, start, length, *find_leaders(windows), *outline(windows))
+        )
     return Shard(
         put_by_content(store, prefix, data.getvalue(), ".maps"),
         write_summary(store, prefix, np.array(rows, SUMMARY), region_size),

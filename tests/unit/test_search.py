@@ -89,6 +89,13 @@ def test_few_maps_are_opened_and_the_result_is_exact(search, fusion):
     assert found.opened <= 1.5 * len({each.image_id for each in found.candidates})
 
 
+def test_value_per_click_opens_only_an_image_whose_best_region_is_bought(search):
+    pool = [scored(n, [[n / 10, 1 + n, 0.01]]) for n in range(1, 6)]
+    assert search(pool, 4, 5).opened == 0
+    found = search(pool, 4, 4, bought={5: [Region(1, 5, 2, 6)]})
+    assert ([each.image_id for each in found.candidates], found.opened) == ([4, 3, 2, 1], 1)
+
+
 def test_an_image_that_gives_every_pick_is_followed_past_its_first_batch(search):
     rng = np.random.default_rng(0)
     pool = [scored(1, 5 + rng.random((12, 12))), *(scored(n, [[0.1]]) for n in range(2, 200))]

@@ -31,8 +31,9 @@ def test_maps_come_back_within_the_stated_precision(store):
 
 
 def test_a_large_frame_takes_under_70_kb(store):
-    write_shard(store, "maps/", [random_scored(np.random.default_rng(0), 1, (1024, 2048), 8)], 128)
-    assert sum(each.size for each in store.list("maps/")) < 70_000
+    rng = np.random.default_rng(0)
+    write_shard(store, "maps/", (random_scored(rng, n, (1024, 2048), 8) for n in range(10)), 128)
+    assert sum(each.size for each in store.list("maps/")) < 10 * 70_000
 
 
 def test_writing_again_gives_the_same_objects(store, shard):
