@@ -15,7 +15,7 @@ from cereals_common.models.segmenter import Features, Recipe, Segmenter
 from cereals_common.models.settings import ModelSettings
 from cereals_common.models.tiles import cut, grid_size, join
 
-_FEATURES_VERSION = 1
+_FEATURES_VERSION = 2
 _ENCODER_RATE = 0.05
 
 
@@ -53,7 +53,6 @@ class PretrainedSegmenter(Segmenter):
     def thawed(self) -> "PretrainedSegmenter":
         """A copy whose encoders can be trained."""
         copy = deepcopy(self).requires_grad_()
-        vars(copy).pop("fingerprint", None)
         copy.settings = self.settings.model_copy(update={"architecture": "fine-tuned"})
         return copy
 
@@ -65,13 +64,21 @@ class PretrainedSegmenter(Segmenter):
         size_hw = pixels.shape[2], pixels.shape[3]
         tiles = [pixels.movedim(1, -1)[:, *tile.slices] for tile in cut(size_hw, self.tile_side)]
         batch = torch.stack(tiles, dim=1).flatten(0, 1).movedim(-1, 1)
+        if self.frozen and batch.is_cpu and len(batch) > 1:  # one tile's work stays in the caches
+            maps = [*map(torch.cat, zip(*map(self._encode_tiles, batch.split(1)), strict=True))]
+        else:
+            maps = self._encode_tiles(batch)
+        rows, columns = grid_size(size_hw, self.tile_side)
+        return tuple(join(tiled, rows, columns) for tiled in maps)
+
+    def _encode_tiles(self, tiles: Tensor) -> list[Tensor]:
         scales = self.settings.scale, min(self.settings.scale, 1)
         with autocast(self.device):
-            maps = [
-                m for run, by in zip(self.encoders, scales, strict=False) for m in run(batch, by)
+            return [
+                maps.bfloat16()
+                for encoder, scale in zip(self.encoders, scales, strict=False)
+                for maps in encoder(tiles, scale, self.frozen)
             ]
-        rows, columns = grid_size(size_hw, self.tile_side)
-        return tuple(join(tiled.bfloat16(), rows, columns) for tiled in maps)
 
     def classify(self, features: Features, grid_hw: tuple[int, int]) -> tuple[Tensor, Tensor]:
         logits, hidden = self.head.finish(self.head.project(features, grid_hw))
