@@ -1,0 +1,263 @@
+"""Scoring 2048×1024 images, from encoded bytes in memory to maps on the host.
+
+Each model runs through the pipeline, through the plain loop (a DataLoader, float32, softmax at
+full resolution and an integral image) and alone on pixels that are already on its device. The
+frames are real if CEREALS_TEST_DATA has them, and are repeated. Heads are untrained, which does
+not change their speed. The top-level figures are those of the first model.
+"""
+
+import argparse
+import hashlib
+import io
+import json
+import os
+import sys
+import tempfile
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import cv2
+import imagecodecs
+import numpy as np
+import psutil
+import torch
+import torchvision
+from PIL import Image
+from torch.utils.data import DataLoader
+
+sys.path.append(str(Path(__file__).parents[1]))
+
+from cereals.cli.terminal import print_table, say
+from cereals_common.formats.images import decode, encode_png
+from cereals_common.formats.settings import ImageSettings
+from cereals_common.models import devices
+from cereals_common.models.build import build_model
+from cereals_common.models.files import dump_model
+from cereals_common.models.segmenter import Segmenter, resize
+from cereals_common.models.settings import ModelSettings
+from cereals_common.records import PoolImage
+from cereals_common.scoring.maps import MapHead, score_images
+from cereals_common.scoring.pipeline import batch_length
+from cereals_common.scoring.settings import Measure, Scoring, ScoringSettings
+
+SIZE_HW, CLASSES = (1024, 2048), [f"class {n}" for n in range(19)]
+SETTINGS, ENTROPY = ScoringSettings(), Scoring(measure="entropy", region_size=128)
+MODELS = {
+    "default": ModelSettings(),
+    "half-scale": ModelSettings(scale=0.5, detail_encoder=None),
+    "resnet18": ModelSettings(encoder="resnet18.a1_in1k", detail_encoder=None),
+}
+CORES = os.cpu_count() or 1
+Run = Callable[[int], object]
+"""Does some work on as many images as it is told."""
+
+
+def load_frames() -> list[bytes]:
+    folder = Path(os.environ.get("CEREALS_TEST_DATA", ""), "data/large-frames")
+    if real := [path.read_bytes() for path in sorted(folder.glob("*.jpg"))]:
+        return real
+    noise = np.random.default_rng(0).integers(0, 256, (4, 256, 512, 3), np.uint8)
+    return [cv2.imencode(".jpg", cv2.resize(frame, SIZE_HW[::-1]))[1].tobytes() for frame in noise]
+
+
+def rate(run: Run, seconds: float, first: int) -> float:
+    """Images a second over one whole call that lasts about `seconds`, after a call to warm up."""
+
+    def time_of(count: int) -> float:
+        start = time.perf_counter()
+        run(count)
+        return time.perf_counter() - start
+
+    count, took = first, time_of(first)
+    while True:
+        count = max(2, round(count * seconds / took / first)) * first
+        if (took := time_of(count)) > seconds * 0.7:
+            return count / took
+
+
+def pipeline(model: Segmenter, files: Sequence[bytes], measure: Measure, count: int) -> None:
+    def load(image: PoolImage) -> Any:
+        return decode(files[image.id % len(files)], ImageSettings())
+
+    images = [PoolImage(n, "", "", *SIZE_HW) for n in range(count)]
+    request = ENTROPY.model_copy(update={"measure": measure})
+    for _, maps in score_images(model, images, load, request, SETTINGS):
+        if isinstance(maps, Exception):
+            raise maps
+
+
+@torch.inference_mode()
+def alone(model: Segmenter, batch: torch.Tensor, count: int) -> None:
+    head = MapHead(model, ENTROPY, SETTINGS.passes)
+    last = deque(
+        (head(model.encode(batch), SIZE_HW, SIZE_HW) for _ in range(count // len(batch))), 1
+    )
+    last[0].cpu()
+
+
+@dataclass(frozen=True)
+class Frames(torch.utils.data.Dataset[torch.Tensor]):
+    files: Sequence[bytes]
+
+    def __len__(self) -> int:
+        return 100_000
+
+    def __getitem__(self, at: int) -> torch.Tensor:
+        image = Image.open(io.BytesIO(self.files[at % len(self.files)])).convert("RGB")
+        return torch.from_numpy(np.array(image)).permute(2, 0, 1)
+
+
+@torch.no_grad()
+def plain_rate(model: Segmenter, files: Sequence[bytes], seconds: float) -> float:
+    """The workers' start is left out, which favours this side."""
+    size = 4 if model.device.type == "cuda" else 1
+    batches = iter(DataLoader(Frames(files), size, num_workers=min(12, CORES)))
+
+    def run(count: int) -> None:
+        for _ in range(count // size):
+            cells = model.decode(model.encode(next(batches).to(model.device)), SIZE_HW, model.cell)
+            shares = resize(cells.logits, SIZE_HW).softmax(1)
+            entropy = -(shares * shares.clamp(min=1e-12).log()).sum(1, keepdim=True)
+            maps = torch.cat([entropy, resize(cells.clicks[:, None], SIZE_HW)], 1)
+            maps.cumsum(2).cumsum(3).cpu()
+
+    with patch.object(devices, "compute_dtype", lambda _: torch.float32):
+        return rate(run, seconds, size)
+
+
+def measure_model(model: Segmenter, jpegs: Sequence[bytes], seconds: float) -> dict[str, float]:
+    size = batch_length(model.device, SIZE_HW, SETTINGS)
+    pixels = torch.cat([model.as_batch(decode(jpegs[0], ImageSettings()))] * size)
+    tuned = rate(partial(pipeline, model, jpegs, "entropy"), seconds, size)
+    votes = rate(partial(pipeline, model, jpegs, "vote-entropy"), seconds / 2, size)
+    unfed = rate(partial(alone, model, pixels), seconds / 2, size)
+    plain = plain_rate(model, jpegs, seconds / 2)
+    return {
+        "plain": plain,
+        "pipeline": tuned,
+        "speedup": tuned / plain,
+        "model_alone": unfed,
+        "share_of_alone": tuned / unfed,
+        "vote_entropy_ratio": tuned / votes,
+    }
+
+
+def measure_png(model: Segmenter, jpegs: Sequence[bytes], seconds: float) -> dict[str, float]:
+    """Decoders alone, a thread a core, and on a GPU, where they are the limit, the pipeline."""
+    pngs = [encode_png(decode(jpeg, ImageSettings())) for jpeg in jpegs[:2]]
+    decoders: dict[str, Callable[[bytes], Any]] = {
+        "cereals": lambda data: decode(data, ImageSettings()),
+        "opencv": lambda data: cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR),
+        "pillow": lambda data: Image.open(io.BytesIO(data)).load(),
+        "libpng": imagecodecs.png_decode,
+        "libspng": imagecodecs.spng_decode,
+        "torchvision": lambda data: torchvision.io.decode_png(
+            torch.asarray(bytearray(data), dtype=torch.uint8)
+        ),
+    }
+
+    def run(decoder: Callable[[bytes], Any], count: int) -> None:
+        with ThreadPoolExecutor(CORES) as pool:
+            deque(pool.map(lambda n: decoder(pngs[n % len(pngs)]) is None, range(count)), 0)
+
+    rates = {name: rate(partial(run, f), seconds / 4, CORES) for name, f in decoders.items()}
+    if model.device.type == "cuda":
+        rates["pipeline"] = rate(partial(pipeline, model, pngs, "entropy"), seconds, CORES)
+    fastest = max(rates[name] for name in decoders)
+    return rates | {"share_of_fastest": rates.get("pipeline", rates["cereals"]) / fastest}
+
+
+def measure_memory(model: Segmenter, jpegs: Sequence[bytes]) -> dict[str, float]:
+    """The process's peak resident megabytes, for some images and for ten times as many."""
+    few, peaks = 200 if model.device.type == "cuda" else 6, {}
+    for count in few, 10 * few:
+        worker = threading.Thread(target=pipeline, args=(model, jpegs, "entropy", count))
+        worker.start()
+        peak = 0
+        while worker.is_alive():
+            peak = max(peak, psutil.Process().memory_info().rss)
+            worker.join(0.01)
+        peaks[f"{count} images"] = peak / 1e6
+    return peaks
+
+
+def measure_serve(model: Segmenter, jpegs: Sequence[bytes], count: int) -> dict[str, float]:
+    """One shard through Ray Serve, with images and maps in MinIO, against the same in-process."""
+    from cereals.local_ray import local_ray
+    from cereals.scorer import app
+    from cereals.scorer_client import Score, ScorerClient
+    from cereals_common.project import Project
+    from tests.support.servers import Minio
+
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        bucket = stack.enter_context(Minio()).new_bucket()
+        store = bucket.model_dump(exclude_unset=True) | {"secret_key": Minio.secret_key}
+        (folder / "cereals.yaml").write_text(json.dumps({"store": store, "classes": CLASSES}))
+        project = Project.create(folder)
+        project.store.put("model", dump_model(model))
+        images = []
+        for n in range(count + 1):
+            data = jpegs[n % len(jpegs)] + b"%d" % n  # distinct, so that no features are cached
+            project.store.put(f"pool/{n}.jpg", data)
+            uri = f"{bucket.url}/pool/{n}.jpg"
+            images.append(PoolImage(n, hashlib.sha256(data).hexdigest(), uri, *SIZE_HW))
+        stack.enter_context(local_ray())
+        client = ScorerClient(app.start(project), project.internal_token)
+        call = partial(Score, model_key="model", scoring=ENTROPY, prefix="maps/")
+        client.score(call(images=images[:1]))
+        start = time.perf_counter()
+        if set_aside := client.score(call(images=images[1:])).set_aside:
+            raise RuntimeError(set_aside)
+        served = count / (time.perf_counter() - start)
+    start = time.perf_counter()
+    pipeline(model, jpegs, "entropy", count)
+    in_process = count / (time.perf_counter() - start)
+    return {"served": served, "in_process": in_process, "share": served / in_process}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=[*MODELS])
+    parser.add_argument("--seconds", type=float, default=4, help="the length of a main timing")
+    parser.add_argument("--no-serve", action="store_true", help="leave out Ray Serve and MinIO")
+    parser.add_argument("--json", action="store_true")
+    options = parser.parse_args()
+    device, jpegs = devices.best_device(), load_frames()
+    models = {name: build_model(MODELS[name], CLASSES).to(device) for name in options.models}
+    first, last = options.models[0], options.models[-1]
+    groups = {"peak_mb": measure_memory(models[last], jpegs)}
+    rows = {}
+    for name, model in models.items():
+        rows[name] = measure_model(model, jpegs, options.seconds)
+        say(f"{name}: {rows[name]['pipeline']:.4g} images/s", stderr=True)
+    groups["png"] = measure_png(models[last], jpegs, options.seconds)
+    if find_spec("ray") and not options.no_serve:
+        count = max(4, round(rows[first]["pipeline"] * options.seconds * 2))
+        groups["serve"] = measure_serve(models[first], jpegs, count)
+    machine = torch.cuda.get_device_name() if device.type == "cuda" else device.type
+    result = {key: rows[first][key] for key in ("speedup", "vote_entropy_ratio")} | {
+        "serve_share": groups.get("serve", {}).get("share"),
+        "machine": f"{machine}, {CORES} cores",
+    }
+    if options.json:
+        print(json.dumps(result | {"models": rows} | groups, indent=2))
+        return
+    figures = [[name, *(f"{value:.4g}" for value in row.values())] for name, row in rows.items()]
+    print_table(["model", *rows[first]], figures, f"Images a second on {result['machine']}")
+    for title, group in groups.items():
+        print_table([*group], [[f"{value:.4g}" for value in group.values()]], title)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,53 @@
+from math import log
+
+import pytest
+import torch
+
+from cereals_common.scoring.cost import border_clicks, boundaries
+from cereals_common.scoring.information import class_weighted, entropy, vote_entropy
+
+
+def cell(*values):
+    return torch.tensor(values, dtype=torch.float32).view(1, -1, 1, 1)
+
+
+def test_certainty_has_no_information():
+    assert entropy(cell(1, 0, 0)).item() == 0
+    assert class_weighted(cell(1, 0, 0), torch.tensor([1.0, 0, 0])).item() == 0
+
+
+def test_entropy_is_in_nats():
+    assert entropy(cell(0.5, 0.25, 0.25)).item() == pytest.approx(1.5 * log(2))
+
+
+def test_doubt_about_a_rare_class_weighs_more():
+    shares = torch.tensor([0.64, 0.32, 0.04])
+    assert class_weighted(cell(0.5, 0, 0.5), shares).item() == pytest.approx(
+        0.25 / 0.8 + 0.25 / 0.2
+    )
+
+
+def test_a_class_that_is_predicted_nowhere_has_a_finite_weight():
+    assert class_weighted(cell(0.5, 0.5), torch.tensor([1.0, 0])).item() == pytest.approx(25.25)
+
+
+def test_vote_entropy_counts_winners_and_not_margins():
+    passes = [cell(9, 0, 0), cell(0.1, 0, 0), cell(0, 5, 0), cell(-3, -2, -1)]
+    assert vote_entropy(passes).item() == pytest.approx(1.5 * log(2))
+    assert vote_entropy(passes[:2]).item() == 0
+
+
+def test_a_nan_logit_is_not_hidden_by_voting():
+    assert vote_entropy([cell(1, 0), cell(0, float("nan"))]).isnan()
+
+
+def test_a_straight_boundary_adds_four_clicks_to_a_region_that_it_crosses():
+    logits = torch.zeros(1, 2, 8, 8)
+    logits[:, 0, :, :3] = logits[:, 1, :, 3:] = 1
+    assert boundaries(logits)[0].nonzero().tolist() == [[row, 2] for row in range(8)]
+    assert boundaries(logits).sum() * border_clicks((100, 100), 32, cell=4) == 4
+
+
+def test_the_edge_of_the_image_is_a_free_border():
+    assert border_clicks((50, 40), 64, cell=4) == 0
+    assert border_clicks((50, 400), 64, cell=4) == border_clicks((400, 400), 64, cell=4) / 2
