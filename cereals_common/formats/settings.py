@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from pydantic import AfterValidator, Field, NonNegativeInt
+from pydantic import AfterValidator, Field, NonNegativeInt, field_validator
 
 from cereals_common.section import Section
 
@@ -29,6 +29,13 @@ class ImageSettings(Section):
     """The values that become black and white in 16-bit and floating-point images, such as
     `[0, 4095]` for a 12-bit camera. Unset, 16-bit images span 0 to 65535 and floats are set
     aside."""
+
+    @field_validator("value_range")
+    @classmethod
+    def _rises(cls, given: tuple[float, float] | None) -> tuple[float, float] | None:
+        if given and not given[0] < given[1]:
+            raise ValueError("the range must rise, from black to white")
+        return given
 
 
 class LabelSettings(Section):

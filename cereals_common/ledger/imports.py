@@ -10,7 +10,7 @@ from sqlalchemy import Connection, insert, select, update
 
 from cereals_common.formats.naming import Named
 from cereals_common.geometry.regions import Region
-from cereals_common.ledger.annotations import _columns as patch_columns
+from cereals_common.ledger.annotations import patch_columns
 from cereals_common.ledger.schema.pool import files, images, sources
 from cereals_common.ledger.schema.work import annotations, patches, tasks
 from cereals_common.ledger.tally import changing

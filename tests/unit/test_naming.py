@@ -1,0 +1,106 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from cereals_common.errors import BadInputError
+from cereals_common.formats.naming import Matcher, Named, distinct_names, is_mask, mask_paths
+
+
+def find(name, *paths):
+    found = Matcher(Named("/pool", path, key) for key, path in enumerate(paths)).find(name)
+    return found and found.path
+
+
+@pytest.mark.parametrize(
+    ("name", "path"),
+    [
+        ("/labels/a", "deep/a.JPG"),
+        ("/labels/a_mask", "a.jpg"),
+        ("/labels/a.jpg", "a.png"),
+        ("/labels/a_L", "a.png"),
+        ("/labels/7_mask", "7_sat.jpg"),
+        ("/gtFine/bonn_0_1_gtFine_labelIds", "leftImg8bit/bonn_0_1_leftImg8bit.png"),
+        ("/data/upload/3/e97d4735-a.jpg", "a.jpg"),
+        ("/data/upload/3/e97d4735-my_photo.jpg", "my photo.jpg"),
+        ("a_jpg.rf.0f3a9c.jpg", "a.jpg"),
+        ("C:\\photos\\a.jpg", "a.jpg"),
+        ("s3://bucket/a%20b.jpg", "a b.jpg"),
+        ("a b+c%20e\u0301.png", "a b+c%20é.png"),
+        ("/labels/frame.0001", "frame.0001.jpg"),
+    ],
+)
+def test_label_finds_its_image_by_a_unique_name(name, path):
+    assert find(name, "other.jpg", "frame.0002.jpg", "a b+c é.png", path) == path
+
+
+@pytest.mark.parametrize(
+    ("name", "path", "rival"),
+    [
+        ("/x/Tile 2/masks/a", "Tile 2/images/a.jpg", "Tile 1/images/a.jpg"),
+        ("/x/labels/val/a", "images/val/a.jpg", "images/train/a.jpg"),
+        ("/x/val_labels/a", "val/a.jpg", "train/a.jpg"),
+        ("/x/a.png", "a.png", "a.jpg"),
+        ("/x/a", "a.jpg", "sub/a.jpg"),
+        ("/x/a_m", "a_m.jpg", "a.jpg"),
+    ],
+)
+def test_the_more_alike_path_wins(name, path, rival):
+    assert find(name, rival, path) == find(name, path, rival) == path
+
+
+@pytest.mark.parametrize(
+    "paths", [("one/a.jpg", "two/a.jpg"), ("a.jpg", "a.png"), ("a.jpg", "a.jpeg")]
+)
+def test_ambiguous_name_is_refused_with_its_candidates(paths):
+    with pytest.raises(BadInputError, match=f"{paths[0]}, /pool/{paths[1]}"):
+        find("/labels/a", *paths)
+
+
+def test_unknown_name_finds_nothing():
+    assert find("/labels/b", "a.jpg", "bb.jpg") is None
+
+
+def test_masks_are_told_from_images_by_their_paths():
+    masks = [
+        "Tile 1/masks/a.png",
+        "trainannot/a.png",
+        "gtFine/val/x/a.png",
+        "a_mask.PNG",
+        "labels/val/a.tif",
+    ]
+    images = [
+        "masks/a.jpg",
+        "labels/images/a.png",
+        "to_label/a.png",
+        "night/a.png",
+        "unmask.png",
+        "vans/a.png",
+    ]
+    assert [path for path in masks + images if is_mask(path)] == masks
+
+
+def test_colliding_masks_keep_their_extension_and_source():
+    images = [("/p/one", "a.jpg"), ("/p/one", "a.png"), ("/p/one", "x/b.c.jpg")]
+    images += [("/p/train/images", "c.jpg"), ("s3://val/images", "c.jpg"), ("s3://val", "../d.jpg")]
+    assert mask_paths(images) == [
+        "one/a.jpg.png",
+        "one/a.png.png",
+        "x/b.c.png",
+        "train/images/c.jpg.png",
+        "val/images/c.jpg.png",
+        "d.png",
+    ]
+
+
+paths = st.builds(
+    lambda folders, file: "/".join([*folders, file]),
+    st.lists(st.sampled_from(["one", "two", "images", "rgb"]), max_size=2),
+    st.sampled_from(["a.jpg", "a.png", "a_m.jpg", "b.jpg"]),
+)
+
+
+@given(st.lists(st.tuples(st.sampled_from(["/p/x", "/p/y", "/q/x"]), paths), unique=True))
+def test_exported_names_are_distinct_and_lead_back_to_their_images(images):
+    matcher = Matcher(Named(*image, key) for key, image in enumerate(images))
+    for names in [distinct_names(images), [name[:-4] for name in mask_paths(images)]]:
+        assert [matcher.find(f"/out/{name}").key for name in names] == [*range(len(images))]
