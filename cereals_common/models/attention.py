@@ -38,4 +38,4 @@ def _by_head(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
     centred = key - key.mean(-2, keepdim=True)
     parts = (part.flatten(0, -3) for part in (query * query.shape[-1] ** -0.5, centred, value))
     heads = [(q @ k.T).softmax(-1) @ v for q, k, v in zip(*parts, strict=True)]
-    return torch.stack(heads).unflatten(0, query.shape[:-2])
+    return torch.stack(heads).view(*query.shape[:-1], -1)

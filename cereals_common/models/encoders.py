@@ -57,7 +57,7 @@ def shared_encoder(name: str, weights: Path | None, detail: bool) -> Encoder:
     if resizable:
         network.norm = True
     fixed_size = not resizable and network.pretrained_cfg.get("fixed_input_size", False)
-    return Encoder(network, fixed_size).eval().to(memory_format=torch.channels_last)  # type: ignore[call-overload,no-any-return]
+    return Encoder(network.to(memory_format=torch.channels_last), fixed_size).eval()
 
 
 def create(name: str, weights: Path | None, **options: Any) -> Any:
@@ -66,10 +66,10 @@ def create(name: str, weights: Path | None, **options: Any) -> Any:
     try:
         with seeded(0, torch.device("cpu")):
             # Where timm knows of a classifier to drop, it lets any other weight be missing too.
-            overlay = weights and {"file": str(weights), "custom_load": False, "classifier": None}
-            return timm.create_model(
-                name, pretrained=bool(weights), pretrained_cfg_overlay=overlay, **options
-            )
+            if weights:
+                overlay = {"file": str(weights), "custom_load": False, "classifier": None}
+                options |= {"pretrained": True, "pretrained_cfg_overlay": overlay}
+            return timm.create_model(name, **options)
     except (RuntimeError, SafetensorError) as error:
         cause = " ".join(str(error).split())[:300]
         if weights:

@@ -4,7 +4,9 @@ from contextlib import nullcontext
 from copy import deepcopy
 
 import torch
-from timm.layers import Attention, LayerScale, Mlp
+from timm.layers.attention import Attention
+from timm.layers.layer_scale import LayerScale
+from timm.layers.mlp import Mlp
 from timm.models.vision_transformer import Block
 from torch import Tensor, nn
 
@@ -51,7 +53,7 @@ def _absorb(scale: nn.Module, linear: nn.Module) -> nn.Identity:
     """Move a layer scale into the linear layer before it."""
     assert isinstance(scale, nn.Identity | LayerScale) and isinstance(linear, nn.Linear)
     if isinstance(scale, LayerScale):
-        linear.weight *= scale.gamma[:, None]
+        linear.weight.mul_(scale.gamma[:, None])
         if linear.bias is not None:
-            linear.bias *= scale.gamma
+            linear.bias.mul_(scale.gamma)
     return nn.Identity()
