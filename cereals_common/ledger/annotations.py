@@ -42,7 +42,7 @@ def record(
     }
     annotation_id: int = tx.execute(_INSERT, row | columns).scalar_one()
     rows = [
-        {"annotation_id": annotation_id, "position": position, **_columns(patch)}
+        {"annotation_id": annotation_id, "position": position, **patch_columns(patch)}
         for position, patch in enumerate(patches)
     ]
     tx.execute(_INSERT_PATCH, rows)
@@ -50,7 +50,7 @@ def record(
 
 
 def drawing(tx: Connection, annotation_id: int) -> Drawing:
-    query = select(work.annotations.c["shapes", "scopes"]).filter_by(id=annotation_id)
+    query = select(*work.annotations.c["shapes", "scopes"]).filter_by(id=annotation_id)
     stored, scopes = tx.execute(query).one()
     return Drawing(load_shapes(stored), scopes)
 
@@ -62,7 +62,7 @@ def shapes(tx: Connection, annotation_id: int) -> list[list[Shape]]:
     return [drawn.within(position) for position in range(tx.execute(count).scalar_one())]
 
 
-def _columns(patch: Patch) -> dict[str, Any]:
+def patch_columns(patch: Patch) -> dict[str, Any]:
     vertices = patch.vertices_xy
     return {
         **{side: int(at) for side, at in asdict(patch.region).items()},

@@ -79,9 +79,9 @@ def append(
 
 def first(tx: Connection, annotation_id: int) -> Charge | None:
     """What an annotation earned when it was accepted."""
-    query = select(charges.c["amount", "clicks", "paid_clicks"])
+    query = select(*charges.c["amount", "clicks", "paid_clicks"])
     row = tx.execute(query.filter_by(annotation_id=annotation_id, is_reversal=False)).first()
-    return row and Charge(*row)
+    return Charge(*row) if row else None
 
 
 def totals(tx: Connection, settings: "Settings", round_number: int | None = None) -> Totals:
@@ -146,7 +146,7 @@ def statement(
         .subquery()
     )
     query = (
-        select(sums, tasks.c["name", "currency"], annotations.c.annotator)
+        select(sums, *tasks.c["name", "currency"], annotations.c.annotator)
         .join(tasks, tasks.c.id == sums.c.task_id)
         .join(annotations, annotations.c.id == sums.c.last)
         .order_by(sums.c.task_id)

@@ -1,10 +1,9 @@
 """Known-answer tasks: where to set them, and how to mark them."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from sqlalchemy import Connection, func, select, text
+from sqlalchemy import Connection, func, null, select, text
 
 from cereals_common.geometry.regions import Region
 from cereals_common.ledger import labels
@@ -15,7 +14,8 @@ from cereals_common.records import NO_LABEL, Patch, PoolImage
 @dataclass(frozen=True)
 class Quality:
     vendor: str
-    annotator: str
+    annotator: str | None
+    """None for the vendor as a whole."""
     checks: int
     agreement: float
     """The mean share of pixels that matched the known answer, from 0 to 1."""
@@ -23,7 +23,7 @@ class Quality:
 
 def answers(tx: Connection) -> list[int]:
     """The annotations that checks can be set on."""
-    query = select(annotations.c["id", "verdict", "is_check"]).where(text("trusted"))
+    query = select(*annotations.c["id", "verdict", "is_check"]).where(text("trusted"))
     rows = tx.execute(query.order_by(annotations.c.id))
     return [row.id for row in rows if row.verdict == "accepted" and not row.is_check]
 
@@ -61,12 +61,17 @@ def mark(tx: Connection, answer_id: int, drawn: Patch, tolerance: int) -> float:
     return float(right[answer.labels[window] != NO_LABEL].mean())
 
 
-def quality(tx: Connection) -> Sequence[Quality]:
-    """How each annotator has done on checks."""
-    who = vendors.c.name, annotations.c.annotator
-    query = (
-        select(*who, func.count(), func.avg(annotations.c.agreement))
-        .join_from(annotations, vendors)
-        .where(annotations.c.agreement.is_not(None))
-    )
-    return [Quality(*row) for row in tx.execute(query.group_by(*who).order_by(*who))]
+def quality(tx: Connection) -> list[Quality]:
+    """How each vendor has done on checks, each followed by its annotators."""
+    found: list[Quality] = []
+    for annotator in (null(), annotations.c.annotator):
+        query = (
+            select(vendors.c.name, annotator.label("who"))
+            .add_columns(func.count(), func.avg(annotations.c.agreement))
+            .join_from(annotations, vendors)
+            .where(annotations.c.agreement.is_not(None))
+        )
+        found += (
+            Quality(*row) for row in tx.execute(query.group_by("name", "who").order_by("who"))
+        )
+    return sorted(found, key=lambda each: each.vendor)

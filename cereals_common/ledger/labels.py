@@ -32,7 +32,7 @@ def current(tx: Connection, validation: bool | None) -> list[int]:
 
 def patches(tx: Connection, ids: Sequence[int]) -> Iterator[Patch]:
     """The annotations' patches by image id and then region, whatever order they arrived in."""
-    owners = select(annotations.c["image_id", "id"])
+    owners = select(*annotations.c["image_id", "id"])
     keys = sorted(
         (image_id, annotation_id)
         for at in range(0, len(ids), _IDS_PER_QUERY)

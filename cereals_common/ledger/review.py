@@ -1,15 +1,17 @@
 """Looking over vendors' work: accepting it, rejecting it, and withdrawing it."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import Connection, func, select, update
 
 from cereals_common.errors import CerealsError, NotFoundError, UsageError
-from cereals_common.ledger import charges, leases, tasks, vendors
+from cereals_common.ledger import charges, leases, tasks
 from cereals_common.ledger.schema import work
 from cereals_common.ledger.schema.work import annotations
 from cereals_common.ledger.tally import Tally, changing
+from cereals_common.ledger.task import Task
 
 if TYPE_CHECKING:
     from cereals_common.settings import Settings
@@ -110,48 +112,49 @@ def accept(tx: Connection, annotation_id: int) -> None:
         )
 
 
-def reject(tx: Connection, annotation_id: int, reason: str, settings: "Settings") -> None:
-    """Reverse the charge, and offer the task again with the shapes and the reason."""
-    with changing(tx) as tally:
-        found = get(tx, annotation_id)
-        if found.verdict != "accepted":
-            raise CerealsError(
-                f"submission {found.id} is {found.verdict}; it is not being paid for"
-            )
-        _take_back(tally, found, "rejected", reason, settings)
+def reject(tx: Connection, ids: Iterable[int], reason: str, settings: "Settings") -> int:
+    """Reverse the charges, and return how many tasks the budget let back in the queue as rework."""
+    return _take_back(tx, ids, "rejected", reason, settings)
 
 
-def withdraw(tx: Connection, vendor: str, annotator: str, reason: str, settings: "Settings") -> int:
-    """Stop using an annotator's work, which stays paid; offer it afresh, and return how much."""
-    with changing(tx) as tally:
-        vendor_id = vendors.named(tx, vendor).id
-        found = listing(tx, None, vendor_id=vendor_id, annotator=annotator, verdict="accepted")
-        for submission in reversed(found):
-            _take_back(tally, submission, "withdrawn", reason, settings)
-    return len(found)
+def withdraw(tx: Connection, ids: Iterable[int], reason: str, settings: "Settings") -> int:
+    """Stop using work, which stays paid, and return how many tasks could be queued afresh."""
+    return _take_back(tx, ids, "withdrawn", reason, settings)
 
 
 def _take_back(
-    tally: Tally, found: Submission, verdict: str, reason: str, settings: "Settings"
-) -> None:
+    tx: Connection, ids: Iterable[int], verdict: str, reason: str, settings: "Settings"
+) -> int:
     reason = " ".join(reason.split())
     if not (0 < len(reason) <= MAX_REASON and reason.isprintable()):
         raise UsageError(f"give the vendor a reason, in up to {MAX_REASON} printable characters")
-    tx = tally.tx
-    task, charge = tasks.get(tx, found.task_id, lock=True), charges.first(tx, found.id)
-    assert charge, "accepted work always has its charge"
-    tx.execute(update(annotations).filter_by(id=found.id).values(verdict=verdict, reason=reason))
-    if verdict == "rejected":
-        charges.append(tally, task, found.id, found.vendor_id, charge, sign=-1)
-    tally.write()
+    with changing(tx) as tally:
+        undone = []
+        for found in (get(tx, each) for each in sorted(set(ids))):
+            if found.verdict != "accepted" or not (charge := charges.first(tx, found.id)):
+                raise CerealsError(f"submission {found.id} is {found.verdict}, not accepted")
+            verdicts = update(annotations).values(verdict=verdict, reason=reason)
+            tx.execute(verdicts.filter_by(id=found.id))
+            task = tasks.get(tx, found.task_id, lock=True)
+            if verdict == "rejected":
+                charges.append(tally, task, found.id, found.vendor_id, charge, sign=-1)
+            undone.append((task, charge, found.id if verdict == "rejected" else None))
+        tally.write()
+        left = charges.totals(tx, settings).left
+        return _requeue(tally, undone, charges.Purse(settings.price, left))
 
-    # Where the full maximum no longer fits the budget, what the work earned the first time may.
-    purse = charges.Purse(settings.price, charges.totals(tx, settings).left)
-    for price, clicks in ((task.max_price, task.max_clicks), (charge.amount, charge.paid_clicks)):
-        if purse.reserve(replace(task, max_price=price, max_clicks=clicks)):
-            rework = found.id if verdict == "rejected" else None
-            tally.move(task, "queued", max_price=price, max_clicks=clicks, rework_id=rework)
-            break
-    else:
-        tally.move(task, "withdrawn")
-    tally.write()
+
+def _requeue(
+    tally: Tally, undone: Sequence[tuple[Task, charges.Charge, int | None]], purse: charges.Purse
+) -> int:
+    """Where the maximum prices no longer all fit the budget, offer what the work earned before."""
+    trial = replace(purse)
+    roomy = all(trial.reserve(task) for task, _, _ in undone)
+    queued = 0
+    for task, charge, rework_id in undone:
+        cut: dict[str, Any] = {"max_price": charge.amount, "max_clicks": charge.paid_clicks}
+        maximum = {} if roomy else cut
+        fits = purse.reserve(replace(task, **maximum))
+        tally.move(task, "queued" if fits else "withdrawn", rework_id=rework_id, **maximum)
+        queued += fits
+    return queued

@@ -17,7 +17,7 @@ from cereals_common.ledger.tally import changing
 from cereals_common.ledger.task import Task
 from cereals_common.records import NO_LABEL, Patch
 
-_EARLIER = select(work.annotations.c["id", "digest", "created_at"]).where(
+_EARLIER = select(*work.annotations.c["id", "digest", "created_at"]).where(
     work.annotations.c.lease_id == bindparam("lease")
 )
 

@@ -110,14 +110,14 @@ def counts(tx: Connection, round_number: int | None = None) -> dict[str, int]:
 
 def bought(tx: Connection, image_ids: Iterable[int] | None = None) -> dict[int, list[Region]]:
     """By image id, the sorted regions that are imported, or in a task that is not withdrawn."""
-    offered = select(tasks.c["image_id", "candidates"])
+    offered = select(*tasks.c["image_id", "candidates"])
     offered = offered.where(tasks.c.state != "withdrawn", tasks.c.kind != "check")
     imported = (
-        select(annotations.c.image_id, patches.c["top", "left", "bottom", "right"])
+        select(annotations.c.image_id, *patches.c["top", "left", "bottom", "right"])
         .join_from(annotations, patches)
         .where(annotations.c.task_id.is_(None), annotations.c.verdict == "accepted")
     )
-    found = defaultdict(list)
+    found: defaultdict[int, list[Region]] = defaultdict(list)
     for ids in [None] if image_ids is None else _batches(image_ids):
         own = offered if ids is None else offered.where(tasks.c.image_id.in_(ids))
         for image_id, candidates in tx.execute(own.execution_options(yield_per=_IDS_PER_QUERY)):
@@ -160,7 +160,12 @@ def _free(
             clash = clash or any(map(candidate.region.overlap, others))
             others.append(candidate.region)
         if clash:
-            log.warning("dropped a task: image %d is not %s, or is bought", task.image_id, role)
+            why = (
+                "its regions overlap others"
+                if task.image_id in allowed
+                else f"its role is not {role}"
+            )
+            log.warning("dropped a task of image %d: %s", task.image_id, why)
         else:
             taken[task.image_id] = others
             yield index, allowed[task.image_id]

@@ -1,0 +1,225 @@
+"""Prices, the budget, statements and review."""
+
+import time
+from decimal import Decimal
+
+import numpy as np
+import pytest
+
+from cereals import wire
+from cereals.v1 import labeling_pb2 as pb
+from cereals_common.errors import CerealsError
+from cereals_common.geometry.clicks import make_patch
+from cereals_common.geometry.regions import Region
+from cereals_common.geometry.tracing import trace
+from cereals_common.ledger import annotations, checks, holdout, review, tasks
+from cereals_common.ledger.schema import work
+from tests.support.labeling import (
+    MONEY,
+    blanket,
+    noise,
+    planned,
+    polygon,
+    square,
+    star,
+    tiles,
+)
+from tests.support.labeling import office as office
+
+
+def statement(client, **period):
+    return client.call(client.stub.GetStatement, pb.GetStatementRequest(**period))
+
+
+def verdicts(client):
+    found = client.call(client.stub.ListSubmissions, pb.ListSubmissionsRequest()).submissions
+    return [(pb.Submission.Verdict.Name(each.verdict)[8:], each.reason) for each in found]
+
+
+def test_ten_tasks_one_resent_and_one_redone_come_to_90_cents(office):
+    client = office.open(**MONEY).vendor()
+    office.publish(tiles(10))
+    given = client.lease(10).tasks
+    for task in [*given, given[0]]:
+        receipt = client.submit(task, [blanket(), star(task, 16)], "ann")
+        assert (receipt.clicks, receipt.price, receipt.currency) == (20, "0.09", "USD")
+    office.do(review.reject, [4], "The star is\nblunt", office.project.settings)
+    assert len(office.patches()) == 9
+    assert verdicts(client)[6] == ("REJECTED", "The star is blunt")
+
+    [again] = client.lease(10).tasks
+    assert (again.name, again.rework.reason) == (given[3].name, "The star is blunt")
+    assert again.rework.shapes[0] == blanket()
+    client.submit(again, again.rework.shapes, "ann")
+    found = statement(client)
+    assert [(line.clicks, line.amount) for line in found.lines] == 10 * [(20, "0.09")]
+    assert found.totals == [pb.Statement.Total(amount="0.90", currency="USD")]
+    totals = office.totals()
+    assert (totals.clicks, totals.pixels, totals.reserved) == (200, 2560, 0)
+    assert (totals.spent, str(totals.left)) == (Decimal("0.9"), "99.1 money")
+    assert office.rows(work.charges) == 12
+
+
+def test_a_later_rejection_leaves_a_past_statement_alone(office):
+    client = office.open(**MONEY).vendor()
+    office.publish(tiles(1))
+    client.submit(client.lease(1).tasks[0], [blanket()])
+    time.sleep(0.01)
+    cut = {"seconds": int(now := time.time()), "nanos": int(now % 1 * 1e9)}
+    time.sleep(0.01)
+    office.do(review.reject, [1], "wrong", office.project.settings)
+    for period, amount in [({"end_time": cut}, "0.058"), ({"start_time": cut}, "-0.058")]:
+        found = statement(client, **period)
+        assert found.lines[0].amount == found.totals[0].amount == amount
+    assert statement(client).totals[0].amount == "0.00"
+    with pytest.raises(CerealsError, match="is rejected"):
+        office.do(review.reject, [1], "twice", office.project.settings)
+
+
+def test_padding_is_paid_up_to_the_maximum_and_counted_in_full(office):
+    client = office.open(**MONEY).vendor()
+    office.publish(tiles(1))
+    [task] = client.lease(1).tasks
+    receipt = client.submit(task, [blanket(), star(task, 10_000)])
+    # 3 × 10 predicted clicks, and a quarter of a border of 64 pixels.
+    assert receipt.price == task.max_price == "0.142"
+    assert receipt.clicks == office.totals().clicks == office.patches()[0].clicks > 10_000
+
+
+def test_a_lease_keeps_its_rates_and_a_task_its_maximum_and_currency(office):
+    client = office.open().vendor()
+    office.publish(tiles(1))
+    office.open(**MONEY).publish(tiles(3)[1:])
+    in_clicks, early = office.client(client.token).lease(2).tasks
+    office.open(price=MONEY["price"] | {"per_click": "0.01"}, budget=MONEY["budget"])
+    client = office.client(client.token)
+    [late] = client.lease(1).tasks
+    assert (early.lease.rate_card.per_click, late.lease.rate_card.per_click) == ("0.002", "0.01")
+    receipts = [client.submit(t, [blanket(), star(t, 16)]) for t in (in_clicks, early, late)]
+    assert [receipt.price for receipt in receipts] == ["20", "0.09", "0.142"]
+    totals = [(total.amount, total.currency) for total in statement(client).totals]
+    assert totals == [("20", ""), ("0.232", "USD")]
+
+
+@pytest.mark.parametrize(
+    ("price", "total", "left"),
+    [
+        ({}, "100 clicks", "92 clicks"),
+        ({"fee": 10}, "120 clicks", "92 clicks"),
+        (MONEY["price"], "100 clicks", "92 clicks"),
+        (MONEY["price"], "0.3 money", "0.184 money"),
+        ({}, "600 pixels", "88 pixels"),
+    ],
+)
+def test_maximum_prices_are_reserved_from_the_total(office, price, total, left):
+    client = office.open(price=price, budget={"total": total}).vendor()
+    assert office.publish(tiles(5)) == 2
+    assert office.publish(tiles(5), round_number=2) == 0
+    for task in client.lease(5).tasks:
+        client.submit(task, [blanket()])
+    assert str(office.totals().left) == left
+
+
+def test_rework_stays_within_a_budget_that_has_been_used_up(office):
+    client = office.open(budget={"total": "70 clicks"}).vendor()
+    office.publish(tiles(1))
+    [task] = client.lease(1).tasks
+    client.submit(task, [blanket(), star(task, 16)])
+    assert office.publish(tiles(2), round_number=2) == 1
+    assert office.do(review.reject, [1], "again", office.project.settings) == 1
+    again, _ = client.lease(2).tasks
+    assert again.max_price == client.submit(again, [blanket(), star(again, 30)]).price == "20"
+
+    assert office.do(review.withdraw, [2], "careless", office.project.settings) == 0
+    assert office.counts() == {"leased": 1, "withdrawn": 1}
+    assert office.ask(tasks.bought) == {1: [Region(0, 16, 16, 32)]}
+
+
+def test_no_pixel_is_published_twice_and_validation_images_get_no_training_tasks(office):
+    office.open()
+    other = office.add_image("other.png", noise(16, 16))
+    office.do(holdout.hold_out, [other.id], office.project.settings.validation)
+    first, touching, overlapping = (Region(0, left, 8, left + 8) for left in (0, 8, 15))
+    assert office.publish([planned(first), planned(touching), planned(overlapping)]) == 2
+    assert office.publish([planned(Region(9, 0, 12, 4), Region(11, 3, 14, 6))]) == 0
+    assert office.publish([planned(first, image=other.id)]) == 0
+    assert office.publish([planned(first, image=other.id)], kind="validation") == 1
+    assert office.ask(tasks.bought) == {1: [first, touching], other.id: [first]}
+
+    office.vendor().lease(1)
+    assert office.do(tasks.withdraw_stale, 2) == 1
+    assert office.publish([planned(first), planned(overlapping)], round_number=2) == 1
+    assert office.ask(tasks.counts, 2)["queued"] == 1
+
+
+def test_late_work_can_be_accepted_in_place_of_rejected_work(office):
+    slow, quick = office.open().vendor("slow"), office.vendor("quick")
+    office.publish(tiles(1))
+    [stalled] = slow.lease(1).tasks
+    office.expire_leases()
+    quick.submit(quick.lease(1).tasks[0], [blanket(1)])
+    with pytest.raises(CerealsError):
+        slow.submit(stalled, [blanket(2)])
+    assert verdicts(slow) == [("LATE", "")]
+    with pytest.raises(CerealsError, match="its task is done"):
+        office.do(review.accept, 2)
+
+    office.do(review.reject, [1], "wrong", office.project.settings)
+    office.do(review.accept, 2)
+    assert [statement(each).totals[0].amount for each in (slow, quick)] == ["4", "0"]
+    assert [patch.labels[0, 0] for patch in office.patches()] == [2]
+    assert office.counts() == {"done": 1}
+
+
+def test_checks_are_hidden_paid_marked_with_tolerance_and_never_trained_on(office):
+    known = office.add_image("known.png", noise(16, 16))
+    whole, truth = Region(0, 0, 16, 16), np.zeros((16, 16), np.uint8)
+    truth[:, 8:], truth[12:] = 1, 255
+    office.do(annotations.record, [], [make_patch(known, whole, trace(truth))], trusted=True)
+    office.open(tasks={"check_share": 1, "prelabels": True}, price={"fee": 1})
+    client = office.vendor()
+    assert office.publish([planned(whole, image=known.id)]) == 0
+    assert office.publish(tiles(4), prelabels=4 * [trace(truth)]) == 4
+
+    given = client.lease(9).tasks
+    hidden = [task for task in given if task.picture.source_sha256 == known.sha256]
+    assert hidden == given[1::2]
+    assert {task.max_price for task in given} == {"47"}
+    assert not any(task.prelabel for task in hidden)
+    for task, (annotator, shape) in zip(
+        hidden,
+        [
+            ("exact", polygon(1, square(8, 0, 16, 16))),
+            ("near", polygon(1, square(10, 0, 16, 16))),
+            ("off", polygon(1, square(14, 0, 16, 16))),
+            ("unsure", blanket("unsure")),
+        ],
+        strict=True,
+    ):
+        client.submit(task, [blanket(), shape], annotator)
+    marks = [(q.annotator, q.checks, q.agreement) for q in office.ask(checks.quality)]
+    assert marks == [
+        (None, 4, 0.6875),
+        ("exact", 1, 1),
+        ("near", 1, 1),
+        ("off", 1, 0.75),
+        ("unsure", 1, 0),
+    ]
+    assert len(statement(client).lines) == 4
+    assert len(office.patches()) == 1
+    assert office.ask(tasks.bought)[known.id] == [whole]
+
+
+def test_reviewed_work_becomes_a_known_answer_and_checks_fall_on_its_boundaries(office):
+    client = office.open(tasks={"check_share": 1, "margin": 0}).vendor()
+    office.publish([planned(Region(100, 100, 200, 200))])
+    [task] = client.lease(9).tasks
+    client.submit(task, [blanket(), polygon(1, square(70, 0, 100, 100))])
+    office.do(review.accept, 1)
+
+    office.publish(tiles(5), round_number=2)
+    for check in client.lease(10).tasks[1::2]:
+        assert wire.read_region(check.regions[0]) == Region(0, 0, 16, 16)
+        assert check.picture.source_x == 170 - 8
+        client.submit(check, [blanket()])
+    assert office.ask(checks.quality)[0].agreement == 10 / 16
