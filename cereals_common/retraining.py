@@ -4,6 +4,8 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
+from sqlalchemy import Connection
+
 from cereals_common.errors import UnavailableError
 from cereals_common.learning.features import FeatureCache
 from cereals_common.learning.job import Hooks, TrainingJob
@@ -42,7 +44,10 @@ def fit_ordered(
 
     hooks = Hooks(progress, save, resume=store.get(last[-1]) if (last := saved()) else None)
     cache = FeatureCache(project.cache_dir, settings.training.cache_gb * 1e9)
-    trained = train(_job(project, model_id), project.load, cache, hooks)
+    with project.ledger.read() as tx:
+        recipe = models.recipe_of(tx, model_id)
+        job = _job(tx, recipe)
+    trained = train(job, project.load, cache, hooks, final=recipe.final)
     if leads:
         key, scoring_key = (
             put_by_content(store, f"models/{model_id}/", dump_model(model), ".safetensors")
@@ -54,15 +59,13 @@ def fit_ordered(
             models.finish(tx, model_id, fit, settings.validation.max_drop)
 
 
-def _job(project: Project, model_id: int) -> TrainingJob:
-    with project.ledger.read() as tx:
-        recipe = models.recipe_of(tx, model_id)
-        return TrainingJob(
-            recipe.model,
-            recipe.training,
-            recipe.classes,
-            [*labels.patches(tx, recipe.annotation_ids)],
-            [*labels.patches(tx, recipe.validation_ids)],
-            [*pool.by_id(tx, recipe.pool_sample_ids).values()],
-            recipe.seed,
-        )
+def _job(tx: Connection, recipe: models.Recipe) -> TrainingJob:
+    return TrainingJob(
+        recipe.model,
+        recipe.training,
+        recipe.classes,
+        [*labels.patches(tx, recipe.annotation_ids)],
+        [*labels.patches(tx, recipe.validation_ids)],
+        [*pool.by_id(tx, recipe.pool_sample_ids).values()],
+        recipe.seed,
+    )

@@ -39,14 +39,14 @@ def add_source(tx: Connection, url: str, every: int) -> Source:
 def stamps(tx: Connection, source: Source) -> dict[str, str]:
     """By path, the size and time that each file had when it was read."""
     query = select(files.c.path, files.c.stamp).where(files.c.source_id == source.id)
-    return {path: stamp for path, stamp in tx.execute(query)}
+    return dict(tx.execute(query).all())
 
 
 def register(tx: Connection, source: Source, read: Sequence[File]) -> int:
     """Record files that have no row, and return how many new images they hold."""
     found = {f.content.sha256: f for f in reversed(read) if isinstance(f.content, PoolImage)}
     known = select(images.c.sha256, images.c.id).where(images.c.sha256.in_(found))
-    old = {sha256: image_id for sha256, image_id in tx.execute(known)}
+    old = dict(tx.execute(known).all())
     new = [
         {name: getattr(file.content, name) for name in ("sha256", "uri", "height", "width", "look")}
         | {"source_id": source.id, "path": file.path}
@@ -55,7 +55,7 @@ def register(tx: Connection, source: Source, read: Sequence[File]) -> int:
     ]
     if new:
         tx.execute(insert(images), new)
-    ids = {sha256: image_id for sha256, image_id in tx.execute(known)}
+    ids = dict(tx.execute(known).all())
     rows = [
         {"source_id": source.id, "path": file.path, "stamp": file.stamp}
         | (

@@ -24,11 +24,13 @@ class Recipe(BaseModel, frozen=True, defer_build=True):
     validation_ids: tuple[int, ...]
     pool_sample_ids: tuple[int, ...]
     seed: int
+    final: bool = False
+    """Whether it is worth the time to fine-tune the encoder too."""
 
     @property
     def sha256(self) -> str:
         """The same for fits that differ only in their random draws."""
-        chosen = self.model_dump_json(exclude={"seed", "pool_sample_ids"})
+        chosen = self.model_dump_json(exclude={"seed", "pool_sample_ids", "final"})
         return hashlib.sha256(chosen.encode()).hexdigest()
 
 
@@ -70,7 +72,8 @@ def add(
 ) -> Model:
     """Order a model, unless the latest one has the same labels and settings."""
     latest = tx.execute(_MODELS.order_by(models.c.id.desc()).limit(1)).first()
-    if latest and latest.recipe_sha256 == recipe.sha256:
+    same = latest and latest.recipe_sha256 == recipe.sha256
+    if latest and same and (not recipe.final or recipe_of(tx, latest.id).final):
         return Model(*latest)
     row = insert(models).values(
         recipe=recipe.model_dump_json(),

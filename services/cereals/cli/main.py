@@ -1,6 +1,7 @@
 """The `cereals` command, and the one place where errors become exit codes."""
 
 import importlib
+import os
 import pkgutil
 import signal
 import sys
@@ -29,6 +30,8 @@ def _interrupt(*_: object) -> None:
 
 
 def main() -> None:
+    # With servers running, gRPC's fork handlers can wreck a child before it becomes Ray's.
+    os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
     for ending in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if ending == signal.SIGINT or signal.getsignal(ending) == signal.SIG_DFL:  # mind nohup
             signal.signal(ending, _interrupt)

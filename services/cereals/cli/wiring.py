@@ -25,7 +25,7 @@ T = TypeVar("T")
 
 @contextmanager
 def coordinator(project: Project) -> Iterator[Coordinator]:
-    """A coordinator that is ready to run, with a local Ray, scorer and selector if it needs them."""
+    """A coordinator, with a local Ray, scorer and selector if it needs them."""
     settings, token, stop = project.settings, project.internal_token, threading.Event()
     with ExitStack() as started:
         started.callback(report, project, "")

@@ -148,7 +148,7 @@ def waiting_for(tx: Connection, project: Project, last: Round | None) -> str | N
     overdue = rounds.now(tx) > last.step_started_at + 3600 * settings.deadline_hours
     if back >= needed or (overdue and counts["done"]):
         return None
-    return f"waiting for vendors: {back} of round {last.number}'s {total} tasks are back, {needed} needed"
+    return f"waiting for vendors to return {needed - back} more of round {last.number}'s tasks"
 
 
 def open_tasks(counts: dict[str, int]) -> int:

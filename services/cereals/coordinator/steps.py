@@ -23,7 +23,6 @@ from cereals_common.project import Project
 from cereals_common.records import Candidate, PlannedTask, PoolImage
 from cereals_common.selection.search import Query
 from cereals_common.selection.shards import Shard
-from cereals_common.selection.sizing import Labelled
 
 POOL_EXHAUSTED, BUDGET_SPENT = "pool exhausted", "budget spent"
 _SHARDS_PER_REPLICA = 8
@@ -141,7 +140,7 @@ class Steps:
             count += tasks.publish(tx, planned, settings, number, "train", held, prelabels)
             if not count:
                 return BUDGET_SPENT if planned else POOL_EXHAUSTED
-            note = POOL_EXHAUSTED if planning.ran_out(settings, campaign, plan, planned) else ""
+            note = ""
             rounds.advance(tx, round_, "published", note=note)
         return None
 
@@ -153,7 +152,7 @@ class Steps:
                 number,
                 pool.PoolView(ledger, pool.selectable_ids(tx)),
                 tasks.bought(tx),
-                Labelled.of(labels.patches(tx, annotation_ids)),
+                planning.Labelled.of(labels.patches(tx, annotation_ids)),
                 settings.budget.round,
                 charges.totals(tx, settings).left,
             )

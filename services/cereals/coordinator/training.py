@@ -13,7 +13,9 @@ from cereals_common.project import Project
 from cereals_common.records import NO_LABEL
 
 
-def retrain(project: Project, fit: Callable[[int], None]) -> models.Model | None:
+def retrain(
+    project: Project, fit: Callable[[int], None], final: bool = False
+) -> models.Model | None:
     """The model of today's labels and settings, trained unless it exists; None without labels."""
     settings = project.settings
     _forget_lost_models(project)
@@ -31,6 +33,7 @@ def retrain(project: Project, fit: Callable[[int], None]) -> models.Model | None
             validation_ids=tuple(labels.current(tx, validation=True)),
             pool_sample_ids=tuple(pool_sample(selectable, settings.training, settings.seed)),
             seed=round_seed(settings, published + 1),
+            final=final,
         )
     with project.ledger.begin() as tx:
         model = models.add(tx, recipe, published, totals.clicks, totals.pixels, totals.spent)

@@ -28,9 +28,8 @@ def choose_validation(project: Project) -> None:
             count = min(max(round(_POOL_SHARE * len(ids)), _FEWEST), _MOST)
             if total := settings.budget.total:
                 image = pool.get(tx, int(ids[0]))
-                task = _task(
-                    image, settings.seed, sizing.Labelled().density(image.height * image.width)
-                )
+                guess = sizing.vertex_density(0, 0, image.height * image.width)
+                task = _task(image, settings.seed, guess)
                 each = settings.price.cost(total.unit, task.clicks, task.pixels)
                 count = min(count, int(_BUDGET_SHARE * float(total.amount / each)))
         among = np.setdiff1d(ids, touched).tolist()

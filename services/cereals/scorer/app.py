@@ -9,6 +9,7 @@ from typing import Any
 
 import ray
 from ray import serve
+from ray.serve.context import _get_global_client
 from starlette.requests import Request
 from starlette.responses import Response
 
@@ -72,7 +73,11 @@ def build(args: dict[str, Any]) -> serve.Application:
 
 def start(project: Project) -> str:
     """Deploy on the Ray that this process has joined, and return the scorer's URL."""
-    port = free_port()
-    serve.start(http_options={"host": LOOPBACK, "port": port}, proxy_location="HeadOnly")
+    logging.getLogger("ray.serve").addFilter(lambda record: record.levelno > logging.INFO)
+    # A Ray that outlives this process may be serving already, and its port cannot change.
+    running = _get_global_client(raise_if_no_controller_running=False)
+    port = running.http_config.port if running else free_port()
+    if not running:
+        serve.start(http_options={"host": LOOPBACK, "port": port}, proxy_location="HeadOnly")
     serve.run(build({"project": project.folder}), name="scorer")
     return f"http://{LOOPBACK}:{port}"

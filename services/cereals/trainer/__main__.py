@@ -55,11 +55,13 @@ def fit(project: Project, model_id: int) -> None:
 def main(model_id: int) -> None:
     os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.2")
     project = Project.open(Path(os.environ.get("CEREALS_PROJECT", ".")))
-    with project.ledger.read() as tx:
-        if models.get(tx, model_id).key:
-            return
-    with local_ray(project.settings.trainer.workers):
-        fit(project, model_id)
+    # A fit can outlive the coordinator that launched it; the next one then only waits for it.
+    with project.ledger.exclusive("trainer"):
+        with project.ledger.read() as tx:
+            if models.get(tx, model_id).key:
+                return
+        with local_ray(project.settings.trainer.workers):
+            fit(project, model_id)
 
 
 if __name__ == "__main__":

@@ -26,9 +26,8 @@ def demo(
     ] = None,
 ) -> None:
     """Run the whole system, with a robot vendor."""
-    from cereals_common.demo import demo_project
-
     from cereals.cli.campaign import run_campaign
+    from cereals_common.demo import demo_project
     from cereals_common.formats.dataset import open_dataset
     from cereals_common.formats.scenes import generate_scenes
     from cereals_common.settings import load_settings
@@ -44,7 +43,7 @@ def demo(
         say(f"{len(answers.train):,} images to choose from, {len(answers.val):,} to validate on.")
         if answers.simulated_clicks:
             say("The set has no polygons, so clicks are simulated from its masks.")
-        run_campaign(demo_project(folder, answers), rounds, answers)
+        run_campaign(demo_project(folder, dataset, answers), rounds, answers)
 
 
 @app.command()
@@ -73,18 +72,25 @@ def train(
     ] = None,
     project: ProjectDir = Path(),
 ) -> None:
-    """Train a final model on all the labels."""
+    """Train a final model on all the labels; on a GPU the encoder is fine-tuned too."""
     from cereals.cli import wiring
+    from cereals.coordinator.loop import report
     from cereals.coordinator.training import launch_trainer, retrain
     from cereals_common.project import Project
 
     opened = Project.open(project)
-    with progress() as show, opened.ledger.exclusive("coordinator"):
-        model = wiring.watch(
-            opened, partial(retrain, opened, partial(launch_trainer, opened)), show
-        )
+    work = partial(retrain, opened, partial(launch_trainer, opened), final=True)
+    with progress() as show:
+        show("waiting for the round's current step", 0, 0)
+        with opened.ledger.exclusive("coordinator"):
+            model = wiring.watch(opened, work, show)
+            report(opened, "")
     if not (model and model.key):
-        raise CerealsError(
-            "there are no labels to train on; see `cereals import` and `cereals run`"
-        )
-    say(f"Model {model.id}" + ("" if model.miou is None else f": mIoU {100 * model.miou:.1f}"))
+        raise CerealsError("there are no labels yet; see `cereals import` and `cereals run`")
+    score = "" if model.miou is None else f" (mIoU {100 * model.miou:.1f})"
+    verdict = "is now the current one" if model.promoted else "is worse than the current one"
+    say(f"Model {model.id}{score} {verdict}.")
+    if out:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        out.write_bytes(opened.model_bytes())
+        say(f"Saved the current model as {out}")
