@@ -11,7 +11,7 @@ settings: {}
 sourceSecrets: {}
   # dashcam: {existingSecret: frames, accessKeyKey: access-key, secretKeyKey: secret-key}
 
-# Volumes, each with a mountPath. The coordinator, trainers and scorers mount them read-only.
+# Volumes, each with a mountPath. All pods but the gateway and the selector mount them read-only.
 volumes: []
   # - {name: archive, mountPath: /pool/archive, persistentVolumeClaim: {claimName: archive}}
 

@@ -29,7 +29,6 @@ enableServiceLinks: false
 
 {{- define "cereals.pod" -}}
 {{- $ := first . -}}
-{{- $component := index . 1 -}}
 {{ include "cereals.placement" . }}
 securityContext:
   {{- toYaml $.Values.podSecurityContext | nindent 2 }}
@@ -100,9 +99,9 @@ volumeMounts:
 {{- end }}
 {{- end -}}
 
-{{/* Vendors and reviewers see only the store's copies, so their pods get no way into the pool. */}}
+{{/* Vendors see only the store's copies, so the gateway gets no way into the pool. */}}
 {{- define "cereals.readsPool" -}}
-{{- if has . (list "coordinator" "scorer" "trainer" "test") }}true{{ end -}}
+{{- if not (has . (list "gateway" "selector")) }}true{{ end -}}
 {{- end -}}
 
 {{- define "cereals.probes" -}}

@@ -82,7 +82,7 @@ kubernetes:
 {{- if eq $component "console" }}
 - {{ include "cereals.secret" (list "CEREALS_CONSOLE__TOKEN" .existingSecret .consoleKey) }}
 {{- end }}
-{{- if not (has $component (list "console" "gateway")) }}
+{{- if not (has $component (list "gateway" "trainer")) }}
 - {{ include "cereals.secret" (list "CEREALS_INTERNAL_TOKEN" .existingSecret .internalKey) }}
 {{- end }}
 {{- end }}

@@ -8,7 +8,7 @@ podSelector:
 {{- $policy := .Values.networkPolicy }}
 {{- $ports := include "cereals.ports" . | fromYaml }}
 {{- $peer := dict }}
-{{- range list "coordinator" "scorer" "trainer" "test" }}
+{{- range list "console" "coordinator" "scorer" "trainer" "test" }}
 {{- $_ := set $peer . (include "cereals.peer" (list $ .) | fromYaml) }}
 {{- end }}
 {{- $own := list (dict "podSelector" (dict "matchLabels" (dict "cereals-installation" (include "cereals.name" .)))) }}
@@ -19,7 +19,7 @@ podSelector:
   "gateway" (list (list $policy.gatewayFrom $ports.gateway.port) (list $callers $ports.gateway.port))
   "console" (list (list $policy.consoleFrom $ports.console.port) (list (list $peer.test) $ports.console.port))
   "selector" (list (list $callers $ports.selector.port))
-  "scorer" (list (list (list $peer.scorer) 0) (list $callers 8000) (list $policy.kuberayFrom 8000) (list $policy.kuberayFrom 8265))
+  "scorer" (list (list (list $peer.scorer) 0) (list (append $callers $peer.console) 8000) (list $policy.kuberayFrom 8000) (list $policy.kuberayFrom 8265))
   "trainer" (list (list (list $peer.trainer) 0) (list $policy.kuberayFrom 8265))
 }}
 {{- if .Values.postgresql.bundled.enabled }}
