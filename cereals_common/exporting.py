@@ -13,7 +13,7 @@ from sqlalchemy import Connection
 from cereals_common.errors import UsageError
 from cereals_common.formats.catalogue import WRITERS
 from cereals_common.formats.drawings import Sheet
-from cereals_common.formats.masks import write_mask
+from cereals_common.formats.masks import NAMES_FILE, write_mask
 from cereals_common.formats.naming import distinct_names, mask_paths
 from cereals_common.geometry.tracing import brushes, tight_brush
 from cereals_common.ledger import classes, imports, labels
@@ -61,7 +61,7 @@ def export_labels(
         folder.mkdir(parents=True, exist_ok=True)
         images = counted(labelled_images(tx))
         if format_name == "masks":
-            (folder / "class_names.txt").write_text("\n".join([*class_names, ""]), "utf-8")
+            (folder / NAMES_FILE).write_text("\n".join([*class_names, ""]), "utf-8")
             for _ in ahead(
                 lambda each: write_mask(folder / names[each[0].id], each[1]),
                 images,

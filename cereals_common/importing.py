@@ -6,6 +6,7 @@ import pickle
 import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
@@ -17,7 +18,7 @@ from cereals_common.formats.classes import ClassEntry
 from cereals_common.formats.drawings import Drawing, Reading
 from cereals_common.formats.files import list_files, reading, unpacked
 from cereals_common.formats.legend import Legend
-from cereals_common.formats.naming import Matcher, Named
+from cereals_common.formats.naming import Matcher, Named, is_mask
 from cereals_common.geometry.clicks import make_patch
 from cereals_common.geometry.regions import Region
 from cereals_common.geometry.shapes import dump_shapes
@@ -168,7 +169,8 @@ def _match(
     for drawing in drawings:
         try:
             with reading(drawing.file):
-                if image := matcher.find(drawing.image, drawing.alias):
+                image = matcher.find(drawing.image, drawing.alias)
+                if image and not _has_closer_namesake(drawing, image, matcher):
                     matched[image.key].append((image, drawing))
                 else:
                     result.missing.append(drawing.image.rpartition("/")[2])
@@ -176,6 +178,23 @@ def _match(
             problems.add(error)
     problems.check()
     return matched
+
+
+def _has_closer_namesake(drawing: Drawing, image: Named, matcher: Matcher) -> bool:
+    """Whether the labels are for another file of that name, which was never ingested.
+
+    `val/masks/1.png` must not land on `train/images/1.jpg` when `val/images/1.jpg` exists.
+    """
+    parts = str(image).split("/")
+    for at, folder in enumerate(drawing.image.split("/")[:-1][: len(parts) - 1]):
+        if folder == parts[at] or is_mask(f"{folder}/.png"):
+            continue
+        namesake = Path("/".join([*parts[:at], folder, *parts[at + 1 :]]))
+        with suppress(OSError, ValueError):
+            differs = namesake.stat().st_size != Path(str(image)).stat().st_size
+            if differs and namesake != drawing.file and matcher.find(str(namesake)) == image:
+                return True
+    return False
 
 
 @dataclass(frozen=True)

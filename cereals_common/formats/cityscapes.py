@@ -7,7 +7,7 @@ from pathlib import Path
 
 from cereals_common.formats import drawings, masks
 from cereals_common.formats.drawings import Drawing, Found, Reading, Size
-from cereals_common.formats.files import read_json
+from cereals_common.formats.files import read_bytes, read_json
 from cereals_common.formats.legend import IGNORE, Legend
 from cereals_common.geometry.shapes import Polygon, Shape
 from cereals_common.geometry.tracing import brushes
@@ -73,4 +73,4 @@ def _mask(file: Path, size_hw: Size, reading: Reading) -> Sequence[Shape]:
         names = masks.look_up(plain, table, "value", "Cityscapes has no such id")
         return [_class_id(name, reading.legend) for name in names]
 
-    return brushes(masks.by_value(masks.open_mask(file.read_bytes(), size_hw, reading), ids_of))
+    return brushes(masks.by_value(masks.open_mask(read_bytes(file), size_hw, reading), ids_of))

@@ -24,12 +24,14 @@ from cereals_common.records import NO_LABEL
 
 
 def select(files: Sequence[Path]) -> list[Path]:
-    lists = opening_with(files, ".json", rb'"(images|annotations|categories)"\s*:\s*\[')
+    # Categories count only if they hide the rest: YOLO exports come with a short list of their own.
+    opening = rb'(?s)"(images|annotations)"\s*:\s*\[|"categories"\s*:\s*\[.{12000}'
+    lists = opening_with(files, ".json", opening)
     return sorted({*lists} - {*label_studio.select(lists)})
 
 
 def read(files: Sequence[Path]) -> Found:
-    found, classes, outlines = [], {}, set()
+    found, classes, outlines = [], dict[str, None](), set()
     for file in files:
         with reading(file):
             document = read_json(file)

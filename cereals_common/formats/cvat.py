@@ -1,5 +1,6 @@
 """CVAT for images 1.1."""
 
+import io
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -11,7 +12,7 @@ from defusedxml.ElementTree import iterparse
 from cereals_common.errors import BadInputError
 from cereals_common.formats import drawings
 from cereals_common.formats.drawings import Drawing, Found, Reading, Sheet, Size
-from cereals_common.formats.files import check_text_size, opening_with, reading
+from cereals_common.formats.files import opening_with, read_bytes, reading
 from cereals_common.formats.legend import IGNORE, name_of
 from cereals_common.geometry.raster import clip, to_runs
 from cereals_common.geometry.regions import Region
@@ -26,7 +27,7 @@ def select(files: Sequence[Path]) -> list[Path]:
 
 
 def read(files: Sequence[Path]) -> Found:
-    found, classes, kinds = [], {}, set()
+    found, classes, kinds = [], dict[str, None](), set()
     for file in files:
         with reading(file):
             root = _parse(file)
@@ -76,10 +77,9 @@ def _mask_attributes(brush: Brush) -> dict[str, str]:
 
 
 def _parse(file: Path) -> Element:
-    check_text_size(file)
     depth = 0
     try:
-        events = iterparse(file, ("start", "end"), forbid_dtd=True)
+        events = iterparse(io.BytesIO(read_bytes(file)), ("start", "end"), forbid_dtd=True)
         for event, element in events:
             depth += 1 if event == "start" else -1
             if depth > MAX_DEPTH:

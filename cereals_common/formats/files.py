@@ -16,7 +16,7 @@ import yaml
 
 from cereals_common.errors import BadInputError, NotFoundError
 
-MAX_TEXT_BYTES = 1 << 30
+MAX_FILE_BYTES = 1 << 30
 MAX_ARCHIVE_BYTES = 32 << 30
 MAX_ARCHIVE_FILES = 1_000_000
 
@@ -43,9 +43,14 @@ def reading(path: object) -> Iterator[None]:
         raise BadInputError(f"{path}: it is malformed ({str(error)[:200]})") from None
 
 
-def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
-    check_text_size(path, limit)
-    return path.read_text("utf-8-sig")
+def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
+    if (size := path.stat().st_size) > limit:
+        raise BadInputError(f"{size:,} bytes is over the limit of {limit:,}; split it")
+    return path.read_bytes()
+
+
+def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:
+    return read_bytes(path, limit).decode("utf-8-sig")
 
 
 def read_json(path: Path) -> Any:
@@ -62,11 +67,6 @@ def opening_with(files: Iterable[Path], suffix: str, pattern: bytes) -> list[Pat
                 if re.search(pattern, file.read(1 << 14).replace(b"\0", b"")):
                     found.append(path)
     return found
-
-
-def check_text_size(path: Path, limit: int = MAX_TEXT_BYTES) -> None:
-    if (size := path.stat().st_size) > limit:
-        raise BadInputError(f"{size:,} bytes is over the limit of {limit:,}; split it")
 
 
 def nearest(folder: Path, *patterns: str) -> Iterator[Path]:
@@ -98,7 +98,7 @@ def unpacked(path: Path) -> Iterator[Path]:
         yield path
         return
     with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch, path.name)
+        folder = Path(scratch, "unpacked", path.name)  # deep enough that `nearest` stays within
         with reading(path), zipfile.ZipFile(path) as archive:
             # `zipfile` never writes more than a member declares, nor outside the folder.
             count, size = len(archive.infolist()), sum(m.file_size for m in archive.infolist())

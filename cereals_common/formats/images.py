@@ -152,7 +152,7 @@ def _orientation(header: Image.Image) -> int:
         exif.load(header.info.get("exif", b""))
     except (SyntaxError, ValueError):
         return 1
-    orientation = exif.get(ExifTags.Base.Orientation)
+    orientation = exif.get(ExifTags.Base.Orientation, 1)
     return int(orientation) if orientation in range(1, 9) else 1
 
 

@@ -26,7 +26,8 @@ _LENGTH_BITS = (3, 4, 8, 16)
 
 
 def select(files: Sequence[Path]) -> list[Path]:
-    return opening_with(files, ".json", rb'"(result|original_width|was_cancelled|file_upload)"\s*:')
+    keys = rb'"(result|original_width|was_cancelled|file_upload|total_annotations)"\s*:'
+    return opening_with(files, ".json", keys)
 
 
 def read(files: Sequence[Path]) -> Found:

@@ -50,12 +50,17 @@ def write(folder: Path, sheets: Iterable[Sheet], names: Sequence[str]) -> None:
         path = (folder / sheet.image).with_suffix(".json")
         path = folder / f"{sheet.image}.json" if path in written else path
         written.add(path)
-        shapes = [
+        shapes: list[dict[str, Any]] = [
             {"label": name_of(shape.class_id, names), "group_id": None, "flags": {}} | outline
             for shape in sheet.shapes
             if (outline := _outline(shape, sheet.size_hw))
         ]
-        document = {"version": "5.5.0", "flags": {}, "shapes": shapes, "imageData": None}
+        document: dict[str, Any] = {
+            "version": "5.5.0",
+            "flags": {},
+            "shapes": shapes,
+            "imageData": None,
+        }
         image = {
             "imagePath": Path(sheet.image).name,
             "imageHeight": sheet.size_hw[0],

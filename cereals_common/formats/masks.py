@@ -13,6 +13,7 @@ from PIL import Image
 
 from cereals_common.errors import BadInputError
 from cereals_common.formats.drawings import Drawing, Found, Reading, Size, check_size
+from cereals_common.formats.files import read_bytes
 from cereals_common.formats.images import decoding, encode_png, open_header
 from cereals_common.formats.legend import Legend
 from cereals_common.formats.naming import MASK_SUFFIXES, is_mask
@@ -22,6 +23,7 @@ from cereals_common.records import NO_LABEL
 
 Entry = TypeVar("Entry")
 
+NAMES_FILE = "class_names.txt"
 TRANSPARENT = "transparent"
 _NO_LABEL_VALUES = {NO_LABEL: NO_LABEL, 65535: NO_LABEL}
 
@@ -30,6 +32,8 @@ def select(files: Sequence[Path]) -> list[Path]:
     """The files that are named like masks, or failing that all that could be."""
     possible = [file for file in files if file.suffix.lower() in MASK_SUFFIXES]
     possible = [file for file in possible if "SegmentationObject" not in file.parts]  # instances
+    if len(possible) == len(files) - 1 and any(file.name == NAMES_FILE for file in files):
+        return possible  # an export, whose masks are named like their images
     shared = len(os.path.commonpath(possible)) if possible else 0
     return [file for file in possible if is_mask(str(file)[shared:])] or possible
 
@@ -93,7 +97,7 @@ def look_up(found: Sequence[Any], table: Mapping[Any, Entry], kind: str, fix: st
 
 
 def _shapes(file: Path, size_hw: Size, reading: Reading) -> list[Shape]:
-    return [*brushes(read_mask(file.read_bytes(), size_hw, reading))]
+    return [*brushes(read_mask(read_bytes(file), size_hw, reading))]
 
 
 def _translate(pixels: NDArray[Any], ids_of: Callable[[list[Any]], list[int]]) -> NDArray[np.uint8]:

@@ -100,7 +100,9 @@ def generate_scenes(
             shapes = [Polygon(t.class_id, (np.round(t.outline * 4) / 4,)) for t in things]
             sheets.append(Sheet(f"images/{name}_{number:05}.jpg", size_hw, shapes))
             picture = _photograph(random, things, size_hw)
-            (folder / name / sheets[-1].image).write_bytes(cv2.imencode(".jpg", picture)[1])
+            (folder / name / sheets[-1].image).write_bytes(
+                cv2.imencode(".jpg", picture)[1].tobytes()
+            )
         coco.write(folder / name, sheets, names)
     (folder / "classes.txt").write_text("".join(f"{name}\n" for name in names))
 
@@ -122,7 +124,7 @@ def _street(random: Generator, height: int, width: int) -> Iterator[_Thing]:
         _SKY, [0, 0, width, 0, width, height, 0, height], sky, (245,) * 3, _clouds(random, 30)
     )
     for _ in range(random.integers(3, 8)):
-        outline = [(0, 0), (0, 1), (0.5, random.choice([1, 1.25])), (1, 1), (1, 0)]
+        outline: Any = [(0, 0), (0, 1), (0.5, random.choice([1, 1.25])), (1, 1), (1, 0)]
         wall = random.choice([(170, 95, 75), (205, 190, 160), (125, 130, 140), (110, 145, 175)])
         block = standing(
             outline, uniform(0, width), horizon + 2, uniform(0.6, 1.5), uniform(0.6, 1.7)
@@ -207,7 +209,7 @@ def _upper_part(outline: Floats, with_wheels: bool) -> Pattern:
 
     def pattern(x: Floats, y: Floats) -> NDArray[Any]:
         down = (y - top) / (bottom - top)
-        return (down < 0.42) & (down > 0.08 * with_wheels) | with_wheels & (down > 0.85)
+        return np.asarray((down < 0.42) & (down > 0.08 * with_wheels) | with_wheels & (down > 0.85))
 
     return pattern
 
@@ -247,7 +249,9 @@ def _photograph(random: Generator, things: list[_Thing], size_hw: Size) -> NDArr
             share = thing.pattern(x + 0.5, y + 0.5)[:, None]
             canvas[y, x] = thing.colour + share * (thing.second_colour - thing.colour)
     haze = random.uniform(0, 0.6) ** 2
-    lit = (canvas * (1 - haze) + 200 * haze) * random.uniform(0.6, 1.1) * random.normal(1, 0.05, 3)
+    lit: NDArray[Any] = (
+        (canvas * (1 - haze) + 200 * haze) * random.uniform(0.6, 1.1) * random.normal(1, 0.05, 3)
+    )
     lit = cv2.GaussianBlur(lit, (0, 0), random.uniform(0.5, 0.9))
     lit += random.normal(0, random.uniform(1, 5), (*size_hw, 1))
     return lit[..., ::-1].clip(0, 255).astype(np.uint8)

@@ -7,7 +7,7 @@ from pathlib import Path
 from cereals_common.formats import masks
 from cereals_common.formats.classes import folded
 from cereals_common.formats.drawings import Drawing, Found, Reading, Size
-from cereals_common.formats.files import nearest, read_text, reading
+from cereals_common.formats.files import nearest, read_bytes, read_text, reading
 from cereals_common.formats.legend import BACKGROUNDS, IGNORE
 from cereals_common.formats.settings import normal_colour
 from cereals_common.geometry.shapes import Shape
@@ -57,6 +57,6 @@ def _shapes(file: Path, names: Mapping[str, str], size_hw: Size, reading: Readin
         seen.extend(masks.look_up(colours, _VOID | dict(names), "colour", "add it to labelmap.txt"))
         return [reading.legend.class_id(name) for name in seen]
 
-    labels = masks.by_colour(masks.open_mask(file.read_bytes(), size_hw, reading), ids_of)
+    labels = masks.by_colour(masks.open_mask(read_bytes(file), size_hw, reading), ids_of)
     # CVAT writes a mask of plain background for each frame that nobody drew on.
     return [*brushes(labels)] if {*map(folded, seen)} - {*BACKGROUNDS} else []

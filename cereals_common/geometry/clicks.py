@@ -6,6 +6,7 @@ Brushes cost the vertices of their simplified outlines. A whole image pays for n
 """
 
 from collections.abc import Sequence
+from itertools import compress
 
 import cv2
 import numpy as np
@@ -20,7 +21,7 @@ from cereals_common.records import NO_LABEL, Patch, PoolImage
 CORNER_CLICKS = 4
 SLIVER_CLICKS = 3
 _FEWEST_CONTOUR_POINTS = 8
-_NO_POINTS = np.empty((0, 2))
+_NO_POINTS: NDArray[np.float64] = np.empty((0, 2))
 
 
 def make_patch(
@@ -68,8 +69,11 @@ def make_patch(
 
 def _drawn_vertices(shapes: Sequence[Shape], region: Region, whole: bool) -> NDArray[np.float64]:
     rings = [ring for shape in shapes if isinstance(shape, Polygon) for ring in shape.rings]
-    # A ring with no vertex in the region is a backdrop, or lies elsewhere.
-    points = np.concatenate([_NO_POINTS, *(corners(r) for r in rings if _within(r, region).any())])
+    if rings:  # one with no vertex in the region is a backdrop, or lies elsewhere
+        starts = np.cumsum([0, *map(len, rings[:-1])])
+        near = np.logical_or.reduceat(_within(np.concatenate(rings), region), starts)
+        rings = [*compress(rings, near)]
+    points = corners(rings) if rings else _NO_POINTS
     if whole:
         return points.clip(0.5, (region.right - 0.5, region.bottom - 0.5))
     # Beyond the outermost pixel centres, a vertex is one of those that the border forces.
@@ -81,8 +85,8 @@ def _within(points: NDArray[np.float64], region: Region, inset: float = 0) -> ND
         (region.left + inset, region.top + inset),
         (region.right - inset, region.bottom - inset),
     )
-    inside: NDArray[np.bool_] = ((points >= low) & (points <= high)).all(axis=1)
-    return inside
+    inside = (points >= low) & (points <= high)
+    return inside[:, 0] & inside[:, 1]
 
 
 def _keys(points: NDArray[np.float64]) -> NDArray[np.complex128]:
@@ -114,7 +118,7 @@ def _traced_vertices(
                 continue
             count = 0
             if len(contour) >= _FEWEST_CONTOUR_POINTS:
-                found.append(cv2.approxPolyDP(contour, 1, closed=True)[:, 0] + 0.5)
+                found.append(cv2.approxPolyDP(contour, 1, closed=True)[:, 0].astype(float) + 0.5)
                 count = len(found[-1])
             if count < SLIVER_CLICKS and _is_cut(cv2.boundingRect(contour), region, size_hw):
                 slivers += SLIVER_CLICKS - count

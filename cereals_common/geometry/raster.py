@@ -5,7 +5,8 @@ edge is inside, on a right or bottom edge outside. Later shapes cover earlier on
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -14,26 +15,26 @@ from cereals_common.geometry.regions import Region
 from cereals_common.geometry.shapes import Brush, Polygon, Shape
 from cereals_common.records import NO_LABEL
 
+Integers = NDArray[np.int64]
+
 _GRID = 2.0**20
-_CROSSINGS_AT_ONCE = 1 << 20
+_CROSSINGS_AT_ONCE = 1 << 18
 
 
 def rasterise(shapes: Iterable[Shape], region: Region, fill: int = NO_LABEL) -> NDArray[np.uint8]:
     """The class ids of a region, with `fill` where nothing is drawn."""
     labels = np.full(region.size_hw, fill, np.uint8)
-    for shape in shapes:
-        if brush := clip(shape, region):
-            box = brush.region.shifted(-region.top, -region.left)
-            np.copyto(labels[box.slices], np.uint8(shape.class_id), where=brush.inside)
+    for brush in _strokes(shapes, region):
+        box = brush.region.shifted(-region.top, -region.left)
+        labels[box.slices][brush.inside] = brush.class_id
     return labels
 
 
 def covered(shapes: Iterable[Shape], region: Region) -> NDArray[np.bool_]:
     """Which pixels of a region lie under any shape, unsure ones included."""
     drawn = np.zeros(region.size_hw, np.bool_)
-    for shape in shapes:
-        if brush := clip(shape, region):
-            drawn[brush.region.shifted(-region.top, -region.left).slices] |= brush.inside
+    for brush in _strokes(shapes, region):
+        drawn[brush.region.shifted(-region.top, -region.left).slices] |= brush.inside
     return drawn
 
 
@@ -43,7 +44,7 @@ def clip(shape: Shape, region: Region) -> Brush | None:
     if box is None:
         return None
     if isinstance(shape, Polygon):
-        return Brush(shape.class_id, box, _fill(shape, box))
+        return Brush(shape.class_id, box, covered([shape], box))
     own = box.shifted(-shape.region.top, -shape.region.left)
     return Brush(shape.class_id, box, shape.inside[own.slices])
 
@@ -56,9 +57,12 @@ def bounds(shape: Shape) -> Region:
     return Region(math.floor(top), math.floor(left), math.ceil(bottom), math.ceil(right))
 
 
-def snapped(points: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Round to a millionth of a pixel, so that a shift or a percentage cannot break a tie."""
-    return np.rint(points * _GRID) / _GRID
+def successors(lengths: Sequence[int] | Integers) -> Integers:
+    """For rings of these lengths laid end to end, the index of each point's next in its ring."""
+    ends = np.cumsum(lengths)
+    after: Integers = np.arange(1, ends[-1] + 1)
+    after[ends - 1] = ends - lengths
+    return after
 
 
 def from_runs(runs: ArrayLike) -> NDArray[np.bool_]:
@@ -76,28 +80,57 @@ def to_runs(inside: NDArray[np.bool_]) -> list[int]:
     return runs
 
 
-def _fill(polygon: Polygon, box: Region) -> NDArray[np.bool_]:
-    """Flip at each place where an edge crosses a row of pixel centres."""
-    starts = np.concatenate(polygon.rings)
-    ends = np.concatenate([part for ring in polygon.rings for part in (ring[1:], ring[:1])])
+def _strokes(shapes: Iterable[Shape], region: Region) -> Iterator[Brush]:
+    polygons: list[Polygon] = []
+    for shape in shapes:
+        if isinstance(shape, Polygon):
+            polygons.append(shape)
+        elif brush := clip(shape, region):
+            yield from _fills(polygons, region)
+            yield brush
+            polygons = []
+    yield from _fills(polygons, region)
+
+
+def _fills(polygons: Sequence[Polygon], region: Region) -> Iterator[Brush]:
+    """Flip wherever an edge crosses a row of centres, for all polygons at once, which is faster."""
+    if not polygons:
+        return
+    rings = [ring for polygon in polygons for ring in polygon.rings]
+    sizes = np.array([sum(map(len, polygon.rings)) for polygon in polygons])
+    # Rounded to a millionth of a pixel, so that a shift or a percentage cannot break a tie.
+    points = np.rint(np.concatenate(rings) * _GRID) / _GRID - 0.5
+    pixels = np.ceil(points).clip((region.left, region.top), (region.right, region.bottom))
+    pixels, firsts = pixels.astype(np.int64), sizes.cumsum() - sizes
     # Every edge points down, so that two shapes which share one round it alike.
-    down = starts[:, 1:] < ends[:, 1:]
-    edges = snapped(np.where(down, np.hstack([starts, ends]), np.hstack([ends, starts]))) - 0.5
-    inside = np.zeros(box.pixels, np.bool_)
-    step = max(1, _CROSSINGS_AT_ONCE // box.size_hw[0])
-    for start in range(0, len(edges), step):
-        flips = np.concatenate([(0, box.pixels), _crossings(edges[start : start + step], box)])
-        flips.sort()
-        inside ^= from_runs(flips[1:] - flips[:-1])
-    return inside.reshape(box.size_hw)
+    own, after = np.arange(len(points)), successors([len(ring) for ring in rings])
+    upper = np.where(points[:, 1] < points[after, 1], own, after)
+    lower = own + after - upper
+    counts = pixels[lower, 1] - pixels[upper, 1]
+    if counts.sum() > _CROSSINGS_AT_ONCE and region.size_hw[0] > 1:
+        middle = (region.top + region.bottom) // 2
+        yield from _fills(polygons, replace(region, bottom=middle))
+        yield from _fills(polygons, replace(region, top=middle))
+        return
+
+    rows = np.arange(counts.sum()) + (pixels[lower, 1] - counts.cumsum()).repeat(counts)
+    (x0, y0), (x1, y1) = points[upper].T.repeat(counts, 1), points[lower].T.repeat(counts, 1)
+    columns = np.ceil(x0 + (rows - y0) * (x1 - x0) / (y1 - y0)).astype(np.int64)
+    boxes = np.hstack([np.minimum.reduceat(pixels, firsts), np.maximum.reduceat(pixels, firsts)])
+    flips = np.add.reduceat(counts, firsts)
+    runs = _runs(boxes, flips, rows, columns)
+    for polygon, (left, top, right, bottom), end, count in zip(
+        polygons, boxes.tolist(), (flips + 1).cumsum().tolist(), flips.tolist(), strict=True
+    ):
+        if count and left < right:
+            inside = from_runs(runs[end - count - 1 : end]).reshape(bottom - top, right - left)
+            yield Brush(polygon.class_id, Region(top, left, bottom, right), inside)
 
 
-def _crossings(edges: NDArray[np.float64], box: Region) -> NDArray[np.int64]:
-    """The flat index in the box of the first pixel at or after each crossing."""
-    first, last = np.ceil(edges[:, 1::2].T).clip(box.top, box.bottom).astype(np.int64)
-    counts = last - first
-    rows = np.arange(counts.sum()) + (last - counts.cumsum()).repeat(counts)
-    x0, y0, x1, y1 = edges.T.repeat(counts, axis=1)
-    columns = np.ceil(x0 + (rows - y0) * (x1 - x0) / (y1 - y0)).clip(box.left, box.right)
-    flat: NDArray[np.int64] = (rows - box.top) * box.size_hw[1] + columns.astype(np.int64)
-    return flat - box.left
+def _runs(boxes: Integers, flips: Integers, rows: Integers, columns: Integers) -> Integers:
+    """With the boxes' pixels laid end to end, the runs between their starts and their flips."""
+    areas = (boxes[:, 2:] - boxes[:, :2]).prod(axis=1)
+    ends = areas.cumsum()
+    left, top, right, _ = boxes.T.repeat(flips, axis=1)
+    within = (rows - top) * (right - left) + columns.clip(left, right) - left
+    return np.diff(np.sort(np.concatenate([[0], ends, (ends - areas).repeat(flips) + within])))

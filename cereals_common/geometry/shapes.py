@@ -3,7 +3,7 @@
 import json
 import zlib
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -79,7 +79,8 @@ def dump_shapes(shapes: Sequence[Shape]) -> bytes:
             header.append(("polygon", int(shape.class_id), [len(ring) for ring in shape.rings]))
             body += [ring.astype("<f8").tobytes() for ring in shape.rings]
         else:
-            header.append(("brush", int(shape.class_id), [int(n) for n in astuple(shape.region)]))
+            box = shape.region.top, shape.region.left, shape.region.bottom, shape.region.right
+            header.append(("brush", int(shape.class_id), [*map(int, box)]))
             body.append(np.packbits(shape.inside).tobytes())
     return _VERSION + zlib.compress(b"".join([json.dumps(header).encode(), b"\n", *body]), 1)
 

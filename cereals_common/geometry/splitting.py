@@ -44,7 +44,7 @@ def _cover(labelled: NDArray[np.bool_]) -> Iterator[Region]:
         .any(2)
     )
     top = 0
-    for row, equal in groupby(blocks.tolist()):
+    for row, equal in groupby(np.asarray(blocks).tolist()):
         bottom = top + side * len([*equal])
         edges = np.flatnonzero(np.diff([False, *row, False])) * side
         for left, right in edges.reshape(-1, 2).tolist():

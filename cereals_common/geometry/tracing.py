@@ -1,9 +1,12 @@
 """From pixels to shapes that give the same pixels again."""
 
+from collections.abc import Sequence
+
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from cereals_common.geometry.raster import successors
 from cereals_common.geometry.regions import Region
 from cereals_common.geometry.shapes import Brush, Polygon
 from cereals_common.records import NO_LABEL
@@ -28,13 +31,21 @@ def trace(labels: NDArray[np.uint8], top: int = 0, left: int = 0) -> list[Polygo
     return [polygon for brush in brushes(labels, top, left) for polygon in _outlines(brush)]
 
 
-def corners(ring: NDArray[np.float64]) -> NDArray[np.float64]:
-    """A ring without its repeated points and those on a straight line between their neighbours."""
-    ring = ring[(ring != np.concatenate([ring[-1:], ring[:-1]])).any(axis=1)]
-    steps = np.diff(np.concatenate([ring[-1:], ring, ring[:1]]), axis=0)
-    (ax, ay), (bx, by) = steps[:-1].T, steps[1:].T
-    turns: NDArray[np.bool_] = np.abs(ax * by - ay * bx) > 1e-4 * np.hypot(ax + bx, ay + by)
-    return ring[turns | (ax * bx + ay * by < 0)]
+def corners(rings: Sequence[NDArray[np.float64]]) -> NDArray[np.float64]:
+    """The rings' points, less repeats and those on a straight line between their neighbours."""
+    points, lengths = np.concatenate(rings), np.array([len(ring) for ring in rings])
+    steps = points[successors(lengths)] - points
+    moves = (steps[:, 0] != 0) | (steps[:, 1] != 0)
+    lengths = np.add.reduceat(moves, lengths.cumsum() - lengths, dtype=np.int64)
+    points, steps = points[moves], steps[moves]
+    if not len(points):
+        return points
+    after = successors(lengths[lengths > 0])
+    (ax, ay), (bx, by) = steps.T, steps[after].T
+    turns = np.empty(len(points), np.bool_)
+    turns[after] = np.abs(ax * by - ay * bx) > 1e-4 * np.hypot(ax + bx, ay + by)
+    turns[after] |= ax * bx + ay * by < 0
+    return points[turns]
 
 
 def _outlines(brush: Brush) -> list[Polygon]:
@@ -43,7 +54,7 @@ def _outlines(brush: Brush) -> list[Polygon]:
     contours, hierarchy = cv2.findContours(doubled, cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE)
     pieces: dict[int, list[NDArray[np.float64]]] = {}
     for index, (contour, parent) in enumerate(zip(contours, hierarchy[0, :, 3], strict=True)):
-        ring = corners((contour[:, 0].astype(np.float64) + 1) // 2)
+        ring = corners([(contour[:, 0].astype(np.float64) + 1) // 2])
         pieces.setdefault(index if parent < 0 else int(parent), []).append(ring)
     return [
         Polygon(brush.class_id, tuple(rings)).shifted(brush.region.top, brush.region.left)

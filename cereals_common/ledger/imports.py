@@ -86,7 +86,7 @@ def withdraw(tx: Connection, image_ids: Sequence[int]) -> None:
 
 
 def standing(tx: Connection) -> dict[int, Earlier]:
-    query = select(annotations.c["image_id", "annotator", "digest"]).where(_IMPORTED)
+    query = select(*annotations.c["image_id", "annotator", "digest"]).where(_IMPORTED)
     return {image_id: Earlier(*rest) for image_id, *rest in tx.execute(query)}
 
 
@@ -96,7 +96,7 @@ def current_ids(tx: Connection) -> list[int]:
 
 def vendors_regions(tx: Connection) -> Bought:
     query = (
-        select(annotations.c.image_id, patches.c["top", "left", "bottom", "right"])
+        select(annotations.c.image_id, *patches.c["top", "left", "bottom", "right"])
         .join_from(annotations, patches)
         .where(_ACCEPTED, annotations.c.task_id.is_not(None), ~annotations.c.is_check)
     )
@@ -117,7 +117,7 @@ def named_images(tx: Connection) -> Iterator[Named]:
 def image_paths(tx: Connection) -> dict[int, tuple[str, str]]:
     """Each image's source and path. One whose file now holds another image gets its hash too."""
     now = (files.c.source_id == images.c.source_id) & (files.c.path == images.c.path)
-    query = select(images.c["id", "sha256", "path"], sources.c.url, files.c.image_id).select_from(
+    query = select(*images.c["id", "sha256", "path"], sources.c.url, files.c.image_id).select_from(
         images.join(sources).outerjoin(files, now)
     )
     paths = {}

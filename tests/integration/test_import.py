@@ -123,6 +123,15 @@ def test_undrawn_pixels_are_background_only_where_there_is_one(tmp_path, names, 
     assert [(ids == fill).sum() for ids in stored(project).values()] == [64 - 9]
 
 
+@pytest.mark.parametrize("layout", ["{split}/{role}/1.png", "{role}/{split}/1.png"])
+def test_labels_never_land_on_a_namesake_of_their_image(tmp_path, layout):
+    train, val = (layout.format(split=split, role="images") for split in ("train", "val"))
+    noise(tmp_path, train), noise(tmp_path, val, size_hw=(8, 9))
+    mask = save(tmp_path / layout.format(split="val", role="masks"), np.ones((8, 8), np.uint8))
+    with pytest.raises(BadInputError, match="add the images first"):
+        import_labels(start(tmp_path / "p", (tmp_path / train).parent), mask)
+
+
 def test_object_with_only_a_box_is_never_background(tmp_path):
     project = start(tmp_path / "p", noise(tmp_path / "images", "x.png"), ["a", "background"])
     document = coco_document([(1, [flat(box(1, 1, 4, 4))]), (1, [])])
@@ -141,7 +150,7 @@ def test_only_the_same_file_withdraws_labels_by_leaving_a_frame_empty(tmp_path):
 
 @pytest.mark.parametrize("name", ["masks", "coco", "cvat", "labelme"])
 def test_round_trip_gives_the_same_masks(tmp_path, name):
-    files = ["a b+c%20é.png", "a.jpg", "a.png", "sub/a.jpg", "sub/more/a.jpg"]
+    files = ["a b+c%20é.png", "a.jpg", "a.png", "sub/a.jpg", "sub/more/a_seg.jpg"]
     images, names = noise(tmp_path / "images", *files), ["background", "b", "c"]
     first, second = start(tmp_path / "1", images, names), start(tmp_path / "2", images, names)
     random = np.random.default_rng(1)
@@ -161,7 +170,7 @@ def test_round_trip_gives_the_same_masks(tmp_path, name):
             "images/a.jpg.png",
             "images/a.png.png",
             "sub/a.png",
-            "sub/more/a.png",
+            "sub/more/a_seg.png",
         )
     ] == [given[f"{file}.png"] for file in files]
 

@@ -97,6 +97,16 @@ def test_any_polygon_matches_exact_arithmetic(some):
     assert covered([polygon(0, *some)], Region(2, 3, 9, 11)).tolist() == expected
 
 
+@given(st.lists(st.tuples(rings, st.booleans()), max_size=5))
+def test_shapes_drawn_together_match_those_drawn_one_by_one(drawn):
+    shapes, expected = [], np.full((8, 8), 255)
+    for class_id, (ring, painted) in enumerate(drawn):
+        inside = covered([polygon(class_id, ring)], EIGHT)
+        shapes.append(Brush(class_id, EIGHT, inside) if painted else polygon(class_id, ring))
+        expected[inside] = class_id
+    assert (rasterise(shapes, EIGHT) == expected).all()
+
+
 def test_polygon_too_long_for_one_pass_is_filled_alike():
     zigzag = [(x / 2, 2000 * (x % 2)) for x in range(1200)]
     whole = covered([polygon(0, zigzag)], Region(0, 0, 2000, 600))

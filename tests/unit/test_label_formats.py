@@ -253,6 +253,7 @@ def test_yolo_numbers_follow_its_own_names(tmp_path):
         tmp_path / "labels/train/x.txt", "0 0 0 .5 0 .5 .5 0 .5\n\n1 0.5 0.5 1 0.5 1 1 0.5 1 0.9\n"
     )
     save(tmp_path / "labels/train/y.txt", "")
+    save(tmp_path / "labels/notes.json", {"categories": [{"id": 0, "name": "c"}]})
     _, [found, empty] = labels_in(tmp_path / "labels", EIGHT, context(["no", "b", "c"]))
     assert (found == filled(EIGHT, (2, 0, 0, 4, 4), (0, 4, 4, 8, 8))).all() and empty is None
 
@@ -390,6 +391,6 @@ def test_archive_is_read_unless_it_unpacks_past_the_limit(tmp_path, monkeypatch)
 
 def test_text_past_the_limit_is_refused_unread(tmp_path):
     with save(tmp_path / "x.json", coco_document([])).open("r+b") as file:
-        file.truncate(files.MAX_TEXT_BYTES + 1)
+        file.truncate(files.MAX_FILE_BYTES + 1)
     with pytest.raises(BadInputError, match="over the limit of 1,073,741,824"):
         labels_in(tmp_path, EIGHT)

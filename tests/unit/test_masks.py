@@ -95,7 +95,8 @@ def test_written_mask_reads_the_same_here_and_in_pillow(tmp_path, labels):
 
 
 def test_classes_file_works_as_people_save_it(tmp_path):
-    text = "\ufeff road \r\n\r\ncafe\u0301\t#FF0000\r\ntraffic  light, 1, 2, 3\r\nlane #2\r\nsea 3C1098\r\nold facade"
+    text = "\ufeff road \r\n\r\ncafe\u0301\t#FF0000\r\n"
+    text += "traffic  light, 1, 2, 3\r\nlane #2\r\nsea 3C1098\r\nold facade"
     assert read_classes(save(tmp_path / "classes.txt", text)) == [
         ClassEntry("road"),
         ClassEntry("café", "#ff0000"),

@@ -1,0 +1,141 @@
+"""Time `cereals import` and `cereals export` in each format, on generated street scenes.
+
+python benchmarks/formats.py [--images 1000 10000] [--formats coco masks] [--json]
+"""
+
+import argparse
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cereals_common.formats.catalogue import READERS, WRITERS
+from cereals_common.formats.cityscapes import TRAINING_NAMES
+from cereals_common.formats.dataset import open_dataset
+from cereals_common.formats.drawings import Sheet
+from cereals_common.formats.images import encode_png
+from cereals_common.formats.scenes import generate_scenes
+from cereals_common.geometry.raster import rasterise
+from cereals_common.geometry.regions import Region
+from cereals_common.geometry.shapes import Polygon
+from cereals_common.settings import Settings
+
+SIZE = (360, 480)
+SCENES = 40
+NAMES = TRAINING_NAMES[:8]
+COLOURS = np.arange(24, dtype=np.uint8).reshape(8, 3) * 10
+
+
+def cereals(project: Path, *arguments: object) -> dict[str, float]:
+    """Run a command, start-up included."""
+    command = [sys.executable, "-m", "cereals", *map(str, arguments)]
+    started = time.perf_counter()
+    process = subprocess.Popen(command, cwd=project, stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"{command} failed")
+    return {
+        "seconds": time.perf_counter() - started,
+        "cpu_seconds": usage.ru_utime + usage.ru_stime,
+        "peak_mb": usage.ru_maxrss / 1024,
+    }
+
+
+def make_images(root: Path, count: int) -> list[Sheet]:
+    """A few scenes, each saved many times with different bytes after its end."""
+    generate_scenes(root / "scenes", SCENES, size_hw=SIZE)
+    scenes = open_dataset(root / "scenes", Settings())
+    shapes = [scenes.answer(image, Region.whole(SIZE))[1:] for image in scenes.train]
+    (root / "images").mkdir()
+    for n in range(count):
+        data = Path(scenes.train[n % SCENES].uri).read_bytes()
+        (root / f"images/{n}.jpg").write_bytes(data + str(n).encode())
+    return [Sheet(f"{n}.jpg", SIZE, shapes[n % SCENES]) for n in range(count)]
+
+
+def write_labels(name: str, folder: Path, sheets: Sequence[Sheet]) -> None:
+    (folder / "SegmentationClass").mkdir(parents=True)
+    if name in WRITERS:
+        WRITERS[name](folder, sheets, NAMES)
+    elif name == "label-studio":
+        (folder / "tasks.json").write_text(json.dumps([*map(studio_task, sheets)]))
+    else:
+        ending = {"yolo": ".txt", "cityscapes": "_gtFine_polygons.json"}.get(name, ".png")
+        contents = [label_file(name, sheet) for sheet in sheets[:SCENES]]
+        for n in range(len(sheets)):
+            (folder / ("SegmentationClass" * (name == "voc")) / f"{n}{ending}").write_bytes(
+                contents[n % SCENES]
+            )
+        if name == "voc":
+            lines = (f"{n}:{r},{g},{b}::\n" for n, (r, g, b) in zip(NAMES, COLOURS, strict=True))
+            (folder / "labelmap.txt").write_text("".join(lines))
+
+
+def outlines(sheet: Sheet, scale: Any = 1) -> list[tuple[int, Any]]:
+    polygons = [shape for shape in sheet.shapes if isinstance(shape, Polygon)]
+    return [(shape.class_id, (shape.rings[0] / scale).round(6).tolist()) for shape in polygons]
+
+
+def label_file(name: str, sheet: Sheet) -> bytes:
+    if name == "yolo":
+        rows = ([n, *np.ravel(ring)] for n, ring in outlines(sheet, SIZE[::-1]))
+        return "\n".join(" ".join(map(str, row)) for row in rows).encode()
+    if name == "cityscapes":
+        objects = [{"label": NAMES[n], "polygon": ring} for n, ring in outlines(sheet)]
+        return json.dumps({"imgHeight": SIZE[0], "imgWidth": SIZE[1], "objects": objects}).encode()
+    labels = rasterise(sheet.shapes, Region.whole(SIZE))
+    return encode_png(COLOURS[labels] if name == "voc" else labels)
+
+
+def studio_task(sheet: Sheet) -> dict[str, Any]:
+    results = [
+        {"type": "polygonlabels", "value": {"points": ring, "polygonlabels": [NAMES[n]]}}
+        for n, ring in outlines(sheet, np.divide(SIZE[::-1], 100))
+    ]
+    return {"annotations": [{"result": results}], "data": {"image": f"/data/{sheet.image}"}}
+
+
+def measure(root: Path, count: int, formats: Sequence[str]) -> Iterator[dict[str, Any]]:
+    sheets = make_images(root, count)
+    (root / "classes.txt").write_text("\n".join(NAMES))
+    cereals(root, "init", "empty", "--classes", "classes.txt")
+    cereals(root / "empty", "ingest", root / "images")
+    for name in formats:
+        project = shutil.copytree(root / "empty", root / name)
+        write_labels(name, project / "labels", sheets)
+        row = {"format": name, "images": count}
+        yield row | {"command": "import"} | cereals(project, "import", "labels")
+        if name in ("masks", *WRITERS):
+            yield row | {"command": "export"} | cereals(project, "export", "out", "--format", name)
+        shutil.rmtree(project)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--images", type=int, nargs="+", default=[1000])
+    parser.add_argument("--formats", nargs="+", choices=READERS, default=[*READERS])
+    parser.add_argument("--json", action="store_true")
+    options, rows = parser.parse_args(), []
+    for count in options.images:
+        with tempfile.TemporaryDirectory() as root:
+            for row in measure(Path(root), count, options.formats):
+                rows.append(row)
+                line = "{command} {format:<13}{images:>7} images {seconds:6.1f} s"
+                line += "{cpu_seconds:7.1f} CPU s {peak_mb:5.0f} MB"
+                print(
+                    line.format(**row), file=sys.stderr if options.json else sys.stdout, flush=True
+                )
+    if options.json:
+        print(json.dumps({"runs": rows}))
+
+
+if __name__ == "__main__":
+    main()
