@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 from functools import lru_cache
+from typing import Any
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
@@ -13,8 +15,12 @@ from cereals_common.selection.maps import StoredMaps
 from cereals_common.selection.ranking import Ranking
 
 _FRAMES_COMPARED = 4
-_SAME_SPOT = 0.2
-"""The most by which the information in two copies of a spot differs, as a share of its total."""
+_PATCH_CELLS = 8
+_SAME_SPOT = 0.4
+"""The largest change in any patch of a spot, as a share of the spot's strongest contrast.
+
+Unrelated content changes by about 1. Patches keep a still background from hiding what moved.
+"""
 
 
 def without_repeats(
@@ -75,4 +81,11 @@ def _alike(one: StoredMaps, other: StoredMaps, region: Region) -> bool:
         return False
     cells = tuple(slice(s.start // one.cell, -(-s.stop // one.cell)) for s in region.slices)
     ours, theirs = (maps.information[cells] * maps.information_unit for maps in (one, other))
-    return bool(abs(ours - theirs).sum() <= _SAME_SPOT * np.maximum(ours, theirs).sum())
+    change = _local_mean((ours - theirs) ** 2)
+    # The squared mean stays in by a little, so that flat spots are compared by their level.
+    contrast = sum(_local_mean(each**2) - 0.95 * _local_mean(each) ** 2 for each in (ours, theirs))
+    return bool(change.max() <= _SAME_SPOT * np.max(contrast))
+
+
+def _local_mean(values: NDArray[Any]) -> NDArray[Any]:
+    return cv2.blur(values, (_PATCH_CELLS, _PATCH_CELLS))

@@ -175,14 +175,16 @@ def test_a_spot_bought_on_one_copy_is_not_returned_on_another(search):
     assert not any(region.overlap(spot) for _, region in picked)
 
 
-def test_a_fixed_camera_whose_content_differs_is_not_starved(search):
+@pytest.mark.parametrize("region_size", [32, 1 << 20])
+def test_a_fixed_camera_whose_content_differs_is_not_starved(search, region_size):
     rng = np.random.default_rng(0)
-    pool = []
+    scene, pool = 0.5 * rng.random((64, 64)), []
     for image_id in range(1, 101):
-        information = np.full((16, 16), 0.02)
-        information[4:8, 4:8] = rng.random((4, 4))  # something else passes in each frame
+        information = scene.copy()
+        information[8:16, 8:16] = 2 * rng.random((8, 8))  # something else passes in each frame
         pool.append(scored(image_id, information, look=0x5A5A5A5A))
-    assert places(search(pool, 16, 100, distinct=True)) == places(search(pool, 16, 100))
+    picked = places(search(pool, region_size, 100, distinct=True))
+    assert {image_id for image_id, _ in picked} == set(range(1, 101))
 
 
 def test_frames_of_unknown_look_are_not_taken_for_copies(search):
