@@ -37,7 +37,7 @@ def read(files: Sequence[Path]) -> Found:
 
 def _names(folder: Path) -> dict[int, str]:
     """The class names by number that come with the labels; empty where there are none."""
-    for file in nearest(folder, "*.yaml", "*.yml", "obj.names", "classes.txt"):
+    for file in nearest(folder, "*.[yY][aA][mM][lL]", "*.yml", "obj.names", "classes.txt"):
         if file.suffix in (".names", ".txt"):
             return {number: entry.name for number, entry in enumerate(read_classes(file))}
         with reading(file):
@@ -57,6 +57,8 @@ def _lines(file: Path) -> list[list[str]]:
 def _shapes(
     file: Path, names: Mapping[int, str], size_hw: Size, reading: Reading
 ) -> Iterator[Shape]:
+    if not names and reading.legend.background == 0:
+        raise BadInputError("its class 0 would be the background; add a data.yaml with its names")
     names = names or dict(enumerate(reading.legend.names))
     for fields in sorted(_lines(file), key=lambda fields: len(fields) not in _BOX_FIELDS):
         if (number := int(float(fields[0]))) not in names:

@@ -258,6 +258,11 @@ def test_yolo_numbers_follow_its_own_names(tmp_path):
     assert (found == filled(EIGHT, (2, 0, 0, 4, 4), (0, 4, 4, 8, 8))).all() and empty is None
 
 
+def test_yolo_without_names_never_takes_its_first_class_for_background(tmp_path):
+    with pytest.raises(BadInputError, match=r"add a data\.yaml"):
+        one(tmp_path / "x.txt", "0 0 0 1 0 1 1", known=context(["background", "a"]))
+
+
 def test_cityscapes_ids_agree_with_its_scripts(tmp_path):
     known, ids = context(cityscapes.TRAINING_NAMES), np.arange(34, dtype=np.uint8)[None]
     found = one(tmp_path / "x_0_1_gtFine_labelIds.png", ids, ids.shape, known)
