@@ -1,0 +1,37 @@
+import pytest
+
+from cereals_common.simulation.curves import common_budgets, crossing, mean_curve, mean_miou
+from cereals_common.simulation.results import Point
+
+
+def curve(*points):
+    return [Point(clicks=clicks, pixels=clicks / 2, miou=miou) for clicks, miou in points]
+
+
+def test_the_first_crossing_is_interpolated_linearly():
+    found = crossing(curve((0.1, 0.4), (0.2, 0.8), (0.3, 0.5), (0.4, 0.9)), 0.7)
+
+    assert (found.clicks, found.pixels) == pytest.approx((0.175, 0.0875))
+
+
+def test_a_level_is_never_crossed_outside_the_curve():
+    assert crossing(curve((0.1, 0.8), (0.2, 0.9)), 0.7).clicks == 0.1
+    assert crossing(curve((0.1, 0.8), (0.2, 0.9)), 0.95) is None
+    assert crossing([], 0.5) is None
+
+
+def test_seeds_are_averaged_at_equal_clicks_and_an_ended_run_stays_level():
+    mean = mean_curve([curve((0.1, 0.2), (0.3, 0.6)), curve((0.2, 0.6), (0.4, 0.8))])
+
+    assert [point.clicks for point in mean] == [0.2, 0.3, 0.4]
+    assert [point.pixels for point in mean] == pytest.approx([0.1, 0.15, 0.2])
+    assert [point.miou for point in mean] == pytest.approx([0.5, 0.65, 0.7])
+
+
+def test_mean_miou_weighs_each_doubling_alike_over_the_budgets_that_all_share():
+    rising = curve(*((2**step / 64, step / 10) for step in range(7)))
+    budgets = common_budgets([rising, curve((1 / 16, 0), (2, 0))])
+
+    assert budgets == (1 / 16, 1)
+    assert mean_miou(rising, budgets) == pytest.approx(0.4, abs=0.01)
+    assert common_budgets([curve((0.1, 0)), curve((0.2, 0))]) is None

@@ -1,0 +1,205 @@
+import json
+from dataclasses import dataclass, replace
+from itertools import islice
+
+import numpy as np
+import pytest
+import yaml
+from typer.testing import CliRunner
+
+from cereals.cli.commands.simulate import app
+from cereals_common.errors import BadInputError, CerealsError, UsageError
+from cereals_common.formats.dataset import open_dataset
+from cereals_common.formats.scenes import generate_scenes
+from cereals_common.geometry.clicks import make_patch
+from cereals_common.geometry.regions import Region
+from cereals_common.geometry.shapes import Polygon
+from cereals_common.learning.features import FeatureCache
+from cereals_common.records import PoolImage
+from cereals_common.selection.maps import Maps
+from cereals_common.selection.strategies import STRATEGIES
+from cereals_common.settings import Settings
+from cereals_common.simulation.comparison import Limits, compare, play
+from cereals_common.simulation.overrides import settings_with
+from cereals_common.simulation.replay import Replay
+from cereals_common.simulation.results import read_results
+from cereals_common.simulation.rounds import Contender, rounds
+from cereals_common.simulation.true_cost import with_true_cost
+from cereals_common.store import FolderStore
+from tests.support.models import TINY
+
+QUICK = TINY | {"training": {"steps": 12, "batch_cells": 128}, "budget": {"round": "150 clicks"}}
+SETTINGS = Settings(**QUICK)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("scenes")
+    generate_scenes(folder, 8, size_hw=(64, 96))
+    return folder
+
+
+@pytest.fixture(scope="module")
+def dataset(folder):
+    return open_dataset(folder, SETTINGS)
+
+
+@pytest.fixture(scope="module")
+def cache():
+    return FeatureCache(None, 0)
+
+
+@pytest.fixture
+def replay(dataset, cache, tmp_path):
+    return Replay(dataset, cache, FolderStore(tmp_path / "out"))
+
+
+def first(count, replay, settings=SETTINGS, **options):
+    return [*islice(rounds(replay, Contender(settings, **options)), count)]
+
+
+def places(played):
+    return [[(pick.image_id, pick.region) for pick in each.picks] for each in played]
+
+
+@dataclass
+class Censored:
+    """A set that tells the truth about the given places and the validation images alone."""
+
+    honest: object
+    known: list
+
+    def __getattr__(self, name):
+        return getattr(self.honest, name)
+
+    def answer(self, image, region):
+        if image in self.honest.val or (image.id, region) in self.known:
+            return self.honest.answer(image, region)
+        return [Polygon(0, (np.array([[0.0, 0], [40, 0], [0, 40]]),))]
+
+
+def picks_with_and_without_the_truth(replay, settings, **options):
+    honest = places(first(2, replay, settings, **options))
+    censored = replace(replay, dataset=Censored(replay.dataset, honest[0]))
+    return honest, places(first(2, censored, settings, **options))
+
+
+@pytest.mark.parametrize("strategy", STRATEGIES)
+def test_no_strategy_reads_labels_that_it_has_not_bought(replay, strategy):
+    settings = settings_with(SETTINGS, selection={"strategy": strategy, "grid": (2, 2)})
+
+    honest, censored = picks_with_and_without_the_truth(replay, settings)
+
+    assert len(honest) == 2
+    assert honest == censored
+
+
+def test_the_true_cost_bound_does_read_them(replay):
+    honest, censored = picks_with_and_without_the_truth(replay, SETTINGS, true_cost=True)
+
+    assert honest[1] != censored[1]
+
+
+def test_true_cost_counts_each_vertex_in_its_cell_and_boundaries_by_the_side():
+    image, zeros = PoolImage(1, "", "", 32, 32), np.zeros((4, 4), np.float32)
+    square = Polygon(1, (np.array([[9.0, 9], [23, 9], [23, 23], [9, 23]]),))
+    whole = make_patch(image, Region(0, 0, 32, 32), [square], fill=0)
+
+    as_whole, in_regions = (with_true_cost(Maps(zeros, zeros, 8), whole, s).clicks for s in (32, 16))
+
+    assert as_whole.tolist() == np.pad(np.ones((2, 2)), 1).tolist()
+    assert (in_regions - as_whole).sum() == 7 * 4 / 2
+
+
+def test_a_resumed_run_trains_once_more_and_matches_an_unbroken_one(replay, tmp_path):
+    unbroken, fits = first(3, replay), []
+    broken = replace(replay, store=FolderStore(tmp_path / "broken"))
+    first(2, broken)
+
+    def count(doing, done, total):
+        fits.extend([doing] * (doing == "head" and done == total))
+
+    assert first(3, replace(broken, progress=count)) == unbroken
+    assert len(fits) == 2
+
+
+def test_other_settings_or_labels_never_resume_each_others_rounds(replay):
+    first(1, replay)
+    first(1, replay, settings_with(SETTINGS, training={"steps": 5}))
+    first(1, replace(replay, dataset=Censored(replay.dataset, [])))
+
+    assert len([*replay.store.list("runs/")]) == 3
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [({"format": 2}, "format"), ({"oldest_reader": "9.0.0"}, "9.0.0"), ({"picks": 1}, "damaged")],
+)
+def test_a_stored_round_that_cannot_be_read_is_refused(replay, change, message):
+    first(1, replay)
+    [stored] = replay.store.list("runs/")
+    changed = json.loads(replay.store.get(stored.key)) | change
+    replay.store.put(stored.key, json.dumps(changed).encode())
+
+    with pytest.raises(CerealsError, match=message):
+        first(1, replay)
+
+
+@pytest.mark.parametrize(
+    ("changes", "ended"),
+    [
+        ({"budget": {"total": "400 clicks"}}, "budget spent"),
+        ({"stop": {"target_miou": 0.001}}, "target reached"),
+        ({"selection": {"strategy": "checkerboard"}, "budget": {"round": "1e9 pixels"}}, "pool"),
+    ],
+)
+def test_a_run_says_why_it_ended(replay, changes, ended):
+    settings = settings_with(SETTINGS, **changes)
+
+    run = play(replay, Contender(settings), Limits(clicks=99, early=False), print)
+
+    assert run.ended.startswith(ended)
+    if settings.budget.total:
+        assert 300 < sum(pick.clicks for each in run.rounds for pick in each.picks) <= 400
+
+
+def test_buying_every_image_whole_costs_exactly_the_full_set(replay):
+    changes = {"selection": {"strategy": "random-images"}, "budget": {"round": "1e9 pixels"}}
+
+    results = compare(replay, "", {"": Contender(settings_with(SETTINGS, **changes))}, 1, Limits())
+
+    assert [(point.clicks, point.pixels) for point in results.strategies[""].curve] == [(1, 1)]
+
+
+def test_a_set_with_no_validation_labels_is_refused(replay):
+    with pytest.raises(BadInputError, match="validation"):
+        first(1, replace(replay, dataset=replace(replay.dataset, val=[])))
+
+
+def simulate(folder, tmp_path, *options):
+    (tmp_path / "cereals.yaml").write_text(yaml.safe_dump(QUICK | {"cache_dir": "cache"}))
+    places = [str(folder), "--project", str(tmp_path), "--out", str(tmp_path / "out")]
+    return CliRunner().invoke(app, [*places, *options], catch_exceptions=False)
+
+
+def test_the_command_prints_one_json_document_and_stores_all_that_a_report_needs(folder, tmp_path):
+    options = "--strategy", "value-per-click", "--seeds", "2", "--rounds", "2"
+
+    printed = json.loads(simulate(folder, tmp_path, *options, "--json").stdout)
+    results = read_results(tmp_path / "out")
+
+    outcome = results.strategies["value-per-click"]
+    assert (printed["images"], printed["simulated_clicks"]) == (8, False)
+    assert 0 < printed["full_miou"] <= 1
+    assert printed["strategies"]["value-per-click"].keys() >= {"c95", "p95", "curve"}
+    assert [(run.seed, len(run.rounds)) for run in outcome.runs] == [(0, 2), (1, 2)]
+    bought = sum(pick.clicks for each in outcome.runs[0].rounds for pick in each.picks)
+    assert outcome.runs[0].rounds[-1].clicks == bought / printed["clicks"]
+    picture = outcome.pictures[0]
+    assert all((tmp_path / "out" / key).is_file() for key in (picture.image, picture.information))
+    assert "c95" in simulate(folder, tmp_path, *options).stdout
+
+
+def test_an_unknown_strategy_is_refused_with_the_choices(folder, tmp_path):
+    with pytest.raises(UsageError, match="random-images"):
+        simulate(folder, tmp_path, "--strategy", "random")
