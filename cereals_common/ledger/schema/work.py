@@ -137,7 +137,7 @@ leases = Table(
     *_required(token=Text, request_id=Text, fee=Money, per_click=Money),
     Column("created_at", Double, nullable=False, default=Now()),
     Column("skip_reason", Text),
-    Index(None, "vendor_id", "request_id"),
+    Index(None, "request_id", "vendor_id"),
     Index(None, "task_id", "id", **_only("skip_reason IS NOT NULL")),
 )
 

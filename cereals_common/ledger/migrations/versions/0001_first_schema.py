@@ -258,6 +258,9 @@ def upgrade() -> None:
         sa.ForeignKeyConstraint(["vendor_id"], ["vendors.id"], name=op.f("fk_leases_vendor_id")),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_leases")),
     )
+    op.create_index(
+        op.f("ix_leases_request_id_vendor_id"), "leases", ["request_id", "vendor_id"], unique=False
+    )
     op.create_index(op.f("ix_leases_task_id"), "leases", ["task_id"], unique=False)
     op.create_index(
         op.f("ix_leases_task_id_id"),
@@ -266,9 +269,6 @@ def upgrade() -> None:
         unique=False,
         sqlite_where=sa.text("skip_reason IS NOT NULL"),
         postgresql_where=sa.text("skip_reason IS NOT NULL"),
-    )
-    op.create_index(
-        op.f("ix_leases_vendor_id_request_id"), "leases", ["vendor_id", "request_id"], unique=False
     )
     op.create_table(
         "annotations",
