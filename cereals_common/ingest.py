@@ -104,7 +104,7 @@ def _list(store: Store, url: str, every: int) -> tuple[dict[str, Stored], list[s
             + (f", only {len(masks)} files named like masks" if masks else "")
         )
     return {
-        entry.key.encode(errors="backslashreplace").decode(): entry
+        os.fsencode(entry.key).decode(errors="backslashreplace"): entry
         for frames in folders.values()
         for entry in (frames if every == 1 else sorted(frames, key=_frame_order)[::every])
     }, sorted(masks)

@@ -76,3 +76,13 @@ def project(tmp_path):
     project = Project.create(tmp_path / "project", [("a", None), ("b", None), ("c", None)])
     yield project
     project.ledger.close()
+
+
+@pytest.fixture(scope="session")
+def scenes(tmp_path_factory):
+    """A small generated set with true polygons, which no test changes."""
+    from cereals_common.formats.scenes import generate_scenes
+
+    folder = tmp_path_factory.mktemp("scenes")
+    generate_scenes(folder, 24, seed=1, size_hw=(96, 128))
+    return folder

@@ -6,6 +6,7 @@ from functools import partial
 from cereals.cli import wiring
 from cereals.cli.commands.status import print_rounds
 from cereals.cli.terminal import progress, say
+from cereals.console import server as console_server
 from cereals.coordinator.loop import Coordinator, open_tasks, report
 from cereals.coordinator.training import retrain
 from cereals.gateway import server as gateway_server
@@ -42,6 +43,9 @@ def run_campaign(project: Project, rounds: int | None, answers: Dataset | None) 
         show = started.enter_context(progress())
         show("starting Ray", 0, 0)
         coordinator = started.enter_context(wiring.coordinator(project))
+        console = console_server.start(project, coordinator.steps.scorer.prelabel)
+        started.callback(console.stop)
+        say(f"Console  {console.link}")
         if answers:
             work = partial(robot.work, gateway.address, _robot_token(project), answers)
             vendor = wiring.in_background(partial(work, coordinator.stop))

@@ -1,6 +1,5 @@
 """The steps of a round. Each may be repeated, and ends with one transaction that moves it on."""
 
-import math
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -9,6 +8,7 @@ from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
+from sqlalchemy import Connection
 
 from cereals.coordinator.training import retrain
 from cereals.coordinator.validation import choose_validation, validation_tasks
@@ -20,7 +20,7 @@ from cereals_common.geometry.shapes import Shape
 from cereals_common.ledger import charges, labels, models, pool, rounds, tasks
 from cereals_common.ledger.rounds import Round, ShardRow
 from cereals_common.project import Project
-from cereals_common.records import Candidate, PlannedTask, PoolImage
+from cereals_common.records import Bought, Candidate, PlannedTask, PoolImage
 from cereals_common.selection.search import Query
 from cereals_common.selection.shards import Shard
 
@@ -66,7 +66,7 @@ class Steps:
         if not campaign.pool:
             return POOL_EXHAUSTED
         plan = planning.plan_round(settings, campaign)
-        scored = self._images_to_score(campaign) if plan.scoring else np.empty(0, np.int64)
+        scored = self._images_to_score(campaign.bought) if plan.scoring else np.empty(0, np.int64)
         with project.ledger.begin() as tx:
             rounds.add_shards(tx, round_.number, self._shards(np.sort(scored)))
             rounds.advance(
@@ -140,7 +140,7 @@ class Steps:
             count += tasks.publish(tx, planned, settings, number, "train", held, prelabels)
             if not count:
                 return BUDGET_SPENT if planned else POOL_EXHAUSTED
-            note = ""
+            note = "" if len(_with_room(tx, tasks.bought(tx))) else POOL_EXHAUSTED
             rounds.advance(tx, round_, "published", note=note)
         return None
 
@@ -163,19 +163,11 @@ class Steps:
             key = models.get(tx, round_.model_id).scoring_key if round_.model_id else None
         return planning.Plan.model_validate_json(round_.plan or ""), key
 
-    def _images_to_score(self, campaign: planning.Campaign) -> NDArray[np.int64]:
+    def _images_to_score(self, bought: Bought) -> NDArray[np.int64]:
         """Up to the cap, going on round the pool from where the last round stopped."""
         with self.project.ledger.read() as tx:
-            touched = pool.by_id(tx, campaign.bought).values()
-            ids = pool.selectable_ids(tx)
+            ids = _with_room(tx, bought)
             last = next((r.last_scored_id for r in rounds.history(tx)[::-1] if r.last_scored_id), 0)
-        full = [
-            image.id
-            for image in touched
-            if sum(region.pixels for region in campaign.bought[image.id])
-            >= math.prod(image.size_hw)
-        ]
-        ids = ids[~np.isin(ids, full)]
         start = int(np.searchsorted(ids, last, side="right"))
         return np.roll(ids, -start)[: self.project.settings.round.max_scored]
 
@@ -226,3 +218,14 @@ class Steps:
     def _prelabel(self, model_key: str, image: PoolImage, task: PlannedTask) -> list[Shape]:
         regions = [candidate.region for candidate in task.candidates]
         return self.scorer.prelabel(Prelabel(model_key=model_key, image=image, regions=regions))
+
+
+def _with_room(tx: Connection, bought: Bought) -> NDArray[np.int64]:
+    """The ids of the selectable images that have a pixel left to buy."""
+    full = [
+        image.id
+        for image in pool.by_id(tx, bought).values()
+        if sum(region.pixels for region in bought[image.id]) >= image.height * image.width
+    ]
+    ids = pool.selectable_ids(tx)
+    return ids[~np.isin(ids, full)]

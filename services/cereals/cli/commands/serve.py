@@ -5,10 +5,14 @@ from contextlib import ExitStack, suppress
 from enum import StrEnum
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import typer
 
-from cereals.cli.terminal import ProjectDir
+from cereals.cli.terminal import ProjectDir, say
+
+if TYPE_CHECKING:
+    from cereals_common.project import Project
 
 app = typer.Typer()
 
@@ -46,15 +50,29 @@ def serve(service: Service, project: ProjectDir = Path()) -> None:
             end = wiring.in_background(partial(coordinator.run, patient=True)).result()
             log.info("no more rounds: %s", end)
         else:
-            if service is Service.GATEWAY:
-                from cereals.gateway import server as gateway
-
-                running = gateway.start(opened)
-            else:
-                from cereals.selector import server as selector
-
-                running = selector.start(settings.selector, opened.store, opened.internal_token)
-            started.callback(running.stop)
+            address = _listen(service, opened, started)
             ready()
-            log.info("the %s is listening on %s", service, running.address)
+            log.info("the %s is listening on %s", service, address)
         threading.Event().wait()
+
+
+def _listen(service: Service, project: "Project", started: ExitStack) -> str:
+    """Start a service that answers calls, and return its address."""
+    if service is Service.CONSOLE:
+        from cereals.console import server as console
+
+        pages = console.start(project)
+        started.callback(pages.stop)
+        if project.settings.console.token is None:  # one that was given stays out of logs
+            say(f"Console  {pages.link}")
+        return pages.address
+    if service is Service.GATEWAY:
+        from cereals.gateway import server as gateway
+
+        running = gateway.start(project)
+    else:
+        from cereals.selector import server as selector
+
+        running = selector.start(project.settings.selector, project.store, project.internal_token)
+    started.callback(running.stop)
+    return running.address

@@ -1,0 +1,294 @@
+import shutil
+import threading
+from contextlib import ExitStack
+from decimal import Decimal
+
+import pytest
+from sqlalchemy import update
+
+from cereals.coordinator import upkeep
+from cereals.coordinator.checks import check_all
+from cereals.coordinator.loop import waiting_for
+from cereals.scorer_client import Score
+from cereals_common.errors import CerealsError, UnavailableError
+from cereals_common.formats.dataset import open_dataset
+from cereals_common.ingest import ingest
+from cereals_common.ledger import (
+    activity,
+    charges,
+    classes,
+    holdout,
+    labels,
+    models,
+    pool,
+    rounds,
+    tasks,
+)
+from cereals_common.ledger.schema import pool as tables
+from cereals_common.ledger.schema import work
+from cereals_common.models.files import load_model
+from cereals_common.project import Project
+from tests.support.commands import write_settings
+from tests.support.direct import direct_coordinator, robot_working, task_counts, wait_until_answered
+from tests.support.servers import wait_for
+
+
+class Campaign:
+    """A project on its own copy of the scenes."""
+
+    def __init__(self, folder, scenes, stack, **sections):
+        self.images = shutil.copytree(scenes / "train/images", folder / "images")
+        write_settings(folder, **{"budget": {"round": "150 clicks"}} | sections)
+        names = (scenes / "classes.txt").read_text().split()
+        self.project = Project.create(folder, [(name, None) for name in names])
+        self.dataset = open_dataset(scenes, self.project.settings)
+        ingest(self.project, str(self.images))
+        self.coordinator = stack.enter_context(direct_coordinator(self.project))
+
+    def play(self, count):
+        for _ in range(count):
+            self.coordinator.run(1)
+            self.answer()
+
+    def answer(self):
+        with robot_working(self.project, self.dataset):
+            wait_until_answered(self.project)
+
+    def answer_one(self, round_number=1):
+        """Only the round's best task stays in the queue for the robot."""
+        others = (work.tasks.c.round_number != round_number) | (work.tasks.c.rank != 1)
+        waiting = update(work.tasks).where(work.tasks.c.state.in_(["queued", "held"]))
+        done = task_counts(self.project)["done"]
+        with self.project.ledger.begin() as tx:
+            tx.execute(waiting.where(others | (work.tasks.c.kind != "train")).values(state="held"))
+        with robot_working(self.project, self.dataset):
+            wait_for(lambda: task_counts(self.project)["done"] > done)
+        with self.project.ledger.begin() as tx:
+            tx.execute(waiting.values(state="queued"))
+
+    def read(self, query, *arguments):
+        with self.project.ledger.read() as tx:
+            return query(tx, *arguments)
+
+    def scored(self):
+        return [call for call in self.coordinator.steps.scorer.sent if isinstance(call, Score)]
+
+
+@pytest.fixture
+def start(tmp_path, scenes):
+    with ExitStack() as stack:
+        yield lambda **sections: Campaign(tmp_path, scenes, stack, **sections)
+
+
+def test_validation_is_bought_once_and_never_selected_or_trained_on(start):
+    campaign = start(validation={"images": 4})
+    campaign.play(3)
+
+    held = set(campaign.read(holdout.validation_ids))
+    recipe = campaign.read(models.recipe_of, campaign.read(models.current).id)
+    trained_on, validated_on = (
+        [p.image.id for p in campaign.read(lambda tx, ids=ids: [*labels.patches(tx, ids)])]
+        for ids in (recipe.annotation_ids, recipe.validation_ids)
+    )
+    assert sorted(validated_on) == sorted(held) and len(held) == 4
+    assert held.isdisjoint(trained_on) and held.isdisjoint(recipe.pool_sample_ids)
+    assert held.isdisjoint(image.id for call in campaign.scored() for image in call.images)
+    assert 0 < campaign.read(models.current).miou <= 1
+
+
+def test_next_round_waits_for_enough_tasks_or_for_the_deadline(start):
+    campaign = start(round={"returned_share": 1})
+    campaign.coordinator.run(1)
+
+    def waiting():
+        return campaign.read(lambda tx: waiting_for(tx, campaign.project, rounds.latest(tx)))
+
+    total = task_counts(campaign.project)["queued"]
+    assert waiting() == f"waiting for vendors to return {total} more of round 1's tasks"
+    with campaign.project.ledger.begin() as tx:
+        tx.execute(update(tables.rounds).values(step_started_at=0))
+    assert waiting(), "with no new label, a new round would only choose the same again"
+
+    campaign.answer_one()
+    assert waiting() is None
+    campaign.coordinator.run(1)
+    assert task_counts(campaign.project, 1)["queued"] == total - 1
+    assert task_counts(campaign.project, 2)["queued"] > 0
+
+
+def test_stale_tasks_are_withdrawn(start):
+    campaign = start(round={"returned_share": 0.01, "stale_rounds": 1}, validation={"images": 0})
+    campaign.coordinator.run(1)
+    campaign.answer_one()
+    campaign.coordinator.run(1)
+    left = task_counts(campaign.project, 1)["queued"]
+    campaign.answer_one(round_number=2)
+    campaign.coordinator.run(1)
+
+    assert left > 0
+    assert task_counts(campaign.project, 1)["queued"] == 0
+    assert task_counts(campaign.project, 1)["withdrawn"] == left
+
+
+def test_pause_and_approval_hold_the_loop(start):
+    campaign = start(round={"approval": True})
+    with campaign.project.ledger.begin() as tx:
+        activity.pause(tx, True)
+    threading.Thread(target=campaign.coordinator.run, daemon=True).start()
+
+    wait_for(lambda: "paused" in campaign.read(activity.get).doing)
+    assert campaign.read(rounds.latest) is None
+    with campaign.project.ledger.begin() as tx:
+        activity.pause(tx, False)
+    wait_for(lambda: "approve" in campaign.read(activity.get).doing)
+    held = task_counts(campaign.project)
+    assert held["held"] > 0 == held["queued"]
+    with campaign.project.ledger.begin() as tx:
+        assert tasks.approve(tx) == held["held"]
+    wait_for(lambda: "waiting for vendors" in campaign.read(activity.get).doing)
+
+
+def test_a_cap_rotates_through_the_pool_with_one_model_a_round(start):
+    campaign = start(round={"max_scored": 10}, validation={"images": 0}, scorer={"shard_size": 4})
+    campaign.play(4)
+
+    by_round = {}
+    for call in campaign.scored():
+        by_round.setdefault(call.prefix, []).append(call)
+    seen = [{i.id for call in calls for i in call.images} for calls in by_round.values()]
+    assert [len(ids) for ids in seen] == [10, 10, 10]
+    assert seen[0].isdisjoint(seen[1]) and len(set().union(*seen)) == 24
+    assert all(len({call.model_key for call in calls}) == 1 for calls in by_round.values())
+
+
+def test_retention_keeps_the_latest_maps_and_every_labelled_image(start):
+    campaign = start(retention={"rounds": 1}, training={"steps": 20, "checkpoint_steps": 5})
+    campaign.play(3)
+
+    kept = {"/".join(entry.key.split("/")[:2]) for entry in campaign.project.store.list("")}
+    assert {key for key in kept if not key.startswith("images/")} == {"maps/3", "models/2"}
+    assert not any(check_all(campaign.project).values())
+
+
+def test_a_far_worse_model_is_not_promoted_and_the_last_keeps_scoring(start):
+    campaign = start(validation={"images": 4})
+    campaign.play(2)
+    good = campaign.read(models.current)
+    with campaign.project.ledger.begin() as tx:
+        tx.execute(update(tables.models).values(miou=0.99))
+    campaign.play(1)
+
+    assert [model.promoted for model in campaign.read(models.history)] == [True, False]
+    assert campaign.scored()[-1].model_key == good.scoring_key
+
+
+def test_the_next_model_has_a_class_that_was_added(start):
+    campaign = start()
+    campaign.coordinator.run(1)
+    with campaign.project.ledger.begin() as tx:
+        classes.add(tx, "balloon")
+    campaign.answer()
+    campaign.coordinator.run(1)
+
+    assert load_model(campaign.project.model_bytes()).classes[-1] == "balloon"
+
+
+def test_rounds_end_within_the_total_budget(start):
+    campaign = start(budget={"total": "600 clicks"}, validation={"images": 0})
+    with robot_working(campaign.project, campaign.dataset):
+        assert campaign.coordinator.run() == "budget spent"
+
+    totals = campaign.read(charges.totals, campaign.project.settings)
+    assert Decimal(400) < totals.spent <= 600 and totals.reserved == 0
+
+
+def test_three_free_regions_make_three_tasks_and_an_exhausted_pool(start):
+    campaign = start(selection={"region_size": 1000}, budget={"round": "100000 clicks"})
+    for path in sorted(campaign.images.iterdir())[3:]:
+        path.unlink()
+    campaign.play(1)
+
+    assert task_counts(campaign.project)["done"] == 3
+    assert campaign.read(rounds.latest).note == "pool exhausted"
+    assert campaign.coordinator.run() == "pool exhausted"
+    assert campaign.read(rounds.published_count) == 1
+
+
+def test_rounds_end_at_the_target(start):
+    campaign = start(stop={"target_miou": 0.001}, round={"returned_share": 1})
+    with robot_working(campaign.project, campaign.dataset):
+        assert campaign.coordinator.run().startswith("target reached")
+    assert campaign.read(rounds.published_count) == 1
+
+
+def test_a_changed_file_is_set_aside_while_the_rest_go_on(start):
+    campaign = start(validation={"images": 0}, training={"steps": 20, "cache_gb": 0})
+    campaign.play(1)
+    bought = campaign.read(tasks.bought)
+    labelled = campaign.read(pool.get, min(bought))
+    free = campaign.read(pool.get, max(set(range(1, 25)) - set(bought)))
+    before = campaign.project.read(labelled)
+    for image in (labelled, free):
+        (campaign.images / image.uri).write_bytes(b"something else")
+    campaign.coordinator.steps.scorer.calls._cache._memory.clear()
+    campaign.play(1)
+
+    assert campaign.read(pool.set_aside_reasons, 9) == [
+        (free.uri, "the file was overwritten after it was ingested")
+    ]
+    assert campaign.project.read(labelled) == before
+
+
+def test_a_missing_source_fails_the_round_and_sets_nothing_aside(start, tmp_path):
+    campaign = start(validation={"images": 0}, training={"steps": 20, "cache_gb": 0})
+    campaign.play(1)
+    campaign.images.rename(tmp_path / "unmounted")
+    campaign.coordinator.steps.scorer.calls._cache._memory.clear()
+    upkeep.rescan(campaign.project)
+
+    with pytest.raises(CerealsError, match=r"of 24 images cannot be scored.*deleted"):
+        campaign.coordinator.run(1)
+    assert campaign.read(pool.set_aside_count) == 0
+    assert "missing or empty" in check_all(campaign.project)[f"source {campaign.images}"]
+
+    (tmp_path / "unmounted").rename(campaign.images)
+    campaign.play(1)
+    assert campaign.read(rounds.published_count) == 2
+
+
+def test_a_round_whose_maps_and_model_are_lost_makes_them_again(start):
+    campaign = start()
+    campaign.play(1)
+    with campaign.project.ledger.begin() as tx:
+        rounds.start(tx)
+    for _ in ("train", "score"):
+        campaign.coordinator.steps.take(campaign.read(rounds.latest))
+    for prefix in ("maps", "models"):
+        shutil.rmtree(campaign.project.state / "store" / prefix)
+
+    campaign.coordinator.run(1)
+    assert task_counts(campaign.project, 2)["queued"] > 0
+    assert load_model(campaign.project.model_bytes())
+
+
+def test_a_coordinator_that_lost_its_lock_cannot_publish_again(start):
+    campaign = start()
+    with campaign.project.ledger.begin() as tx:
+        rounds.start(tx)
+    for _ in ("train", "score"):
+        campaign.coordinator.steps.take(campaign.read(rounds.latest))
+    stale = campaign.read(rounds.latest)
+    campaign.coordinator.steps.take(stale)
+    published = task_counts(campaign.project)
+
+    with pytest.raises(UnavailableError, match="another coordinator"):
+        campaign.coordinator.steps.take(stale)
+    assert task_counts(campaign.project) == published
+
+
+def test_doctor_names_a_labelled_image_that_the_store_has_lost(start):
+    campaign = start()
+    campaign.coordinator.run(1)
+    campaign.project.store.delete(next(campaign.project.store.list("images/")).key)
+
+    assert "lacks its copy of 1 " in check_all(campaign.project)["ledger and store agree"]
