@@ -58,6 +58,7 @@ def simulate(
     from cereals_common.formats.dataset import open_dataset
     from cereals_common.simulation.comparison import Limits, compare
     from cereals_common.simulation.replay import Replay, feature_cache
+    from cereals_common.simulation.report import write_report
     from cereals_common.simulation.rounds import Contender
     from cereals_common.store import FolderStore
 
@@ -73,11 +74,10 @@ def simulate(
             _say_round,
         )
     if as_json:
-        details = {"strategies": {"__all__": {"runs", "pictures"}}}
-        print_json(results.model_dump(mode="json", exclude=details))
+        print_json(results.summary())
     else:
         _print(results)
-    say(f"Results are in {out}", stderr=True)
+    say(f"Results are in {out}; open {write_report(out)} in a browser", stderr=True)
 
 
 def _settings_by_strategy(settings: "Settings", names: list[str]) -> dict[str, "Settings"]:

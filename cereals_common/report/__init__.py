@@ -1,0 +1,1 @@
+"""Plots, overlays, templates and styles, shared by the console and the simulation report."""

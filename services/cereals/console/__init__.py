@@ -1,0 +1,1 @@
+"""The web pages that show a campaign to the people who pay for it."""

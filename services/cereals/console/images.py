@@ -1,0 +1,69 @@
+"""The pool, and one image with its maps, prediction and labels."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Response
+from sqlalchemy import Connection
+
+from cereals.console.rounds import find_round
+from cereals.console.visit import PAGE_SIZE, Number, Visiting
+from cereals_common.geometry.regions import Region
+from cereals_common.ledger import browsing, classes, models, rounds
+from cereals_common.report.overlays import View
+from cereals_common.selection.shards import Shard
+from cereals_common.selection.strategies import strategy_of
+
+router = APIRouter()
+_SIDE = 1024
+
+
+def shard_with(tx: Connection, number: int, image_id: int) -> Shard | None:
+    """Where a round's maps of an image are, if it made any and still keeps them."""
+    for row in rounds.shards_of(tx, number, holding=image_id):
+        if row.maps_key and row.summary_key and image_id in row.image_ids:
+            return Shard(row.maps_key, row.summary_key)
+    return None
+
+
+@router.get("/images")
+def show_pool(visit: Visiting, first: Number = 1) -> Response:
+    with visit.project.ledger.read() as tx:
+        entries = browsing.entries(tx, first, PAGE_SIZE + 1)
+    views = [View(Region.whole(entry.image.size_hw), 320) for entry in entries]
+    return visit.page("pool.html", entries=entries, views=views, first=first, page_size=PAGE_SIZE)
+
+
+@router.get("/images/{image_id}")
+def show_image(
+    visit: Visiting, image_id: Number, number: Annotated[Number | None, Query(alias="round")] = None
+) -> Response:
+    settings = visit.project.settings
+    with visit.project.ledger.read() as tx:
+        entry, history = browsing.entry(tx, image_id), rounds.history(tx)
+        # The rounds that retention keeps, and one under way.
+        recent = [each.number for each in history[-settings.retention.rounds - 1 :]]
+        mapped = [each for each in recent if shard_with(tx, each, image_id)]
+        number = number or max(mapped or recent, default=None)
+        round_, plan = find_round(tx, number) if number else (None, None)
+        has_maps = bool(number and shard_with(tx, number, image_id))
+        own_model = round_.model_id if round_ and has_maps else None
+        outcomes = browsing.on_image(tx, image_id)
+        return visit.page(
+            "image.html",
+            entry=entry,
+            view=View(Region.whole(entry.image.size_hw), _SIDE),
+            number=number,
+            numbers=sorted({*mapped, number or 0} - {0}),
+            plan=plan,
+            has_maps=has_maps,
+            expired=bool(number and not rounds.shards_of(tx, number, holding=2**62)),
+            kept_rounds=settings.retention.rounds,
+            fusion=strategy_of(settings.selection).fusion,
+            model=models.get(tx, own_model) if own_model else models.current(tx),
+            has_scorer=visit.site.scorer is not None,
+            outcomes=outcomes,
+            picks=[r for o in outcomes if o.task.round_number == number for r in o.task.regions],
+            others=[r for o in outcomes if o.task.round_number != number for r in o.task.regions],
+            is_labelled=bool(browsing.labels_on(tx, image_id)),
+            classes=classes.listing(tx),
+        )

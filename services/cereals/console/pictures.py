@@ -1,0 +1,136 @@
+"""The photographs and overlays that pages show. Each is fetched by itself, so no page waits."""
+
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import Annotated, Literal
+
+import numpy as np
+from fastapi import APIRouter, Depends, Response
+from numpy.typing import NDArray
+from pydantic import Field, NonNegativeInt
+
+from cereals.console.images import shard_with
+from cereals.console.rounds import find_round
+from cereals.console.visit import Number, Visit, Visiting
+from cereals.scorer_client import Prelabel
+from cereals_common.errors import NotFoundError, UnavailableError, UsageError
+from cereals_common.geometry.raster import rasterise
+from cereals_common.geometry.regions import Region
+from cereals_common.ledger import browsing, classes, labels, models, pool, rounds
+from cereals_common.records import PoolImage
+from cereals_common.report.overlays import View, heat_png, labels_png, photo_jpeg
+from cereals_common.selection.bounds import extremes
+from cereals_common.selection.fusion import Extremes, Query, fuse
+from cereals_common.selection.maps import quantise
+from cereals_common.selection.shards import Shard, read_maps, read_summary
+from cereals_common.selection.strategies import strategy_of
+from cereals_common.selection.windows import Axis, sum_windows
+from cereals_common.store import Store
+
+router = APIRouter()
+_UNCHANGING = {"Cache-Control": "private, max-age=3600"}
+
+
+def _image(visit: Visiting, image_id: Number) -> PoolImage:
+    with visit.project.ledger.read() as tx:
+        return pool.get(tx, image_id)
+
+
+Image = Annotated[PoolImage, Depends(_image)]
+
+
+def _view(
+    image: Image,
+    top: NonNegativeInt = 0,
+    left: NonNegativeInt = 0,
+    bottom: Number = 10**9,
+    right: Number = 10**9,
+    side: Annotated[int, Field(ge=1, le=2048)] = 1024,
+) -> View:
+    if not (box := Region(top, left, bottom, right).overlap(Region.whole(image.size_hw))):
+        raise UsageError(f"that box is outside the image, which is {image.width}×{image.height}")
+    return View(box, side)
+
+
+Viewed = Annotated[View, Depends(_view)]
+
+
+@router.get("/images/{image_id}/photo.jpg")
+def photo(visit: Visiting, image: Image, view: Viewed) -> Response:
+    with visit.site.decoding:
+        jpeg = photo_jpeg(visit.project.load(image), view)
+    return Response(jpeg, headers=_UNCHANGING, media_type="image/jpeg")
+
+
+@router.get("/images/{image_id}/labels.png")
+def drawn(
+    visit: Visiting, image: Image, view: Viewed, annotation: Number | None = None
+) -> Response:
+    """The image's labels, or those of one annotation whatever its verdict."""
+    with visit.site.decoding, visit.project.ledger.read() as tx:
+        ids = [annotation] if annotation else browsing.labels_on(tx, image.id)
+        return _coloured(visit, ((p.region, p.labels) for p in labels.patches(tx, ids)), view)
+
+
+@router.get("/images/{image_id}/prediction.png")
+def prediction(visit: Visiting, image: Image, view: Viewed, model: Number) -> Response:
+    site = visit.site
+    with visit.project.ledger.read() as tx:
+        key = models.get(tx, model).scoring_key
+    if not (site.scorer and key):
+        raise NotFoundError("a prediction needs a scorer and a trained model")
+    if not site.predicting.acquire(blocking=False):
+        raise UnavailableError("the scorer is busy; reload the page in a while")
+    try:
+        shapes = site.scorer(Prelabel(model_key=key, image=image, regions=[view.box]))
+        return _coloured(visit, [(view.box, rasterise(shapes, view.box))], view)
+    finally:
+        site.predicting.release()
+
+
+@router.get("/images/{image_id}/rounds/{number}/{kind}.png")
+def heat(
+    visit: Visiting, image: Image, number: Number, kind: Literal["information", "cost", "fused"]
+) -> Response:
+    project = visit.project
+    with project.ledger.read() as tx:
+        plan, shard = find_round(tx, number)[1], shard_with(tx, number, image.id)
+    if not (plan and shard):
+        raise NotFoundError(f"round {number} has no maps of this image")
+    maps = read_maps(project.store, shard, image.id)
+    values: NDArray[np.floating] = maps.clicks if kind == "cost" else maps.information
+    if kind == "fused":
+        selection, size = project.settings.selection, plan.region_size
+        fusion = strategy_of(selection).fusion
+        query = Query(fusion=fusion, alpha=selection.alpha, region_size=size, count=1)
+        scale = _round_extremes(visit, number) if query.scaled else Extremes()
+        windows = sum_windows(quantise(maps, image.size_hw), size)
+        scores = fuse(windows.information, windows.clicks, query, scale)
+        values = scores[np.ix_(_centred(windows.rows), _centred(windows.columns))]
+    return Response(heat_png(values), media_type="image/png")
+
+
+def _coloured(
+    visit: Visit, pieces: Iterable[tuple[Region, NDArray[np.uint8]]], view: View
+) -> Response:
+    with visit.project.ledger.read() as tx:
+        colours = [entry.colour for entry in classes.listing(tx)]
+    return Response(labels_png(pieces, colours, view), media_type="image/png")
+
+
+def _centred(axis: Axis) -> NDArray[np.int64]:
+    """For each cell along a side, the window that is most nearly centred on it."""
+    centres = np.arange(0, axis.side, axis.cell) + axis.cell // 2
+    return ((centres - (axis.length - axis.cell) // 2) // axis.cell).clip(0, axis.count - 1)
+
+
+def _round_extremes(visit: Visit, number: int) -> Extremes:
+    with visit.project.ledger.read() as tx:
+        rows = rounds.shards_of(tx, number)
+    shards = tuple(Shard(r.maps_key, r.summary_key) for r in rows if r.maps_key and r.summary_key)
+    return _extremes(visit.project.store, shards)
+
+
+@lru_cache(maxsize=8)
+def _extremes(store: Store, shards: tuple[Shard, ...]) -> Extremes:
+    return extremes(read_summary(store, shard) for shard in shards)

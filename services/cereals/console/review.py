@@ -1,0 +1,122 @@
+"""Vendors' submissions, their verdicts, and the quality of those who made them."""
+
+from collections import Counter
+from dataclasses import asdict, dataclass
+from typing import Annotated, Literal
+
+import numpy as np
+from fastapi import APIRouter, Depends, Form, Response
+from pydantic import Field
+from sqlalchemy import Connection
+
+from cereals.console.visit import PAGE_SIZE, Number, Visit, Visiting, go_to, link
+from cereals_common.ledger import charges, classes, labels, review, summaries, tasks, vendors
+from cereals_common.records import NO_LABEL
+
+router = APIRouter()
+_MOST_DOTS = 5000
+_SKIPS_SHOWN = 20
+_Name = Annotated[str, Field(pattern=r"^[^\x00]*$")]
+
+
+@dataclass(frozen=True)
+class Pile:
+    """Which submissions are being gone through: a vendor's or annotator's, or those of a kind."""
+
+    show: Literal["unreviewed", "rejected", "late", "all"] | None = None
+    vendor: _Name | None = None
+    annotator: _Name | None = None
+
+    def listing(self, tx: Connection, limit: int, before: int | None) -> list[review.Submission]:
+        if self.vendor:
+            vendor_id = vendors.named(tx, self.vendor).id
+            return review.listing(tx, limit, before, vendor_id=vendor_id, annotator=self.annotator)
+        if self.show in (None, "unreviewed"):
+            return review.listing(tx, limit, before, verdict="accepted", trusted=False)
+        return review.listing(tx, limit, before, verdict=None if self.show == "all" else self.show)
+
+    def link(self, path: str, before: int | None = None) -> str:
+        return link(path, **asdict(self), before=before)
+
+    def after(self, tx: Connection, annotation_id: int) -> str:
+        """The link to the next submission, or to the list when there is none."""
+        following = self.listing(tx, 1, annotation_id)
+        return self.link(f"/review/{following[0].id}" if following else "/review")
+
+
+Piled = Annotated[Pile, Depends(Pile)]
+
+
+@router.get("/review")
+def show_pile(visit: Visiting, pile: Piled, before: Number | None = None) -> Response:
+    with visit.project.ledger.read() as tx:
+        found = pile.listing(tx, PAGE_SIZE + 1, before)
+        shown = [(each, tasks.get(tx, each.task_id)) for each in found[:PAGE_SIZE]]
+    older = pile.link("/review", found[PAGE_SIZE - 1].id) if found[PAGE_SIZE:] else None
+    return visit.page("review.html", pile=pile, shown=shown, before=before, older=older)
+
+
+@router.get("/review/{annotation_id}")
+def show_submission(visit: Visiting, pile: Piled, annotation_id: Number) -> Response:
+    with visit.project.ledger.read() as tx:
+        submission, patches = review.get(tx, annotation_id), [*labels.patches(tx, [annotation_id])]
+        pixels = Counter[int]()
+        for patch in patches:
+            class_ids, counts = np.unique(patch.labels, return_counts=True)
+            pixels.update(dict(zip(class_ids.tolist(), counts.tolist(), strict=True)))
+        dots = [xy for p in patches if p.vertices_xy is not None for xy in p.vertices_xy.tolist()]
+        return visit.page(
+            "submission.html",
+            pile=pile,
+            submission=submission,
+            task=tasks.get(tx, submission.task_id),
+            charge=charges.first(tx, annotation_id),
+            shares=[
+                (c, pixels[c.id] / pixels.total()) for c in classes.listing(tx) if pixels[c.id]
+            ],
+            unsure=pixels[NO_LABEL] / pixels.total(),
+            dots=dots[:_MOST_DOTS],
+            following=pile.after(tx, annotation_id),
+            max_reason=review.MAX_REASON,
+        )
+
+
+@router.post("/review/{annotation_id}/accept")
+def accept(visit: Visiting, pile: Piled, annotation_id: Number) -> Response:
+    with visit.project.ledger.begin() as tx:
+        review.accept(tx, annotation_id)
+    return _go_on(visit, pile, annotation_id)
+
+
+@router.post("/review/{annotation_id}/reject")
+def reject(
+    visit: Visiting, pile: Piled, annotation_id: Number, reason: Annotated[str, Form()] = ""
+) -> Response:
+    with visit.project.ledger.begin() as tx:
+        review.reject(tx, [annotation_id], reason, visit.project.settings)
+    return _go_on(visit, pile, annotation_id)
+
+
+@router.get("/quality")
+def show_quality(visit: Visiting) -> Response:
+    with visit.project.ledger.read() as tx:
+        annotators, known = summaries.by_annotator(tx), vendors.listing(tx)
+        return visit.page(
+            "quality.html",
+            vendors=[
+                (
+                    v,
+                    summaries.of_vendor(v.name, annotators),
+                    charges.earned(tx, v.id, charges.Period()),
+                )
+                for v in known
+            ],
+            annotators=sorted(annotators, key=lambda a: 2 if a.agreement is None else a.agreement),
+            recent=summaries.RECENT,
+            skips=review.skips(tx, _SKIPS_SHOWN),
+        )
+
+
+def _go_on(visit: Visit, pile: Pile, annotation_id: int) -> Response:
+    with visit.project.ledger.read() as tx:
+        return go_to(pile.after(tx, annotation_id))

@@ -1,0 +1,39 @@
+// Every page works without this script. It adds the sign-in link, live figures and explanations.
+
+function signInFromLink() {
+  const form = document.querySelector("#sign-in");
+  if (!form || !location.hash) return;
+  form.token.value = decodeURIComponent(location.hash.slice(1));
+  history.replaceState(null, "", location.pathname);
+  form.submit();
+}
+
+async function refresh() {
+  if (!document.hidden && getSelection().isCollapsed) {
+    const reply = await fetch(location.href).catch(() => null);
+    const page = new DOMParser().parseFromString(reply?.ok ? await reply.text() : "", "text/html");
+    const [main, fresh] = [document, page].map((each) => each.querySelector("main"));
+    document.querySelector("#stale").hidden = Boolean(fresh);
+    if (fresh && fresh.innerHTML !== main.innerHTML) main.replaceWith(fresh);
+  }
+  setTimeout(refresh, 5000);
+}
+
+async function explainMissingPicture({ target }) {
+  const frame = target.closest?.(".frame");
+  if (!frame) return;
+  target.remove();
+  if (frame.querySelector(".missing")) return;
+  const note = frame.appendChild(document.createElement("p"));
+  note.className = "missing";
+  const reply = await fetch(target.getAttribute("href")).catch(() => null);
+  const cause = reply && ![200, 401].includes(reply.status) ? await reply.text() : "reload the page";
+  note.textContent = `Not shown: ${cause}`;
+}
+
+addEventListener("error", explainMissingPicture, true);
+addEventListener("hashchange", signInFromLink);
+addEventListener("DOMContentLoaded", () => {
+  signInFromLink();
+  if (document.querySelector("#stale")) setTimeout(refresh, 5000);
+});

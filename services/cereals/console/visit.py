@@ -1,0 +1,96 @@
+"""What every page is given, and how it answers."""
+
+import threading
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+from datetime import UTC, datetime
+from decimal import Decimal
+from typing import Annotated, Any
+from urllib.parse import urlencode
+
+from fastapi import Depends, Request, Response
+from fastapi.responses import RedirectResponse
+from pydantic import Field
+
+from cereals.console.sessions import Sessions
+from cereals.scorer_client import Prelabel
+from cereals_common.geometry.shapes import Shape
+from cereals_common.pricing import format_amount
+from cereals_common.project import Project
+from cereals_common.records import PoolImage
+from cereals_common.report.overlays import View
+from cereals_common.report.pages import templates
+
+PAGE_SIZE = 48
+Scorer = Callable[[Prelabel], list[Shape]]
+Number = Annotated[int, Field(ge=1, le=2 * 10**9)]
+"""An id or a rank that both databases can be asked for."""
+
+
+@dataclass(frozen=True)
+class Site:
+    project: Project
+    scorer: Scorer | None
+    sessions: Sessions
+    decoding: threading.Semaphore = field(default_factory=lambda: threading.Semaphore(2))
+    """Bounds the memory that full-size images take."""
+    predicting: threading.Semaphore = field(default_factory=lambda: threading.Semaphore(4))
+    """Keeps a busy scorer from holding every thread."""
+
+
+@dataclass(frozen=True)
+class Visit:
+    request: Request
+
+    @property
+    def site(self) -> Site:
+        site: Site = self.request.app.state.site
+        return site
+
+    @property
+    def project(self) -> Project:
+        return self.site.project
+
+    @property
+    def session(self) -> str | None:
+        """The browser's, if it is signed in."""
+        given = self.request.cookies.get(self.site.sessions.cookie, "")
+        return given if self.site.sessions.is_live(given) else None
+
+    def page(self, template: str, status: int = 200, **shown: Any) -> Response:
+        proof = self.session and self.site.sessions.proof(self.session)
+        page = _TEMPLATES.get_template(template).render(
+            shown, path=self.request.url.path, proof=proof, price=self.project.settings.price
+        )
+        return Response(page.encode(errors="replace"), status, media_type="text/html")
+
+
+Visiting = Annotated[Visit, Depends(Visit)]
+
+
+def go_to(path: str) -> Response:
+    return RedirectResponse(path, 303)
+
+
+def link(path: str, **query: Any) -> str:
+    given = {name: value for name, value in query.items() if value is not None}
+    return f"{path}?{urlencode(given)}" if given else path
+
+
+def _view_link(path: str, image: PoolImage, view: View, **query: Any) -> str:
+    """The hash keeps a browser from showing what it cached of another project at this address."""
+    return link(path, **asdict(view.box), side=view.side, v=image.sha256[:12], **query)
+
+
+def _money(amount: Decimal, currency: str) -> str:
+    whole, point, fraction = format_amount(amount, currency).partition(".")
+    return f"{int(whole):,}{point}{fraction} {currency or 'clicks'}"
+
+
+def _moment(seconds: float) -> str:
+    return f"{datetime.fromtimestamp(seconds, UTC):%-d %b %Y, %H:%M} UTC"
+
+
+_TEMPLATES = templates("cereals.console")
+_TEMPLATES.globals |= {"link": link, "view_link": _view_link, "View": View}
+_TEMPLATES.filters |= {"money": _money, "moment": _moment}
