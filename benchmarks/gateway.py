@@ -1,6 +1,6 @@
 """Leasing and submitting through one gateway process, with a million tasks in its ledger.
 
-A quarter of the tasks are done, with their leases, annotations and charges, and the rest are queued.
+A quarter of the tasks are done, with their leases, annotations and charges; the rest are queued.
 32 clients of one vendor, each on its own connection, lease one task and submit it, without pause;
 every call is a durable commit. Clients, gateway and database share the machine. For scale, the
 same clients also call the gateway's health check, which is gRPC with no work behind it.

@@ -35,7 +35,9 @@ _LOCK_VENDOR = _LOCK_VENDOR.with_for_update(key_share=True)
 _LAPSED = tasks.c.expires_at <= bindparam("now")
 _LIVE = (tasks.c.expires_at > bindparam("now")) & (tasks.c.vendor_id == bindparam("vendor"))
 _SURVEY = select(
-    select(func.count()).where(_LIVE).scalar_subquery(), select(1).where(_LAPSED).exists()
+    select(func.count()).where(_LIVE).scalar_subquery(),
+    # The earliest expiry. Asked whether one has passed, PostgreSQL would read the whole table.
+    select(func.min(tasks.c.expires_at)).where(tasks.c.expires_at.is_not(None)).scalar_subquery(),
 )
 _CLAIM = SELECT_TASKS.limit(bindparam("count")).with_for_update(
     of=tasks, key_share=True, skip_locked=True
@@ -181,8 +183,8 @@ def _room(tx: Connection, vendor_id: int, settings: "Settings") -> tuple[float, 
     revoked, now = tx.execute(_LOCK_VENDOR, {"vendor": vendor_id}).one()
     if revoked:
         raise RefusedError(Reason.BAD_TOKEN, "the token has been revoked")
-    held, any_lapsed = tx.execute(_SURVEY, {"vendor": vendor_id, "now": now}).one()
-    return now, settings.tasks.max_leases - held, any_lapsed
+    held, earliest = tx.execute(_SURVEY, {"vendor": vendor_id, "now": now}).one()
+    return now, settings.tasks.max_leases - held, earliest is not None and earliest <= now
 
 
 def _grant(

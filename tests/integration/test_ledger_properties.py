@@ -29,13 +29,14 @@ from cereals_common.settings import Settings
 from tests.support.labeling import office as office
 from tests.support.labeling import planned
 
-TOTAL, FEE, RATE = Decimal("0.9"), Decimal("0.05"), Decimal("0.002")
+TOTAL, FEE, RATE = Decimal("0.6"), Decimal("0.05"), Decimal("0.002")
 SETTINGS = Settings(
     price={"currency": "USD", "fee": FEE, "per_click": RATE},
     budget={"total": f"{TOTAL} money"},
-    tasks={"check_share": 0.3, "max_leases": 4},
+    tasks={"check_share": 0.5, "max_leases": 4},
 )
 NAMES = st.sampled_from(["one", "two"])
+CLICKS = st.sampled_from([4, 20, 500])
 PICK = st.integers(0, 5)
 CORNERS = st.lists(st.tuples(st.integers(0, 4), st.integers(0, 4)), min_size=3, max_size=6)
 
@@ -59,8 +60,16 @@ class Market(RuleBasedStateMachine):
 
     @initialize(corners=CORNERS)
     def start(self, corners):
+        self.publish([(5, 5)], 5)
+        self.lease_and_submit("one", 4)
+        self.judge(0, "accept")
         self.publish(corners, 5)
-        self.lease("one", 2)
+        self.lease("two", 2)
+
+    @rule(name=NAMES, clicks=CLICKS)
+    def lease_and_submit(self, name, clicks):
+        self.lease(name, 2)
+        self.submit([0, 1], clicks)
 
     @rule(corners=CORNERS, clicks=st.integers(0, 20))
     def publish(self, corners, clicks):
@@ -121,7 +130,7 @@ class Market(RuleBasedStateMachine):
             if lease.vendor_id == vendor_id and self.holds(lease):
                 del self.holder[lease.task.id]
 
-    @rule(picks=st.lists(PICK, min_size=1, max_size=3), clicks=st.sampled_from([4, 20, 500]))
+    @rule(picks=st.lists(PICK, min_size=1, max_size=3), clicks=CLICKS)
     def submit(self, picks, clicks):
         for pick in picks:
             lease = recent(self.leases, pick)
@@ -215,6 +224,6 @@ def test_the_ledger_keeps_its_invariants(office):
         office.do(vendors.add, name)
     seen = Counter()
     run_state_machine_as_test(
-        lambda: Market(office, seen), settings=settings(max_examples=15, stateful_step_count=50)
+        lambda: Market(office, seen), settings=settings(max_examples=20, stateful_step_count=30)
     )
     assert set(+seen) == {"paid", "late", "resent", "rework", "train", "check", "tight"}

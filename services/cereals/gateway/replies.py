@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from decimal import Decimal
 
+from google.protobuf.duration_pb2 import Duration
 from google.protobuf.timestamp_pb2 import Timestamp
 from sqlalchemy import Connection
 
@@ -11,7 +12,7 @@ from cereals.v1 import labeling_pb2 as pb
 from cereals_common.geometry.shapes import load_shapes
 from cereals_common.ledger import annotations, review
 from cereals_common.ledger.charges import Charge, Line
-from cereals_common.ledger.leases import Lease
+from cereals_common.ledger.leases import Empty, Lease
 from cereals_common.ledger.settings import MAX_MESSAGE_BYTES
 from cereals_common.pricing import format_amount
 
@@ -72,6 +73,11 @@ def tasks_that_fit(tx: Connection, leases: Iterable[Lease]) -> Iterator[pb.Task]
             return
         size += message.ByteSize()
         yield message
+
+
+def no_tasks(why: Empty) -> pb.LeaseTasksResponse:
+    reason = pb.LeaseTasksResponse.EmptyReason.Value(f"EMPTY_REASON_{why.name}")
+    return pb.LeaseTasksResponse(empty_reason=reason, retry_delay=Duration(seconds=5))
 
 
 def receipt(charge: Charge, currency: str) -> pb.Receipt:

@@ -1,10 +1,11 @@
 """The calls of labeling.proto, which says what each one does."""
 
 import os
-import threading
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 from google.protobuf.duration_pb2 import Duration
+from sqlalchemy import Connection
 
 from cereals import wire
 from cereals.gateway import fields, pictures, replies
@@ -15,6 +16,7 @@ from cereals.v1.labeling_pb2_grpc import LabelingServiceServicer
 from cereals_common.ledger import charges, classes, leases, review, submissions, vendors
 from cereals_common.ledger import settings as limits
 from cereals_common.ledger.annotations import Drawing
+from cereals_common.ledger.clerk import Clerk
 from cereals_common.ledger.database import Ledger
 from cereals_common.ledger.schema.work import VERDICTS
 from cereals_common.ledger.task import Task
@@ -24,28 +26,27 @@ from cereals_common.settings import Settings
 
 MAX_TASKS_PER_REPLY = 100
 CHUNK_BYTES = 256 << 10
-RETRY_SECONDS = 5
 
 
 class Labeling(LabelingServiceServicer):
     def __init__(
         self, ledger: Ledger, load: Load, settings: Settings, background: int | None
     ) -> None:
-        self._ledger, self._load = ledger, load
+        self._clerk, self._load = Clerk(ledger), load
         self._settings, self._background = settings, background
         self._throttle = Throttle(settings.gateway.requests_per_second)
-        # Each decoded image is held whole, and more of them at once would be no quicker.
-        self._decoders = threading.Semaphore(min(os.cpu_count() or 1, 4))
+        # A thread's allocator keeps the memory of the images it decoded, so only a few decode.
+        self._decoders = ThreadPoolExecutor(min(os.cpu_count() or 1, 4), "decoder")
 
     def authenticate(self, token: str) -> int:
         """Asks the ledger each time, so that a revocation reaches every gateway at once."""
-        with self._ledger.read() as tx:
+        with self._clerk.read() as tx:
             vendor_id = vendors.authenticate(tx, token)
         self._throttle.admit(vendor_id)
         return vendor_id
 
     def GetProject(self, request: pb.GetProjectRequest, context: object) -> pb.Project:
-        with self._ledger.read() as tx:
+        with self._clerk.read() as tx:
             known = classes.listing(tx)
         terms = self._settings.tasks
         return pb.Project(
@@ -69,36 +70,34 @@ class Labeling(LabelingServiceServicer):
         count = fields.count("max_tasks", request.max_tasks, 1, MAX_TASKS_PER_REPLY)
         seconds = fields.lease_seconds(request.lease_duration, self._settings.tasks)
         asked = fields.identify(CALLER.get(), request)
-        while True:
-            with self._ledger.begin() as tx:
-                given = leases.take(tx, asked, count, seconds, self._settings)
-                if isinstance(given, leases.Empty):
-                    why = pb.LeaseTasksResponse.EmptyReason.Value(f"EMPTY_REASON_{given.name}")
-                    delay = Duration(seconds=RETRY_SECONDS)
-                    return pb.LeaseTasksResponse(empty_reason=why, retry_delay=delay)
-                tasks = [*replies.tasks_that_fit(tx, given)]
-                if len(tasks) in (len(given), count):
-                    return pb.LeaseTasksResponse(tasks=tasks)
-                tx.rollback()
-                count = len(tasks)
+
+        def lease(tx: Connection) -> pb.LeaseTasksResponse:
+            given = leases.take(tx, asked, count, seconds, self._settings)
+            if isinstance(given, leases.Empty):
+                return replies.no_tasks(given)
+            tasks = [*replies.tasks_that_fit(tx, given)]
+            for extra in given[len(tasks) :]:
+                leases.release(tx, asked.vendor_id, extra.task.name, extra.token)
+            return pb.LeaseTasksResponse(tasks=tasks)
+
+        return self._clerk.write(lease)
 
     def RenewLease(self, request: pb.RenewLeaseRequest, context: object) -> pb.Lease:
-        name, token = fields.lease_of(request)
+        held = CALLER.get(), *fields.lease_of(request)
         seconds = fields.lease_seconds(request.lease_duration, self._settings.tasks)
-        with self._ledger.begin() as tx:
-            renewed = leases.renew(tx, CALLER.get(), name, token, seconds, self._settings)
+        renewed = self._clerk.write(lambda tx: leases.renew(tx, *held, seconds, self._settings))
         return replies.lease(renewed)
 
     def ReleaseLease(
         self, request: pb.ReleaseLeaseRequest, context: object
     ) -> pb.ReleaseLeaseResponse:
-        with self._ledger.begin() as tx:
-            leases.release(tx, CALLER.get(), *fields.lease_of(request))
+        held = CALLER.get(), *fields.lease_of(request)
+        self._clerk.write(lambda tx: leases.release(tx, *held))
         return pb.ReleaseLeaseResponse()
 
     def ListLeases(self, request: pb.ListLeasesRequest, context: object) -> pb.ListLeasesResponse:
         pages = fields.Pages(request, MAX_TASKS_PER_REPLY)
-        with self._ledger.read() as tx:
+        with self._clerk.read() as tx:
             held = leases.listing(tx, CALLER.get(), pages.position, pages.size + 1)
             reply = pb.ListLeasesResponse(tasks=replies.tasks_that_fit(tx, held[: pages.size]))
         if len(held) > len(reply.tasks):
@@ -106,24 +105,23 @@ class Labeling(LabelingServiceServicer):
         return reply
 
     def GetTask(self, request: pb.GetTaskRequest, context: object) -> pb.Task:
-        with self._ledger.read() as tx:
+        with self._clerk.read() as tx:
             return replies.task(tx, leases.live(tx, CALLER.get(), fields.task_name(request.name)))
 
     def ReadImage(
         self, request: pb.ReadImageRequest, context: object
     ) -> Iterator[pb.ReadImageResponse]:
-        with self._ledger.read() as tx:
+        with self._clerk.read() as tx:
             lease = leases.live(tx, CALLER.get(), fields.task_name(request.name))
         with self._throttle.stream(lease.vendor_id):
-            with self._decoders:
-                png = pictures.render(lease.task, self._load)
+            png = self._decoders.submit(pictures.render, lease.task, self._load).result()
             for at in range(0, len(png), CHUNK_BYTES):
                 yield pb.ReadImageResponse(chunk=png[at : at + CHUNK_BYTES])
 
     def SubmitAnnotation(self, request: pb.SubmitAnnotationRequest, context: object) -> pb.Receipt:
         name, token = fields.lease_of(request)
         asked = fields.identify(CALLER.get(), request)
-        with self._ledger.read() as tx:
+        with self._clerk.read() as tx:
             lease = leases.find(tx, asked.vendor_id, name, token)
             class_count = len(classes.listing(tx))
         # Rasterising comes before the transaction, so that it holds up nobody else.
@@ -133,8 +131,9 @@ class Labeling(LabelingServiceServicer):
                 raise leases.stale()
             return replies.receipt(lease.charge(done.clicks), lease.task.currency)
         tolerance = self._settings.tasks.check_tolerance
-        with self._ledger.begin() as tx:
-            receipt = submissions.submit(tx, asked, name, token, done, tolerance)
+        receipt = self._clerk.write(
+            lambda tx: submissions.submit(tx, asked, name, token, done, tolerance)
+        )
         if receipt is None:
             raise leases.stale()
         reply = replies.receipt(receipt.charge, lease.task.currency)
@@ -143,11 +142,10 @@ class Labeling(LabelingServiceServicer):
         return reply
 
     def SkipTask(self, request: pb.SkipTaskRequest, context: object) -> pb.SkipTaskResponse:
-        name, token = fields.lease_of(request)
+        held = CALLER.get(), *fields.lease_of(request)
         if not (reason := fields.text("reason", request.reason, review.MAX_REASON).strip()):
             raise fields.bad("reason is empty; say why the task cannot be labelled")
-        with self._ledger.begin() as tx:
-            leases.skip(tx, CALLER.get(), name, token, reason, self._settings.tasks.max_skips)
+        self._clerk.write(lambda tx: leases.skip(tx, *held, reason, self._settings.tasks.max_skips))
         return pb.SkipTaskResponse()
 
     def ListSubmissions(
@@ -158,7 +156,7 @@ class Labeling(LabelingServiceServicer):
         verdict = verdicts.get(request.verdict)
         if request.verdict and not verdict:
             raise fields.bad(f"there is no verdict {request.verdict}")
-        with self._ledger.read() as tx:
+        with self._clerk.read() as tx:
             found = review.listing(
                 tx, pages.size, pages.position, vendor_id=CALLER.get(), verdict=verdict
             )
@@ -169,7 +167,7 @@ class Labeling(LabelingServiceServicer):
 
     def GetStatement(self, request: pb.GetStatementRequest, context: object) -> pb.Statement:
         pages, period = fields.Pages(request, 1000), fields.period(request)
-        with self._ledger.read() as tx:
+        with self._clerk.read() as tx:
             lines = charges.statement(tx, CALLER.get(), period, pages.position, pages.size)
             totals = {} if pages.position else charges.earned(tx, CALLER.get(), period)
         return pb.Statement(
