@@ -66,7 +66,9 @@ def write_labels(name: str, folder: Path, sheets: Sequence[Sheet]) -> None:
     if name in WRITERS:
         WRITERS[name](folder, sheets, NAMES)
     elif name == "label-studio":
-        (folder / "tasks.json").write_text(json.dumps([*map(studio_task, sheets)]))
+        with (folder / "tasks.json").open("w") as file:  # a child's peak starts at its parent's
+            file.writelines("[,"[n > 0] + json.dumps(studio_task(s)) for n, s in enumerate(sheets))
+            file.write("]")
     else:
         ending = {"yolo": ".txt", "cityscapes": "_gtFine_polygons.json"}.get(name, ".png")
         contents = [label_file(name, sheet) for sheet in sheets[:SCENES]]

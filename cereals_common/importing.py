@@ -238,8 +238,8 @@ class _Reader:
             return prepared
         for region in self.vendors.get(image.id, ()):
             patch.labels[region.slices] = NO_LABEL
-        if not (parts := labelled_parts(patch)):
-            return prepared
+        if not (parts := labelled_parts(patch)):  # vendors have labelled all of it
+            return replace(prepared, digest=None) if image.id in self.earlier else prepared
         with reading(image.uri):
             self.project.keep(image)
         return replace(prepared, rows=imports.pack(origin, digest, dump_shapes(shapes), parts))

@@ -41,7 +41,7 @@ def read_labels(path: Path, files: Sequence[Path], name: str | None = None) -> t
         selected = {n: own for n in names if (own := READERS[n].select(files))}
         if len(selected) > 1:
             kinds = " and ".join(f"{n} ({own[0].name})" for n, own in selected.items())
-            raise UsageError(f"{path} holds {kinds}; choose one with --format")
+            raise UsageError(f"{path} holds {kinds}; choose with --format or labels.format")
         for format_name, own in selected.items():
             return format_name, READERS[format_name].read(own)
     raise BadInputError(f"{path} holds no labels in the format {name or ', '.join(READERS)}")

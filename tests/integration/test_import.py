@@ -25,13 +25,19 @@ from cereals_common.settings import Settings
 from cereals_common.store import image_key
 from tests.support import labeling
 from tests.support.commands import cereals
-from tests.support.drawing import box, coco_document, cvat_document, encoded, flat, save
+from tests.support.drawing import (
+    DUBAI_COLOURS,
+    box,
+    coco_document,
+    cvat_document,
+    encoded,
+    flat,
+    save,
+)
 from tests.support.labeling import Office, blanket, office, planned  # noqa: F401
 from tests.support.servers import wait_for
 
 SQUARE = '<polygon label="A" points="1,1;4,1;4,4;1,4"/>'
-DUBAI = {"3C1098": "building", "8429F6": "land", "6EC1E4": "road", "FEDD3A": "vegetation"}
-DUBAI |= {"E2A929": "water", "9B9B9B": None, "000000": None}
 
 
 def start(folder, images, classes="abc", **labels):
@@ -245,14 +251,14 @@ def test_robot_through_the_gateway_gets_what_simulation_gets(tmp_path, request, 
 def test_dubai_as_published_needs_only_a_colour_map(shared, tmp_path):
     folder = shared / "data/dubai-as-published"
     with pytest.raises(BadInputError, match=r"undeclared colour .*#3c1098.*labels\.colours"):
-        import_labels(start(tmp_path / "p", folder, [*DUBAI.values()][:5]), folder)
-    project = start(tmp_path / "p", folder, [], colours=DUBAI)
+        import_labels(start(tmp_path / "p", folder, [*DUBAI_COLOURS.values()][:5]), folder)
+    project = start(tmp_path / "p", folder, [], colours=DUBAI_COLOURS)
     assert import_labels(project, folder).new == Office(project).ask(pool.count) == 27
     export_labels(project, tmp_path / "out")
     for mask in sorted(folder.glob("*/masks/*.png"))[::4]:
         colours = np.array(Image.open(mask).convert("RGB"))
         ids = np.array(Image.open(tmp_path / "out" / mask.parts[-3] / "images" / mask.name))
-        for class_id, colour in enumerate([*DUBAI][:5]):
+        for class_id, colour in enumerate([*DUBAI_COLOURS][:5]):
             assert ((colours == [*bytes.fromhex(colour)]).all(axis=2) == (ids == class_id)).all()
 
 
@@ -320,3 +326,9 @@ def test_published_files_of_other_kinds_are_refused_by_name(shared, tmp_path, pa
     folder = shared / "formats/datumaro" / path
     with pytest.raises(BadInputError, match=cause):
         import_labels(start(tmp_path, folder), folder)
+
+
+def test_every_pngsuite_image_ingests(shared, project):
+    files = [*(shared / "formats/pngsuite").glob("*.png")]
+    done = ingest(project, str(files[0].parent))
+    assert (done.new + done.duplicates, done.set_aside) == (len(files), {})

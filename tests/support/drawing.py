@@ -18,6 +18,9 @@ from cereals_common.geometry.raster import rasterise
 from cereals_common.geometry.regions import Region
 from cereals_common.geometry.shapes import Polygon
 
+DUBAI_COLOURS = {"3C1098": "building", "8429F6": "land", "6EC1E4": "road", "FEDD3A": "vegetation"}
+DUBAI_COLOURS |= {"E2A929": "water", "9B9B9B": None, "000000": None}
+
 label_arrays = arrays(
     np.uint8,
     array_shapes(min_dims=2, max_dims=2, max_side=12),
