@@ -48,6 +48,7 @@ from cereals_common.models.settings import ModelSettings
 from cereals_common.records import PoolImage
 from cereals_common.scoring.maps import MapHead, score_images
 from cereals_common.scoring.pipeline import batch_length
+from cereals_common.scoring.replay import Replay, can_replay
 from cereals_common.scoring.settings import Measure, Scoring, ScoringSettings
 
 SIZE_HW, CLASSES = (1024, 2048), [f"class {n}" for n in range(19)]
@@ -98,11 +99,16 @@ def pipeline(model: Segmenter, files: Sequence[bytes], measure: Measure, count: 
 
 @torch.inference_mode()
 def alone(model: Segmenter, batch: torch.Tensor, count: int) -> None:
-    head = MapHead(model, ENTROPY, SETTINGS.passes)
-    last = deque(
-        (head(model.encode(batch), SIZE_HW, SIZE_HW) for _ in range(count // len(batch))), 1
-    )
-    last[0].cpu()
+    head, generator = MapHead(model, ENTROPY, SETTINGS.passes), torch.Generator(model.device)
+    replay = Replay(generator)
+
+    def work(pixels: torch.Tensor) -> torch.Tensor:
+        return head(model.encode(pixels), SIZE_HW, SIZE_HW, generator)
+
+    for _ in range(count // len(batch)):
+        maps = replay("same", work, batch) if can_replay(model) else work(batch)
+    maps.cpu()
+    replay.release()
 
 
 @dataclass(frozen=True)

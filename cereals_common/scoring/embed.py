@@ -74,9 +74,7 @@ def _window(model: Segmenter, image: PoolImage, region: Region) -> Region:
     return Region(top, left, bottom, right)
 
 
-def _weighted_features(
-    model: Segmenter, features: Features, _window_hw: tuple[int, int], _image_hw: tuple[int, int]
-) -> Tensor:
+def _weighted_features(model: Segmenter, features: Features, *_: object) -> Tensor:
     """(B, D + 1, h, w): the embedding, and last its weight, both on the encoder's coarse grid."""
     embedding = model.embedding(features).float()
     logits = model.logits(features, (embedding.shape[2], embedding.shape[3]))

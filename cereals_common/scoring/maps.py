@@ -12,6 +12,7 @@ from torch import Tensor
 
 from cereals_common.errors import BadInputError
 from cereals_common.learning.features import FeatureCache
+from cereals_common.models.pretrained import PretrainedSegmenter
 from cereals_common.models.segmenter import Features, Segmenter
 from cereals_common.models.tiles import cut, grid_size
 from cereals_common.records import Load, PoolImage
@@ -38,7 +39,11 @@ class MapHead:
     passes: int
 
     def __call__(
-        self, features: Features, window_hw: tuple[int, int], image_hw: tuple[int, int]
+        self,
+        features: Features,
+        window_hw: tuple[int, int],
+        image_hw: tuple[int, int],
+        generator: torch.Generator,
     ) -> Tensor:
         cell = cell_size(image_hw)
         cells = self.model.decode(features, window_hw, cell)
@@ -48,13 +53,22 @@ class MapHead:
             case "entropy":
                 doubt = information.entropy(cells.logits.softmax(1))
             case "vote-entropy":
-                # Every batch faces the same committee, wherever its shard begins.
-                committee = torch.Generator().manual_seed(self.request.seed)
-                doubt = information.vote_entropy(
-                    self.model.sample(features, window_hw, cell, self.passes, committee)
-                )
+                doubt = self._vote_entropy(features, window_hw, cell, generator)
         border = border_clicks(image_hw, self.request.region_size, cell)
         return torch.stack([doubt, cells.clicks.add(boundaries(cells.logits), alpha=border)], 1)
+
+    def _vote_entropy(
+        self, features: Features, size_hw: tuple[int, int], cell: int, generator: torch.Generator
+    ) -> Tensor:
+        def poll(seen: Features, generator: torch.Generator) -> Tensor:
+            passes = self.model.sample(seen, size_hw, cell, self.passes, generator)
+            return information.vote_entropy(passes)
+
+        if isinstance(self.model, PretrainedSegmenter):
+            return poll(features, generator)
+        # An ordinary dropout layer would give each place in a batch a committee of its own.
+        apart = zip(*(maps.split(1) for maps in features), strict=True)
+        return torch.cat([poll(one, generator.manual_seed(self.request.seed)) for one in apart])
 
 
 def score_images(
@@ -68,9 +82,11 @@ def score_images(
     """Each image with its maps or the reason for having none, ordered by size, then as given.
 
     On one kind of machine, an image's maps are the same whatever it is scored with, and with or
-    without `cache`. Only a batch that had to shrink may round differently.
+    without `cache`. Only a batch that had to shrink may round differently. A GPU encodes
+    faster than a disk reads, so there a cache pays only if its memory holds the pool.
     """
-    pipeline = Pipeline(model, MapHead(model, request, settings.passes), load, settings, cache)
+    head = MapHead(model, request, settings.passes)
+    pipeline = Pipeline(model, head, load, settings, cache, request.seed)
     jobs = (Job(image, cut(image.size_hw, window_side(model))) for image in images)
     for job, tiles in pipeline.run(jobs):
         yield job.image, tiles if isinstance(tiles, BadInputError) else _joined(job, tiles)

@@ -8,8 +8,8 @@ follow a batch's shape, so every batch of one size of window is padded to the sa
 import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from itertools import chain, groupby, islice
+from dataclasses import dataclass, field, replace
+from itertools import chain, cycle, groupby, islice
 from math import prod
 
 import numpy as np
@@ -22,6 +22,7 @@ from cereals_common.geometry.regions import Region
 from cereals_common.learning.features import FeatureCache
 from cereals_common.models.segmenter import Features, Segmenter
 from cereals_common.records import Load, PoolImage
+from cereals_common.scoring.replay import Replay, can_replay, side_stream
 from cereals_common.scoring.settings import ScoringSettings
 from cereals_common.scoring.threads import ahead
 
@@ -32,8 +33,11 @@ LONGEST_BATCH = 16
 PIXELS_AHEAD = 2**27
 """Decoding pauses while this many pixels wait."""
 
-Head = Callable[[Features, tuple[int, int], tuple[int, int]], Tensor]
-"""From features, the size of their window and that of its image to float32 (B, C, h, w)."""
+Head = Callable[[Features, tuple[int, int], tuple[int, int], torch.Generator], Tensor]
+"""From features, the size of their window and that of its image to float32 (B, C, h, w).
+
+The generator is in the same state for every batch. A head must not wait for the device.
+"""
 
 
 @dataclass(frozen=True)
@@ -60,8 +64,10 @@ class _Piece:
     features: Features | None = None
 
     @property
-    def shape(self) -> tuple[tuple[int, int], tuple[int, int], bool]:
-        return self.window.size_hw, self.progress.job.image.size_hw, self.progress.error is None
+    def kind(self) -> tuple[tuple[int, int], tuple[int, int], bool, bool]:
+        """Equal for pieces that may share a batch."""
+        image_hw = self.progress.job.image.size_hw
+        return self.window.size_hw, image_hw, self.pixels is None, self.features is None
 
 
 def batch_length(device: torch.device, size_hw: tuple[int, int], settings: ScoringSettings) -> int:
@@ -90,12 +96,14 @@ class Pipeline:
         load: Load,
         settings: ScoringSettings,
         cache: FeatureCache | None = None,
+        seed: int = 0,
     ) -> None:
         self._model, self._head, self._load, self._settings = model, head, load, settings
         self._cuda = model.device.type == "cuda"
-        self._uploads = torch.cuda.Stream(model.device) if self._cuda else None
-        # A GPU encodes faster than a disk reads, and rounds a batch unlike a cached single image.
-        self._cache = None if self._cuda else cache
+        self._uploads = side_stream(model.device, "upload") if self._cuda else None
+        self._generator, self._seed = torch.Generator(model.device), seed
+        self._cache = cache if model.frozen else None
+        self._replay = Replay(self._generator) if can_replay(model) and not self._cache else None
         self._shrunk = 1
 
     def run(
@@ -104,11 +112,15 @@ class Pipeline:
         """Each job with a result (C, h, w) a window, ordered by image size, then as given."""
         pieces = self._decoded(sorted(jobs, key=lambda job: job.image.size_hw))
         waiting: Iterable[_Progress] = ()
-        for batch in self._batches(pieces):
-            launched = self._launch(batch)
+        try:
+            for batch in self._batches(pieces):
+                launched = self._launch(batch)
+                yield from map(_outcome, waiting)
+                waiting = launched
             yield from map(_outcome, waiting)
-            waiting = launched
-        yield from map(_outcome, waiting)
+        finally:
+            if self._replay:
+                self._replay.release()
 
     def _decoded(self, jobs: Sequence[Job]) -> Iterator[_Piece]:
         threads = decode_threads(self._settings)
@@ -122,7 +134,11 @@ class Pipeline:
 
     def _pieces(self, job: Job) -> list[_Piece]:
         image, progress = job.image, _Progress(job)
-        if self._cache and _is_whole(job) and (features := self._cache.get(self._model, image)):
+        if (
+            self._cache
+            and _is_whole(job)
+            and (features := self._cache.get(self._model, self._filed(image)))
+        ):
             return [_Piece(progress, job.windows[0], features=features)]
         try:
             pixels = self._load(image)
@@ -137,13 +153,19 @@ class Pipeline:
             return [_Piece(progress, job.windows[0])]
         return [_Piece(progress, at, self._staged(pixels[at.slices])) for at in job.windows]
 
+    def _filed(self, image: PoolImage) -> PoolImage:
+        """A batch rounds unlike the single tiles that training caches, so it is filed apart."""
+        if not self._cuda:
+            return image
+        return replace(image, sha256=f"{image.sha256}-in-{self._length(image.size_hw)}")
+
     def _staged(self, pixels: NDArray[np.uint8]) -> Tensor:
         staged = torch.empty(pixels.shape, dtype=torch.uint8, pin_memory=self._cuda)
         np.copyto(staged.numpy(), pixels)
         return staged
 
     def _batches(self, pieces: Iterable[_Piece]) -> Iterator[list[_Piece]]:
-        for (size_hw, _, _), alike in groupby(pieces, lambda piece: piece.shape):
+        for (size_hw, *_), alike in groupby(pieces, lambda piece: piece.kind):
             while batch := list(islice(alike, self._length(size_hw))):
                 yield batch
 
@@ -175,13 +197,32 @@ class Pipeline:
 
     @torch.inference_mode()
     def _forward(self, batch: list[_Piece]) -> Tensor:
-        job, features = batch[0].progress.job, batch[0].features
-        if features is None:
-            features = self._model.encode(self._upload(batch).permute(0, 3, 1, 2))
-            if self._cache and _is_whole(job):
-                self._cache.put(self._model, job.image, features)
-        results = self._head(features, batch[0].window.size_hw, job.image.size_hw)
+        first, job = batch[0], batch[0].progress.job
+
+        def finish(features: Features) -> Tensor:
+            return self._head(features, first.window.size_hw, job.image.size_hw, self._generator)
+
+        def work(pixels: Tensor) -> Tensor:
+            features = self._model.encode(pixels.permute(0, 3, 1, 2))
+            for at, other in enumerate(piece.progress.job for piece in batch):
+                if self._cache and _is_whole(other):
+                    own = tuple(maps[at : at + 1] for maps in features)
+                    self._cache.put(self._model, self._filed(other.image), own)
+            return finish(features)
+
+        self._generator.manual_seed(self._seed)
+        if first.features:
+            results = finish(self._gather(batch))
+        elif self._replay:
+            results = self._replay((first.kind, self._shrunk), work, self._upload(batch))
+        else:
+            results = work(self._upload(batch))
         return results[: len(batch)].to("cpu", non_blocking=self._cuda)
+
+    def _gather(self, batch: list[_Piece]) -> Features:
+        padded = islice(cycle(batch), self._length(batch[0].window.size_hw))
+        cached = zip(*(piece.features or () for piece in padded), strict=True)
+        return tuple(torch.cat([m.movedim(1, -1) for m in maps]).movedim(-1, 1) for maps in cached)
 
     def _upload(self, batch: list[_Piece]) -> Tensor:
         device, size_hw = self._model.device, batch[0].window.size_hw

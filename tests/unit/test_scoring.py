@@ -14,6 +14,7 @@ from cereals_common.geometry.regions import Region
 from cereals_common.learning.features import FeatureCache
 from cereals_common.learning.train import train
 from cereals_common.models.build import build_model
+from cereals_common.models.settings import ModelSettings
 from cereals_common.scoring import maps as maps_module
 from cereals_common.scoring import pipeline
 from cereals_common.scoring.embed import embed_regions
@@ -105,7 +106,7 @@ def test_smaller_regions_pay_more_for_borders_and_whole_images_nothing(model):
 def test_maps_do_not_depend_on_the_sharding(model, measure, batched, request):
     if batched:
         request.getfixturevalue("batches_of_eight")
-    pictures = Pictures(11)
+    pictures = Pictures(70 if model.device.type == "cuda" else 11)  # enough to replay a graph
     images, apart = pictures.images, {}
     for shard in images[:1], images[5:0:-1], images[6:]:
         apart |= score(model, shard, pictures.load, measure)
@@ -121,7 +122,21 @@ def test_maps_do_not_depend_on_the_cache(model, tmp_path, size_hw):
     for source in cache, cache, FeatureCache(tmp_path, 1e9):
         pictures.loads.clear()
         assert exactly(score(model, pictures.images, pictures.load, cache=source)) == expected
-    assert model.device.type == "cuda" or not pictures.loads
+    assert not pictures.loads
+
+
+@pytest.mark.usefixtures("batches_of_eight")
+def test_ordinary_dropout_layers_do_not_make_maps_depend_on_the_batch():
+    settings = ModelSettings(architecture="fcn8s", pretrained=False, width_multiplier=0.05)
+    model, pictures = build_model(settings, "abc"), Pictures(3)
+    for weights in model.parameters():
+        torch.nn.init.normal_(weights, std=0.2, generator=torch.Generator().manual_seed(0))
+    forwards, backwards = (
+        score(model, images, pictures.load, "vote-entropy", passes=3)
+        for images in (pictures.images, pictures.images[::-1])
+    )
+    assert forwards[1].information.any()
+    assert exactly(forwards) == exactly(backwards)
 
 
 def test_the_seed_chooses_the_committee(model):
