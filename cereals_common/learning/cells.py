@@ -8,20 +8,23 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn import functional
 
 from cereals_common.errors import BadInputError
 from cereals_common.learning import workers
 from cereals_common.learning.tiles import Tile, sample_tile
-from cereals_common.models.segmenter import Features, Segmenter
+from cereals_common.models.devices import send
+from cereals_common.models.segmenter import Segmenter
 from cereals_common.models.tiles import grid_size
 from cereals_common.records import NO_LABEL, PoolImage
+
+RowsAt = Callable[[Tile, Tensor], Tensor]
+"""Gives the rows (n, C) for cells of a tile, which are numbered row by row."""
 
 
 @dataclass(frozen=True)
 class CellTable:
     rows: Tensor
-    """(N, C), bfloat16."""
+    """(N, C)."""
     shares: Tensor
     """(N, K): the part of each cell that is labelled with each class."""
     vertices: Tensor
@@ -42,7 +45,7 @@ def class_shares(
 
 
 def labelled_cells(
-    model: Segmenter, tiles: Sequence[Tile], maps: Callable[[Tile], Features], cell: int, limit: int
+    model: Segmenter, tiles: Sequence[Tile], rows: RowsAt, cell: int, limit: int
 ) -> CellTable:
     """The cells of this side that have labels, or an even sample of about `limit` of them."""
     pixels = sum(tile.inside(patch).pixels for tile in tiles for patch in tile.patches)
@@ -53,29 +56,29 @@ def labelled_cells(
         shares = class_shares(tile.labels(), grid_hw, len(model.classes))
         cells = _sample(np.flatnonzero(shares.any(1)), kept, tile)
         columns = shares, *_count_vertices(tile, grid_hw)
-        rows = _rows_at(maps(tile), cells, grid_hw)
-        return rows, *(torch.from_numpy(column[cells]).float() for column in columns)
+        found = rows(tile, send(cells, model.device))
+        return found, *(torch.from_numpy(column[cells]).float() for column in columns)
 
     columns = zip(*workers.share_out(read, tiles), strict=True)
     return CellTable(*(_stack(column, model.device) for column in columns))
 
 
 def pool_cells(
-    model: Segmenter, images: Sequence[PoolImage], maps: Callable[[Tile], Features], limit: int
+    model: Segmenter, images: Sequence[PoolImage], rows: RowsAt, cell: int, limit: int
 ) -> Tensor | None:
     """The rows of about `limit` random cells, from one tile of each image that can be read."""
     tiles = [sample_tile(image, model.tile_side) for image in images]
 
     def read(tile: Tile) -> Tensor | None:
-        grid_hw = grid_size(tile.region.size_hw, model.cell)
+        grid_hw = grid_size(tile.region.size_hw, cell)
         cells = _sample(np.arange(prod(grid_hw)), limit / len(tiles) / prod(grid_hw), tile)
         try:
-            return _rows_at(maps(tile), cells, grid_hw)
+            return rows(tile, send(cells, model.device))
         except BadInputError:
             return None  # scoring sets the image aside, and says why
 
-    rows = [found for found in workers.share_out(read, tiles) if found is not None]
-    return _stack(rows, model.device) if rows else None
+    parts = [found for found in workers.share_out(read, tiles) if found is not None]
+    return _stack(parts, model.device) if parts else None
 
 
 def _stack(parts: Sequence[Tensor], device: torch.device) -> Tensor:
@@ -96,7 +99,7 @@ def _cell_numbers(size_hw: tuple[int, ...], grid_hw: tuple[int, int]) -> NDArray
         (2 * np.arange(side) + 1) * cells // (2 * side)
         for side, cells in zip(size_hw, grid_hw, strict=True)
     )
-    return rows[:, None] * grid_hw[1] + columns
+    return np.add.outer(rows * grid_hw[1], columns)
 
 
 def _count_vertices(tile: Tile, grid_hw: tuple[int, int]) -> tuple[NDArray[np.intp], ...]:
@@ -109,38 +112,3 @@ def _count_vertices(tile: Tile, grid_hw: tuple[int, int]) -> tuple[NDArray[np.in
                 numbers[tile.inside(patch).slices].ravel(), minlength=len(counted)
             )
     return vertices, counted
-
-
-def _rows_at(features: Features, cells: NDArray[np.intp], grid_hw: tuple[int, int]) -> Tensor:
-    """What upsampling every map to the grid would give at these cells."""
-    device = features[0].device
-    parts = []
-    for maps in features:
-        table = maps[0].movedim(0, -1).flatten(0, 1)
-        if maps.shape[2:] == grid_hw:
-            parts.append(table.index_select(0, torch.from_numpy(cells).to(device)).bfloat16())
-            continue
-        (rows, down), (columns, across) = (
-            _neighbours(place, grid_hw[axis], maps.shape[2 + axis])
-            for axis, place in enumerate(np.divmod(cells, grid_hw[1]))
-        )
-        corners = (rows[:, :, None] * maps.shape[3] + columns[:, None]).reshape(-1, 4)
-        weights = (down[:, :, None] * across[:, None]).reshape(-1, 4)
-        mixed = functional.embedding_bag(
-            torch.from_numpy(corners).to(device),
-            table.float(),
-            per_sample_weights=torch.from_numpy(weights).to(device),
-            mode="sum",
-        )
-        parts.append(mixed.bfloat16())
-    return torch.cat(parts, dim=1)
-
-
-def _neighbours(
-    places: NDArray[np.intp], cells: int, side: int
-) -> tuple[NDArray[np.intp], NDArray[np.float32]]:
-    """On one axis of a map, the two entries (n, 2) around each cell's centre, and their weights."""
-    centres = ((places + 0.5) * side / cells - 0.5).clip(0, side - 1)
-    before = centres.astype(np.intp)
-    beyond = (centres - before).astype(np.float32)
-    return np.stack([before, (before + 1).clip(max=side - 1)], 1), np.stack([1 - beyond, beyond], 1)

@@ -35,7 +35,7 @@ class Crops:
     ) -> None:
         self._load, self._settings, self._seed = load, settings, seed
         smallest = max(min(patch.image.size_hw) for patch in patches)
-        side = min(settings.crop_size / min(model.settings.scale, 1), model.tile_side, smallest)
+        side = min(settings.crop_size / min(model.scale, 1), model.tile_side, smallest)
         self.side = ceil(side / model.cell) * model.cell
         tiles = labelled_tiles(patches, 4 * self.side)
         self._windows = [_window(tile, self.side) for tile in tiles]

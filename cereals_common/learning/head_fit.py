@@ -14,7 +14,9 @@ from cereals_common.models.head import Head, dropout_mask
 
 _LEARNING_RATE = 3e-3
 _WEIGHT_DECAY = 0.05
-_INPUT_DROPOUT = 0.1
+_COARSE_DROPOUT = 0.3
+_STUDENT_DROPOUT = 0.5
+_FINE_DROPOUT = 0.1
 _CHUNK = 16384
 
 
@@ -40,28 +42,29 @@ def standardise(head: Head, labelled: CellTable, pool: Tensor | None) -> None:
 
 def head_steps(cells: int, settings: TrainingSettings) -> int:
     """The steps for this many labelled cells."""
-    return settings.steps or round(min(4000, max(300, 3 * cells**0.5)))
+    return settings.steps or round(min(5000, max(300, 4 * cells**0.5)))
 
 
 def fit_head(
     name: str, head: Head, sources: list[Examples], steps: int, batch: int, loop: Loop, seed: int
 ) -> None:
-    """Train on batches that draw equally from each source."""
+    """Train on batches that draw equally from each source.
+
+    With more than one it is a student, which must match its teacher from fewer features.
+    """
     device = head.mean.device
     generator = torch.Generator(device).manual_seed(seed)
     each = batch // len(sources)
     decks = [deal(len(source.rows), steps, each, generator) for source in sources]
     # Rows land on random places of a batch, so fixed masks drop random units at no cost.
-    first, *masks = (
-        dropout_mask((each * len(sources), layer.in_features), share, generator).to(
-            compute_dtype(device)
-        )
-        for layer, share in zip(
-            (head.first, head.second, head.last),
-            (_INPUT_DROPOUT, head.dropout.p, head.dropout.p),
-            strict=True,
-        )
-    )
+    coarse = _STUDENT_DROPOUT if len(sources) > 1 else _COARSE_DROPOUT
+    layers = [(head.coarse, coarse), (head.fine, _FINE_DROPOUT)]
+    layers += [(head.second.in_features, head.dropout.p)] * 2
+    masks = [
+        dropout_mask((each * len(sources), units), share, generator).to(compute_dtype(device))
+        for units, share in layers
+    ]
+    first, masks = torch.cat(masks[:2], dim=1), masks[2:]
 
     def loss(*picks: Tensor) -> Tensor:
         drawn = list(zip(sources, picks, strict=True))

@@ -1,8 +1,10 @@
 """From labels to a model."""
 
 from copy import deepcopy
+from math import ceil
 
 import torch
+from torch import Tensor
 
 from cereals_common.errors import BadInputError
 from cereals_common.learning.cells import labelled_cells, pool_cells
@@ -23,13 +25,15 @@ from cereals_common.learning.network_fit import CropLoss, fit_network, supervise
 from cereals_common.learning.tiles import Tile, TileReader, labelled_tiles
 from cereals_common.models.build import build_model
 from cereals_common.models.devices import autocast, best_device
-from cereals_common.models.pretrained import PretrainedSegmenter
-from cereals_common.models.segmenter import Features, Segmenter
+from cereals_common.models.pretrained import PretrainedSegmenter, default_scale
+from cereals_common.models.segmenter import Segmenter
+from cereals_common.models.settings import ModelSettings
 from cereals_common.models.tiles import grid_size
 from cereals_common.records import NO_LABEL, Load
 
 _POOL_CELLS = 2**18
 _SHARE_IMAGES = 64
+_SELF_TRAININGS = 3
 
 
 def train(
@@ -47,8 +51,7 @@ def train(
     _check_labels(job)
     loop, device = Loop(hooks or Hooks(), job.training.checkpoint_steps), device or best_device()
     fine_tuned = job.model.architecture == "fine-tuned"
-    settings = job.model.model_copy(update={"architecture": "frozen"} if fine_tuned else {})
-    model = build_model(settings, job.classes, job.seed).to(device)
+    model = build_model(_first_settings(job), job.classes, job.seed).to(device)
     if not isinstance(model, PretrainedSegmenter):
         return _train_whole(model, job, load, loop, supervised)
     reader = TileReader(model, load, cache)
@@ -61,26 +64,42 @@ def train(
     return tuned if fine_tuned else max(tuned, frozen, key=lambda fit: fit.metrics.miou or 0)
 
 
+def _first_settings(job: TrainingJob) -> ModelSettings:
+    """A timm encoder starts frozen, at a scale that suits the images."""
+    if job.model.architecture not in ("frozen", "fine-tuned"):
+        return job.model
+    scale = job.model.scale or default_scale(job.pool_sample or [p.image for p in job.patches])
+    return job.model.model_copy(update={"architecture": "frozen", "scale": scale})
+
+
 def _train_heads(
     model: PretrainedSegmenter, job: TrainingJob, reader: TileReader, loop: Loop
 ) -> PretrainedSegmenter:
     """Fit both heads of `model`, and return its self-trained twin."""
     settings, head = job.training, model.head
+
+    def rows(tile: Tile, cells: Tensor) -> Tensor:
+        return head.rows(reader.features(tile), cells)
+
     limit = int(settings.memory_mb * 1e6 / (2 * head.first.in_features + 4 * len(job.classes)))
     tiles = labelled_tiles(job.patches, model.tile_side)
-    table = labelled_cells(model, tiles, reader.features, model.cell, limit)
-    pool = pool_cells(model, job.pool_sample, reader.features, min(_POOL_CELLS, limit))
+    table = labelled_cells(model, tiles, rows, model.cell, limit)
+    pool = pool_cells(model, job.pool_sample, rows, model.cell, min(_POOL_CELLS, limit))
     standardise(head, table, pool)
     labelled, steps = Examples(table.rows, table.shares), head_steps(len(table.rows), settings)
     fit_head("head", head, [labelled], steps, settings.batch_cells, loop, job.seed)
-    fit_cost("cost", model, table, lambda rows: apply_head(head, rows, hidden=True), settings, loop)
+    fit_cost("cost", model, table, lambda part: apply_head(head, part, hidden=True), settings, loop)
     logits = apply_head(head, table.rows if pool is None else pool)
     model.class_shares.copy_(logits.float().softmax(1).mean(0))
     if pool is None or not settings.self_training:
         return model
     twin = deepcopy(model, {id(model.encoders): model.encoders})
-    sources = [labelled, Examples(pool, pseudo_labels(logits))]
-    fit_head("self-training", twin.head, sources, steps, settings.batch_cells, loop, job.seed + 1)
+    for turn in range(1, _SELF_TRAININGS + 1):
+        taught = Examples(pool, pseudo_labels(logits if turn == 1 else apply_head(twin.head, pool)))
+        name, short = f"self-training {turn}", ceil(steps / _SELF_TRAININGS)
+        fit_head(
+            name, twin.head, [labelled, taught], short, settings.batch_cells, loop, job.seed + turn
+        )
     return twin
 
 
@@ -92,16 +111,17 @@ def _train_whole(
     reader, cell = TileReader(model, load, None), max(8, model.cell)
 
     @torch.no_grad()
-    def outputs(tile: Tile) -> Features:
+    def outputs(tile: Tile, cells: Tensor) -> Tensor:
         with autocast(model.device):
-            return model.classify(reader.features(tile), grid_size(tile.region.size_hw, cell))[::-1]
+            maps = model.classify(reader.features(tile), grid_size(tile.region.size_hw, cell))
+        return torch.cat([part[0].flatten(1)[:, cells].T.float() for part in maps[::-1]], dim=1)
 
     tiles = labelled_tiles(job.patches, model.tile_side)
     table = labelled_cells(model, tiles, outputs, cell, COST_CELLS)
     fit_cost("network's cost", model, table, lambda rows: rows, job.training, loop)
     images = job.pool_sample[:: 1 + len(job.pool_sample) // _SHARE_IMAGES]
-    pool = pool_cells(model, images, lambda tile: outputs(tile)[1:], COST_CELLS)
-    logits = table.rows[:, -len(job.classes) :] if pool is None else pool
+    pool = pool_cells(model, images, outputs, cell, COST_CELLS)
+    logits = (table.rows if pool is None else pool)[:, -len(job.classes) :]
     model.class_shares.copy_(logits.float().softmax(1).mean(0))
     return Trained(model, model, evaluate(reader, job.validation, model, model))
 

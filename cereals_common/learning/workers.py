@@ -19,10 +19,21 @@ def count() -> int:
     return distributed.get_world_size() if joined else 1
 
 
+def share(items: Sequence[Item]) -> Sequence[Item]:
+    """This worker's run of the items."""
+    return items[len(items) * rank() // count() : len(items) * (rank() + 1) // count()]
+
+
+def total(tensor: torch.Tensor) -> torch.Tensor:
+    """The sum over the workers, in place."""
+    if count() > 1:
+        distributed.all_reduce(tensor)
+    return tensor
+
+
 def share_out(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """Each worker does a run of the items, and all get every result, in order."""
-    start, stop = (len(items) * edge // count() for edge in (rank(), rank() + 1))
-    mine = [work(item) for item in items[start:stop]]
+    """Each worker does its share, and all get every result, in order."""
+    mine = [work(item) for item in share(items)]
     if count() == 1:
         return mine
     everyones: list[Any] = [None] * count()
@@ -40,8 +51,7 @@ def agree(tensors: Iterable[torch.Tensor]) -> None:
 def average_gradients(parameters: Iterable[nn.Parameter]) -> None:
     if count() > 1:
         gradients = [p.grad for p in parameters if p.grad is not None]
-        flat = torch.cat([gradient.flatten() for gradient in gradients]) / count()
-        distributed.all_reduce(flat)
+        flat = total(torch.cat([gradient.flatten() for gradient in gradients]) / count())
         for gradient, mean in zip(
             gradients, flat.split([g.numel() for g in gradients]), strict=True
         ):

@@ -37,7 +37,7 @@ class CustomSegmenter(Segmenter):
             convolutions[-1].register_forward_pre_hook(self._drop)
 
     def encode(self, pixels: Tensor) -> Features:
-        images = self.normalise(pixels, scaled(pixels.shape[2:], self.settings.scale, 32))
+        images = self.normalise(pixels, scaled(pixels.shape[2:], self.scale, 32))
         logits = self._run(images)
         colours = functional.avg_pool2d(images, 8)
         shares = resize(logits.detach().float().softmax(1), (images.shape[2], images.shape[3]))

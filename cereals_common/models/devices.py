@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
+from typing import Any
 
 import torch
+from numpy.typing import NDArray
 
 
 def best_device() -> torch.device:
@@ -29,6 +31,14 @@ def autocast(device: torch.device) -> torch.autocast:
     enabled = compute_dtype(device) == torch.bfloat16
     # A CUDA graph would replay with stale weights if their casts were cached.
     return torch.autocast(device.type, torch.bfloat16, enabled, cache_enabled=False)
+
+
+def send(array: NDArray[Any], device: torch.device) -> torch.Tensor:
+    """An array on a device, without waiting for a GPU that others may be using."""
+    tensor = torch.from_numpy(array)
+    if device.type == "cuda":
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
 
 
 @contextmanager

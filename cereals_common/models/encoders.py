@@ -44,11 +44,11 @@ class Encoder(nn.Module):
 
 @lru_cache(maxsize=4)
 def shared_encoder(name: str, weights: Path | None, detail: bool) -> Encoder:
-    """The 4-pixel stage, or else those of 8 pixels and more. Copy it: it is made only once."""
+    """The stages up to 4 pixels, or else the coarser ones. Copy it: it is made only once."""
     with torch.device("meta"):
         outline = create(name, None, features_only=True, out_indices=(-1,))
     last_by_stride = {stage["reduction"]: i for i, stage in enumerate(outline.feature_info.info)}
-    stages = [i for stride, i in last_by_stride.items() if (stride == 4 if detail else stride >= 8)]
+    stages = [i for stride, i in last_by_stride.items() if (stride <= 4 if detail else stride >= 8)]
     if not stages:
         raise UsageError(f"{name} has no 4-pixel stage; choose a ResNet as model.detail_encoder")
     resizable = hasattr(getattr(outline, "model", None), "dynamic_img_size")

@@ -47,7 +47,7 @@ class Fcn8s(Segmenter):
         self.scores = nn.ModuleList(scores)
 
     def encode(self, pixels: Tensor) -> Features:
-        maps = [self.normalise(pixels, scaled(pixels.shape[2:], self.settings.scale, 32))]
+        maps = [self.normalise(pixels, scaled(pixels.shape[2:], self.scale, 32))]
         with autocast(self.device):
             for stage in self.stages:
                 maps = [stage(maps[0]), *maps[:2]]

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from cereals_common.models.segmenter import Features, resize
+from cereals_common.models.segmenter import Features
+from cereals_common.models.upsampling import at_cells, is_coarse, nearest
 
 
 class Head(nn.Module):
@@ -15,8 +16,10 @@ class Head(nn.Module):
     mean: Tensor
     spread: Tensor
 
-    def __init__(self, channels: int, width: int, classes: int, dropout: float) -> None:
+    def __init__(self, coarse: int, fine: int, width: int, classes: int, dropout: float) -> None:
+        """Its input is the `coarse` channels, then the `fine` ones."""
         super().__init__()
+        self.coarse, self.fine, channels = coarse, fine, coarse + fine
         self.register_buffer("mean", torch.zeros(channels))
         self.register_buffer("spread", torch.ones(channels))
         self.first = nn.Linear(channels, width)
@@ -33,20 +36,29 @@ class Head(nn.Module):
 
         It is linear, so it commutes with upsampling and runs on coarse maps as they are.
         """
+        *stages, guide = features
+        guide = nearest(guide, grid_hw)
         weight = self.first.weight / self.spread
         bias: Tensor | None = self.first.bias - (weight * self.mean).sum(1)
-        parts = weight.split([maps.shape[1] for maps in features], dim=1)
+        parts = weight.split([maps.shape[1] for maps in stages], dim=1)
         total = None
-        for maps, part in zip(features, parts, strict=True):
+        for maps, part in zip(stages, parts, strict=True):
             if not torch.is_autocast_enabled(maps.device.type):
                 maps = maps.float()
-            if maps.shape[2] > 1.5 * grid_hw[0]:  # averages would be unlike any training cell
-                maps = functional.interpolate(maps, grid_hw, mode="nearest-exact")
-            projected = functional.linear(maps.movedim(1, -1), part, bias)
-            projected = resize(projected.movedim(-1, 1), grid_hw).movedim(1, -1)
+            if is_coarse(maps, guide):
+                mapped = functional.linear(maps.movedim(1, -1), part, bias).movedim(-1, 1)
+                projected = at_cells(mapped, guide)
+            else:
+                projected = functional.linear(at_cells(maps, guide), part, bias)
             total, bias = projected if total is None else total.add_(projected), None
         assert total is not None
-        return total.relu_()
+        return total.relu_().unflatten(1, grid_hw)
+
+    @staticmethod
+    def rows(features: Features, cells: Tensor) -> Tensor:
+        """The inputs (n, C) for these cells of one tile, not yet standardised."""
+        *stages, guide = features
+        return torch.cat([at_cells(maps, guide, cells)[0] for maps in stages], dim=1)
 
     def finish(self, projected: Tensor, masks: Sequence[Tensor] = ()) -> tuple[Tensor, Tensor]:
         """The other layers; channels are on the last axis."""

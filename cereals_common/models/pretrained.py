@@ -4,9 +4,11 @@ import hashlib
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from functools import cached_property
+from statistics import median
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from cereals_common.models.devices import autocast
 from cereals_common.models.encoders import find_weights, shared_encoder
@@ -14,13 +16,24 @@ from cereals_common.models.head import Head
 from cereals_common.models.segmenter import Features, Recipe, Segmenter
 from cereals_common.models.settings import ModelSettings
 from cereals_common.models.tiles import cut, grid_size, join
+from cereals_common.records import PoolImage
 
-_FEATURES_VERSION = 2
+_FEATURES_VERSION = 3
 _ENCODER_RATE = 0.05
+_PLACE_WAVES = 8
+_SMALL_IMAGE = 2**19
+
+
+def default_scale(images: Sequence[PoolImage]) -> float:
+    """Small images are enlarged, since their objects are often narrower than a token."""
+    return 1.5 if median(image.height * image.width for image in images) <= _SMALL_IMAGE else 1.0
 
 
 class PretrainedSegmenter(Segmenter):
-    """One encoder says what a cell shows, and a shallow one where the edges are."""
+    """One encoder says what a cell shows, and a shallow one where the edges are.
+
+    Its features are the first one's stages, then each cell's place and details, then its colour.
+    """
 
     recipe = Recipe(learning_rate=4e-4, weight_decay=0.05, frozen_norms=True, epochs=30)
 
@@ -32,18 +45,18 @@ class PretrainedSegmenter(Segmenter):
             for i, name in enumerate(names)
         ]
         self.encoders = nn.ModuleList(encoders).requires_grad_(not self.frozen)
-        channels = sum(sum(encoder.channels) for encoder in encoders)
-        self.head = Head(channels, settings.head_width, len(classes), settings.dropout)
+        coarse, *details = (sum(encoder.channels) for encoder in encoders)
+        fine = sum(details) + 2 * _PLACE_WAVES if details else 0
+        self.head = Head(coarse, fine, settings.head_width, len(classes), settings.dropout)
 
     @property
     def tile_side(self) -> int:
-        return round(self.settings.tile_size / min(self.settings.scale, 1))
+        return round(self.settings.tile_size / min(self.scale, 1))
 
     @cached_property
     def fingerprint(self) -> str:
         """Equal for frozen models that give equal features."""
-        settings = self.settings
-        digest = hashlib.sha256(f"{_FEATURES_VERSION} {settings.scale} {self.tile_side}".encode())
+        digest = hashlib.sha256(f"{_FEATURES_VERSION} {self.scale} {self.tile_side}".encode())
         for weights in self.encoders.parameters():
             digest.update(
                 weights.detach().flatten()[:: 1 + len(weights)].float().cpu().numpy().tobytes()
@@ -72,13 +85,18 @@ class PretrainedSegmenter(Segmenter):
         return tuple(join(tiled, rows, columns) for tiled in maps)
 
     def _encode_tiles(self, tiles: Tensor) -> list[Tensor]:
-        scales = self.settings.scale, min(self.settings.scale, 1)
+        colours = functional.avg_pool2d(tiles.float(), self.cell, ceil_mode=True)
         with autocast(self.device):
-            return [
-                maps.bfloat16()
-                for encoder, scale in zip(self.encoders, scales, strict=False)
-                for maps in encoder(tiles, scale, self.frozen)
-            ]
+            maps = [stage.bfloat16() for stage in self.encoders[0](tiles, self.scale, self.frozen)]
+            details = (
+                self.encoders[1](tiles, min(self.scale, 1), self.frozen) if self.head.fine else []
+            )
+        if details:
+            side = details[0].shape[2]
+            pooled = [functional.avg_pool2d(stage, stage.shape[2] // side) for stage in details[1:]]
+            parts = (details[0], *pooled, _places(details[0]))
+            maps.append(torch.cat([p.bfloat16().movedim(1, -1) for p in parts], -1).movedim(-1, 1))
+        return [*maps, colours.bfloat16()]
 
     def classify(self, features: Features, grid_hw: tuple[int, int]) -> tuple[Tensor, Tensor]:
         logits, hidden = self.head.finish(self.head.project(features, grid_hw))
@@ -99,3 +117,15 @@ class PretrainedSegmenter(Segmenter):
             with autocast(self.device):
                 logits = self.head.thinned(projected, generator)
             yield logits.movedim(-1, 1).float()
+
+
+def _places(maps: Tensor) -> Tensor:
+    """Cosines of each entry's row and column: a fixed camera sees a class in the same places."""
+    count, _, height, width = maps.shape
+    waves = torch.arange(1, _PLACE_WAVES + 1, device=maps.device) * torch.pi
+    down, across = (
+        ((torch.arange(side, device=maps.device)[:, None] + 0.5) / side * waves).cos().bfloat16()
+        for side in (height, width)
+    )
+    both = torch.cat(torch.broadcast_tensors(down[:, None], across), dim=-1)
+    return both.expand(count, -1, -1, -1).movedim(-1, 1)

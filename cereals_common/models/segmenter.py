@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from math import prod
+from math import ceil, prod
 
 import numpy as np
 import torch
@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from cereals_common.errors import BadInputError, UsageError
-from cereals_common.models.devices import autocast, seeded
+from cereals_common.models.devices import autocast, seeded, send
 from cereals_common.models.settings import ModelSettings
 from cereals_common.models.tiles import grid_size
 
@@ -109,6 +109,7 @@ class Segmenter(nn.Module, ABC):
     def __init__(self, settings: ModelSettings, classes: Sequence[str], hidden: int) -> None:
         super().__init__()
         self.settings = settings
+        self.scale = settings.scale or 1.0
         self.classes = tuple(classes)
         self.cost = CostHead(hidden, len(classes))
         self.register_buffer("class_shares", torch.full((len(classes),), 1 / len(classes)))
@@ -133,12 +134,12 @@ class Segmenter(nn.Module, ABC):
     @property
     def cell(self) -> int:
         """The side in pixels of the cells that it is trained on and predicts from."""
-        return round(self.stride / min(self.settings.scale, 1))
+        return round(self.stride / min(self.scale, 1))
 
     @property
     def tile_side(self) -> int:
         """The longest side in pixels of the pieces that images are encoded in."""
-        return round(2048 / self.settings.scale)
+        return round(2048 / self.scale)
 
     def parameter_groups(self) -> list[tuple[list[nn.Parameter], float]]:
         """What a whole-network fit trains, each group with a factor on the learning rate."""
@@ -196,7 +197,7 @@ class Segmenter(nn.Module, ABC):
             raise BadInputError(
                 f"expected uint8 RGB pixels (height, width, 3), not {pixels.dtype} {pixels.shape}"
             )
-        return torch.from_numpy(pixels.copy())[None].to(self.device).permute(0, 3, 1, 2)
+        return send(pixels.copy(), self.device)[None].permute(0, 3, 1, 2)
 
     def _dropout_layers(self) -> nn.ModuleList:
         if not (layers := dropout_layers(self)):
@@ -221,6 +222,6 @@ def resize(maps: Tensor, size_hw: tuple[int, int]) -> Tensor:
 
 
 def scaled(size_hw: Sequence[int], scale: float, multiple: int) -> tuple[int, int]:
-    """The size nearest to `scale` times `size_hw` that a network's stride divides."""
-    height, width = (max(1, round(side * scale / multiple)) * multiple for side in size_hw)
+    """`scale` times `size_hw`, rounded up to a size that a network's stride divides."""
+    height, width = (ceil(side * scale / multiple) * multiple for side in size_hw)
     return height, width

@@ -17,14 +17,14 @@ class ModelSettings(Section):
     encoder: str = "vit_small_patch14_dinov2.lvd142m"
     """The timm model that recognises things."""
     detail_encoder: str | None = "resnet18.a1_in1k"
-    """The timm model whose 4-pixel stage places the edges; null for none."""
+    """The timm model whose first stages place the edges; null for none."""
     pretrained: bool = True
     """Whether encoders start from published weights, which are downloaded once."""
     weights: Path | None = None
     """A folder that holds `<timm name>.safetensors` for each encoder, to use with no download."""
-    scale: float = Field(1.0, ge=0.05, le=4)
-    """Resizes images for the encoder. Time goes with its square: lower it for large images with
-    large objects, and raise it for objects only a few pixels wide."""
+    scale: float | None = Field(None, ge=0.05, le=4)
+    """Resizes images for the encoder; time goes with its square. By default 1.5 for a timm encoder
+    on images of up to half a megapixel, and otherwise 1."""
     tile_size: int = Field(512, ge=32, le=4096)
     """The longest side that a timm encoder sees at once, in pixels after any reduction."""
     head_width: int = Field(256, ge=8, le=4096)

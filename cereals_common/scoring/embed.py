@@ -64,7 +64,7 @@ def _window(model: Segmenter, image: PoolImage, region: Region) -> Region:
 
     def span(start: int, stop: int, side: int) -> tuple[int, int]:
         length = min(
-            stop - start + round(2 * MARGIN / model.settings.scale), side, window_side(model)
+            stop - start + round(2 * MARGIN / model.scale), side, window_side(model)
         )
         first = min(max(0, (start + stop - length) // 2), side - length)
         return first, first + length

@@ -12,7 +12,7 @@ from cereals_common.models.settings import ModelSettings
 from cereals_common.records import Patch, PoolImage
 
 TINY_MODEL = ModelSettings(
-    encoder="test_vit", detail_encoder="test_resnet", pretrained=False, head_width=32
+    encoder="test_vit", detail_encoder="test_resnet", pretrained=False, scale=1, head_width=32
 )
 TINY_TRAINING = TrainingSettings(steps=60, batch_cells=256, batch_crops=2, crop_size=64)
 TINY = {

@@ -16,7 +16,7 @@ from cereals_common.learning.loop import Fit, Loop
 from cereals_common.learning.losses import segmentation_loss
 from cereals_common.learning.pool_sample import pool_sample
 from cereals_common.learning.settings import TrainingSettings
-from cereals_common.learning.tiles import TileReader, labelled_tiles
+from cereals_common.learning.tiles import labelled_tiles
 from cereals_common.learning.train import train
 from cereals_common.models.build import build_model
 from cereals_common.models.files import dump_model
@@ -33,6 +33,10 @@ FINE_TUNED = TINY_MODEL.model_copy(update={"architecture": "fine-tuned"})
 
 def training(**changes):
     return TINY_TRAINING.model_copy(update=changes)
+
+
+def ids(*values):
+    return torch.tensor(values, dtype=torch.uint8)
 
 
 @pytest.fixture
@@ -63,12 +67,12 @@ def test_cross_entropy_is_not_diluted_by_unlabelled_pixels():
 
 
 def test_an_absent_class_is_left_out_of_the_mean():
-    metrics = summarise(confusion(np.uint8([0, 1, 255, 255]), np.uint8([0, 1, 0, 1]), 3))
+    metrics = summarise(confusion(ids(0, 1, 255, 255), ids(0, 1, 0, 1), 3))
     assert (metrics.miou, metrics.iou) == (1, (1, 1, None))
 
 
 def test_iou_counts_both_kinds_of_error():
-    metrics = summarise(confusion(np.uint8([0, 0, 0, 254]), np.uint8([0, 0, 254, 254]), 255))
+    metrics = summarise(confusion(ids(0, 0, 0, 254), ids(0, 0, 254, 254), 255))
     assert (metrics.iou[0], metrics.iou[254]) == (2 / 3, 1 / 2)
 
 
@@ -85,11 +89,9 @@ def test_it_learns_classes_clicks_and_shares_from_parts_of_images(pictures):
 
 def test_training_cells_are_those_that_prediction_sees():
     pictures, model = Pictures(1, (50, 77)), build_model(TINY_MODEL, "abc")
-    reader = TileReader(model, pictures.load, None)
-    [tile] = labelled_tiles([pictures.patch(pictures.images[0])], model.tile_side)
-    rows = labelled_cells(model, [tile], reader.features, model.cell, 10**6).rows
-    grid_hw = tuple(math.ceil(side / model.cell) for side in (50, 77))
-    predicted = model.logits(reader.features(tile), grid_hw)[0].flatten(1).T
+    features, cells = model.encode(model.as_batch(pictures.pixels[1])), torch.arange(0, 260, 7)
+    rows = model.head.rows(features, cells)
+    predicted = model.logits(features, (13, 20))[0].flatten(1).T[cells]
     torch.testing.assert_close(model.head(rows.float())[0], predicted, atol=0.02, rtol=0.02)
 
 
@@ -149,9 +151,8 @@ def test_only_the_labelled_tiles_of_a_large_image_are_encoded(monkeypatch):
 def test_more_cells_than_fit_are_sampled_from_every_image(pictures):
     model = build_model(TINY_MODEL, "abc")
     tiles = labelled_tiles(pictures.job().patches, model.tile_side)
-    table = labelled_cells(model, tiles, TileReader(model, pictures.load, None).features, 4, 200)
-    assert 200 <= len(table.rows) <= 204
-    assert pictures.loads == [1, 2, 3, 4]
+    table = labelled_cells(model, tiles, lambda tile, cells: cells * 0 + tile.image.id, 4, 200)
+    assert table.rows.bincount().tolist() == pytest.approx([0, 50, 50, 50, 50], abs=1)
 
 
 @pytest.mark.parametrize("lost", [{5}, {5, 6}])
@@ -209,10 +210,11 @@ def test_a_network_of_segmentation_models_pytorch_trains(pictures):
 
 
 def test_fine_tuning_changes_the_encoder_of_that_model_alone(pictures):
-    untrained = build_model(TINY_MODEL, "abc").fingerprint
+    untrained = next(build_model(TINY_MODEL, "abc").encoders.parameters()).clone()
     tuned = train(pictures.job(model=FINE_TUNED, training=training(steps=30)), pictures.load)
     assert tuned.metrics.miou > 0.7 and not tuned.model.frozen
-    assert tuned.model.fingerprint != untrained == build_model(TINY_MODEL, "abc").fingerprint
+    assert not torch.equal(next(tuned.model.encoders.parameters()), untrained)
+    assert torch.equal(next(build_model(TINY_MODEL, "abc").encoders.parameters()), untrained)
 
 
 def test_the_papers_recipe_stops_after_ten_epochs_without_gain(pictures):

@@ -1,0 +1,69 @@
+"""Reading a map at the cells of a grid, so that coarse features keep to the image's edges."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+_REACH = 0.6
+"""The standard deviation of the spatial weights, in entries of the coarse map."""
+_CONTRAST = 25.0
+"""The distance in RGB at which a neighbour's weight falls to 1/e."""
+
+
+def is_coarse(maps: Tensor, guide: Tensor) -> bool:
+    """Whether `at_cells` must blend the entries of a map, and cannot just pick one."""
+    return maps.shape[2] < guide.shape[2] or maps.shape[3] < guide.shape[3]
+
+
+def at_cells(maps: Tensor, guide: Tensor, cells: Tensor | None = None) -> Tensor:
+    """From maps (B, C, h, w) to (B, n, C) at these cells of the guide's grid, or at them all.
+
+    The guide (B, 3, H, W) holds the cells' colours, and cells are numbered row by row. A cell
+    blends the nine entries around it, by nearness in place and in colour (joint bilateral
+    upsampling). That is linear in the maps, so it commutes with a linear layer.
+    """
+    if not is_coarse(maps, guide):
+        rows = nearest(maps, (guide.shape[2], guide.shape[3])).movedim(1, -1).flatten(1, 2)
+        return rows if cells is None else rows.index_select(1, cells)
+    count, _, height, width = maps.shape
+    with torch.autocast(maps.device.type, enabled=False):
+        entries, weights = _neighbours(guide.float(), (height, width), cells)
+        starts = torch.arange(count, device=maps.device)[:, None, None] * height * width
+        blended = functional.embedding_bag(
+            (starts + entries.T.contiguous()).flatten(0, 1),
+            maps.movedim(1, -1).flatten(0, 2).contiguous(),
+            per_sample_weights=weights.to(maps.dtype).mT.flatten(0, 1).contiguous(),
+            mode="sum",
+        )
+    return blended.unflatten(0, (count, -1))
+
+
+def nearest(maps: Tensor, grid_hw: tuple[int, int]) -> Tensor:
+    """A map on another grid without averaging, which would give cells unlike those of training."""
+    if maps.shape[2:] == grid_hw:
+        return maps
+    with torch.autocast(maps.device.type, enabled=False):
+        return functional.interpolate(maps, grid_hw, mode="nearest-exact")
+
+
+def _neighbours(
+    guide: Tensor, size_hw: tuple[int, int], cells: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    """Each cell's entries (9, n) in a map of this size, and their weights (B, 9, n)."""
+    _, _, height, width = guide.shape
+    colours = guide.flatten(2).contiguous()
+    if cells is None:
+        cells = torch.arange(height * width, device=guide.device)
+    else:
+        colours = colours.index_select(2, cells)
+    steps = torch.arange(-1, 2, device=guide.device)[:, None]
+    y = (cells // width + 0.5) * (size_hw[0] / height) - 0.5
+    x = (cells % width + 0.5) * (size_hw[1] / width) - 0.5
+    rows = (y.round() + steps).clamp(0, size_hw[0] - 1)
+    columns = (x.round() + steps).clamp(0, size_hw[1] - 1)
+    entries = (rows.long()[:, None] * size_hw[1] + columns.long()).flatten(0, 1)
+    apart = ((rows - y).square()[:, None] + (columns - x).square()).flatten(0, 1)
+    coarse = functional.interpolate(guide, size_hw, mode="bilinear").flatten(2).contiguous()
+    around = coarse.gather(2, entries.flatten().expand(*coarse.shape[:2], -1)).unflatten(2, (9, -1))
+    unlike = (around - colours[:, :, None]).square().sum(1).sqrt()
+    return entries, (apart / (-2 * _REACH**2) - unlike / _CONTRAST).softmax(1)
