@@ -12,13 +12,15 @@ from itertools import islice
 from pathlib import Path
 from typing import IO
 
+from sqlalchemy import Connection
+
 from cereals_common.errors import BadInputError
 from cereals_common.formats.catalogue import read_labels
 from cereals_common.formats.classes import ClassEntry
 from cereals_common.formats.drawings import Drawing, Reading
 from cereals_common.formats.files import list_files, reading, unpacked
 from cereals_common.formats.legend import Legend
-from cereals_common.formats.naming import Matcher, Named, is_mask
+from cereals_common.formats.naming import Matcher, Named, distinct_names, is_mask
 from cereals_common.geometry.clicks import make_patch
 from cereals_common.geometry.regions import Region
 from cereals_common.geometry.shapes import dump_shapes
@@ -117,10 +119,12 @@ def import_labels(
         format_name, found = read_labels(
             path, list_files(root), format_name or settings.labels.format
         )
-        result, problems = Imported(format_name), _Problems()
+        if not found.drawings:
+            raise BadInputError(f"{path} lists no images")
+        result = Imported(format_name)
         with project.ledger.read() as tx:
             legend = _legend(classes.listing(tx), project)
-            matched = _match(found.drawings, imports.named_images(tx), result, problems)
+            matched = _match(tx, found.drawings, root if root.is_dir() else root.parent, result)
             images, earlier = pool.by_id(tx, matched), imports.standing(tx)
             images = {n: each for n, each in images.items() if only is None or each.sha256 in only}
             reader = _Reader(
@@ -132,18 +136,7 @@ def import_labels(
                 f"{f', such as {result.missing[0]}' if result.missing else ''}; "
                 "add the images first, with `cereals ingest`"
             )
-        prepared = []
-        for done, each in enumerate(ahead(reader.prepare, images.values(), _THREADS, 2 * _THREADS)):
-            if isinstance(each, BadInputError):
-                problems.add(each)
-                continue
-            if each.rows:
-                pickle.dump(each.rows, spool)
-            prepared.append(replace(each, rows=None))
-            result.replaced += bool(each.rows) and each.image_id in earlier
-            result.new += bool(each.rows) and each.image_id not in earlier
-            report(done + 1, len(images))
-        problems.check()
+        prepared = _prepare_all(reader, [*images.values()], spool, result, report)
         _store(project, spool, prepared, earlier, validation, result)
     _summarise(result, prepared, legend, found.drawings[0].objects)
     return result
@@ -160,22 +153,27 @@ def _legend(known: Sequence[classes.Class], project: Project) -> Legend:
     return Legend(entries, project.settings.labels)
 
 
-def _match(
-    drawings: Sequence[Drawing], named: Iterator[Named], result: Imported, problems: _Problems
-) -> Matched:
+def _match(tx: Connection, drawings: Sequence[Drawing], folder: Path, result: Imported) -> Matched:
     label_files = {str(drawing.file) for drawing in drawings}
-    matcher = Matcher(image for image in named if str(image) not in label_files)
-    matched = defaultdict(list)
-    for drawing in drawings:
+    matcher = Matcher(image for image in imports.named_images(tx) if str(image) not in label_files)
+    names = [drawing.image.removeprefix(str(folder)).lstrip("/") for drawing in drawings]
+    # The name that an export gives an image is exact, even where its stem would be ambiguous.
+    paths = imports.image_paths(tx)
+    exported = dict(zip(distinct_names([*paths.values()], drawings[0].objects), paths, strict=True))
+    matched, problems = defaultdict(list), _Problems()
+    for name, drawing in zip(names, drawings, strict=True):
         try:
             with reading(drawing.file):
-                image = matcher.find(drawing.image, drawing.alias)
-                if image and not _has_closer_namesake(drawing, image, matcher):
-                    matched[image.key].append((image, drawing))
-                else:
-                    result.missing.append(drawing.image.rpartition("/")[2])
+                image = Named(*paths[exported[name]], exported[name]) if name in exported else None
+                if not image or str(image) in label_files:
+                    image = matcher.find(drawing.image, drawing.alias)
         except BadInputError as error:
             problems.add(error)
+            continue
+        if image and not _has_closer_namesake(drawing, image, matcher):
+            matched[image.key].append((image, drawing))
+        else:
+            result.missing.append(name)
     problems.check()
     return matched
 
@@ -243,6 +241,29 @@ class _Reader:
         with reading(image.uri):
             self.project.keep(image)
         return replace(prepared, rows=imports.pack(origin, digest, dump_shapes(shapes), parts))
+
+
+def _prepare_all(
+    reader: _Reader,
+    images: Sequence[PoolImage],
+    spool: IO[bytes],
+    result: Imported,
+    report: Callable[[int, int], None],
+) -> list[_Prepared]:
+    """Read everything before anything is stored. The rows wait on disk, not in memory."""
+    prepared, problems = [], _Problems()
+    for done, each in enumerate(ahead(reader.prepare, images, _THREADS, 2 * _THREADS), 1):
+        report(done, len(images))
+        if isinstance(each, BadInputError):
+            problems.add(each)
+            continue
+        if each.rows:
+            pickle.dump(each.rows, spool)
+            result.replaced += each.image_id in reader.earlier
+            result.new += each.image_id not in reader.earlier
+        prepared.append(replace(each, rows=None))
+    problems.check()
+    return prepared
 
 
 def _store(

@@ -253,5 +253,5 @@ def _photograph(random: Generator, things: list[_Thing], size_hw: Size) -> NDArr
         (canvas * (1 - haze) + 200 * haze) * random.uniform(0.6, 1.1) * random.normal(1, 0.05, 3)
     )
     lit = cv2.GaussianBlur(lit, (0, 0), random.uniform(0.5, 0.9))
-    lit += random.normal(0, random.uniform(1, 5), (*size_hw, 1))
+    lit = lit + random.normal(0, random.uniform(1, 5), (*size_hw, 1))
     return lit[..., ::-1].clip(0, 255).astype(np.uint8)

@@ -33,7 +33,8 @@ def trace(labels: NDArray[np.uint8], top: int = 0, left: int = 0) -> list[Polygo
 
 def corners(rings: Sequence[NDArray[np.float64]]) -> NDArray[np.float64]:
     """The rings' points, less repeats and those on a straight line between their neighbours."""
-    points, lengths = np.concatenate(rings), np.array([len(ring) for ring in rings])
+    points: NDArray[np.float64] = np.concatenate(rings)
+    lengths = np.array([len(ring) for ring in rings])
     steps = points[successors(lengths)] - points
     moves = (steps[:, 0] != 0) | (steps[:, 1] != 0)
     lengths = np.add.reduceat(moves, lengths.cumsum() - lengths, dtype=np.int64)

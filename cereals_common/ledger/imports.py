@@ -121,8 +121,11 @@ def image_paths(tx: Connection) -> dict[int, tuple[str, str]]:
         images.join(sources).outerjoin(files, now)
     )
     paths = {}
-    for image_id, sha256, path, source, holds in tx.execute(query):
-        if holds not in (None, image_id):
-            path = f"{path}.{sha256[:8]}{PurePosixPath(path).suffix}"
-        paths[image_id] = source, path
+    for row in tx.execute(query):
+        mark = (
+            f".{row.sha256[:8]}{PurePosixPath(row.path).suffix}"
+            if row.image_id not in (None, row.id)
+            else ""
+        )
+        paths[row.id] = row.url, row.path + mark
     return paths
