@@ -24,7 +24,7 @@ def format_amount(amount: Decimal, currency: str = "") -> str:
 class Budget:
     """An amount with its unit, typed as `5000 clicks`, `2000000 pixels` or `300 money`."""
 
-    amount: Annotated[Decimal, Field(ge=0)]
+    amount: Annotated[Decimal, Field(ge=0, le=10**18)]
     unit: Unit
 
     @model_validator(mode="before")

@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 from sqlalchemy import ColumnElement, Connection, func, insert, select
 
 from cereals_common.errors import NotFoundError
@@ -146,7 +147,7 @@ def _free(
 ) -> Iterator[tuple[int, PoolImage]]:
     """The index and the image of each task that may be published."""
     ids = [task.image_id for task in planned]
-    taken = bought(tx, ids)
+    taken = {image_id: _boxes(regions) for image_id, regions in bought(tx, ids).items()}
     query = select(*pool.IMAGE_COLUMNS).filter_by(role=role)
     allowed = {
         row.id: PoolImage(*row)
@@ -154,21 +155,20 @@ def _free(
         for row in tx.execute(query.where(images.c.id.in_(batch)))
     }
     for index, task in enumerate(planned):
-        others = [*taken.get(task.image_id, ())]
-        clash = task.image_id not in allowed or not task.candidates
-        for candidate in task.candidates:
-            clash = clash or any(map(candidate.region.overlap, others))
-            others.append(candidate.region)
-        if clash:
-            why = (
-                "its regions overlap others"
-                if task.image_id in allowed
-                else f"its role is not {role}"
-            )
-            log.warning("dropped a task of image %d: %s", task.image_id, why)
+        new = _boxes([candidate.region for candidate in task.candidates])
+        boxes = np.concatenate([taken.get(task.image_id, new[:0]), new])
+        meets = (new[:, None, :2] < boxes[:, 2:]) & (boxes[:, :2] < new[:, None, 2:])
+        if task.image_id not in allowed:
+            log.warning("dropped a task of image %d, whose role is not %s", task.image_id, role)
+        elif np.count_nonzero(meets[..., 0] & meets[..., 1]) > len(new):  # each meets itself
+            log.warning("dropped a task of image %d that overlaps other regions", task.image_id)
         else:
-            taken[task.image_id] = others
+            taken[task.image_id] = boxes
             yield index, allowed[task.image_id]
+
+
+def _boxes(regions: Sequence[Region]) -> NDArray[np.int32]:
+    return np.array([(r.top, r.left, r.bottom, r.right) for r in regions], np.int32, order="F")
 
 
 def _max_clicks(planned: PlannedTask, headroom: float) -> int:
