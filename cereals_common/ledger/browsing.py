@@ -1,6 +1,7 @@
 """Pages of tasks and images for people to look through, each read from an index."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sqlalchemy import ColumnElement, Connection, func, select
@@ -52,6 +53,10 @@ def on_image(tx: Connection, image_id: int) -> list[Outcome]:
     """The tasks that hold pixels of an image, by round and rank."""
     found = _outcomes(tx, tasks.c.image_id == image_id)
     return [each for each in found if each.task.kind != "check" and each.task.state != "withdrawn"]
+
+
+def tasks_by_id(tx: Connection, ids: Sequence[int]) -> dict[int, Task]:
+    return {t.id: t for t in map(Task.read, tx.execute(SELECT_TASKS.where(tasks.c.id.in_(ids))))}
 
 
 def labels_on(tx: Connection, image_id: int) -> list[int]:

@@ -40,8 +40,10 @@ def overview(visit: Visiting) -> Response:
 
 
 def _curve(label: str, points: Sequence[tuple[float, float]]) -> plots.Chart:
+    # A few points of room, so that noise between early models does not look like progress.
+    span = [min(max(miou + room, 0), 1) for _, miou in points for room in (-0.02, 0.02)]
     return plots.Chart(
         plots.linear(label, [0, *(x for x, _ in points)]),
-        plots.linear("mIoU", (miou for _, miou in points), short_percent),
+        plots.linear("mIoU", span, short_percent),
         [plots.Series("mIoU", points)],
     )

@@ -1,6 +1,5 @@
 """Vendors' submissions, their verdicts, and the quality of those who made them."""
 
-from collections import Counter
 from dataclasses import asdict, dataclass
 from typing import Annotated, Literal
 
@@ -10,7 +9,16 @@ from pydantic import Field
 from sqlalchemy import Connection
 
 from cereals.console.visit import PAGE_SIZE, Number, Visit, Visiting, go_to, link
-from cereals_common.ledger import charges, classes, labels, review, summaries, tasks, vendors
+from cereals_common.ledger import (
+    browsing,
+    charges,
+    classes,
+    labels,
+    review,
+    summaries,
+    tasks,
+    vendors,
+)
 from cereals_common.records import NO_LABEL
 
 router = APIRouter()
@@ -51,7 +59,8 @@ Piled = Annotated[Pile, Depends(Pile)]
 def show_pile(visit: Visiting, pile: Piled, before: Number | None = None) -> Response:
     with visit.project.ledger.read() as tx:
         found = pile.listing(tx, PAGE_SIZE + 1, before)
-        shown = [(each, tasks.get(tx, each.task_id)) for each in found[:PAGE_SIZE]]
+        their_tasks = browsing.tasks_by_id(tx, [each.task_id for each in found])
+    shown = [(each, their_tasks[each.task_id]) for each in found[:PAGE_SIZE]]
     older = pile.link("/review", found[PAGE_SIZE - 1].id) if found[PAGE_SIZE:] else None
     return visit.page("review.html", pile=pile, shown=shown, before=before, older=older)
 
@@ -60,10 +69,8 @@ def show_pile(visit: Visiting, pile: Piled, before: Number | None = None) -> Res
 def show_submission(visit: Visiting, pile: Piled, annotation_id: Number) -> Response:
     with visit.project.ledger.read() as tx:
         submission, patches = review.get(tx, annotation_id), [*labels.patches(tx, [annotation_id])]
-        pixels = Counter[int]()
-        for patch in patches:
-            class_ids, counts = np.unique(patch.labels, return_counts=True)
-            pixels.update(dict(zip(class_ids.tolist(), counts.tolist(), strict=True)))
+        pixels = np.sum([np.bincount(p.labels.ravel(), minlength=256) for p in patches], 0)
+        shares = (pixels / pixels.sum()).tolist()
         dots = [xy for p in patches if p.vertices_xy is not None for xy in p.vertices_xy.tolist()]
         return visit.page(
             "submission.html",
@@ -71,10 +78,8 @@ def show_submission(visit: Visiting, pile: Piled, annotation_id: Number) -> Resp
             submission=submission,
             task=tasks.get(tx, submission.task_id),
             charge=charges.first(tx, annotation_id),
-            shares=[
-                (c, pixels[c.id] / pixels.total()) for c in classes.listing(tx) if pixels[c.id]
-            ],
-            unsure=pixels[NO_LABEL] / pixels.total(),
+            shares=[(c, shares[c.id]) for c in classes.listing(tx) if shares[c.id]],
+            unsure=shares[NO_LABEL],
             dots=dots[:_MOST_DOTS],
             following=pile.after(tx, annotation_id),
             max_reason=review.MAX_REASON,
