@@ -91,7 +91,7 @@ def _train_heads(
     fit_cost("cost", model, table, lambda part: apply_head(head, part, hidden=True), settings, loop)
     logits = apply_head(head, table.rows if pool is None else pool)
     model.class_shares.copy_(logits.float().softmax(1).mean(0))
-    if pool is None or not settings.self_training:
+    if pool is None or not settings.self_training or _mostly_labelled(job):
         return model
     twin = deepcopy(model, {id(model.encoders): model.encoders})
     for turn in range(1, _SELF_TRAININGS + 1):
@@ -101,6 +101,13 @@ def _train_heads(
             name, twin.head, [labelled, taught], short, settings.batch_cells, loop, job.seed + turn
         )
     return twin
+
+
+def _mostly_labelled(job: TrainingJob) -> bool:
+    """Whether self-training would mainly put guesses in the place of labels."""
+    areas = {image.id: image.height * image.width for image in job.pool_sample}
+    labelled = sum(patch.region.pixels for patch in job.patches if patch.image.id in areas)
+    return labelled > 0.75 * sum(areas.values())
 
 
 def _train_whole(
