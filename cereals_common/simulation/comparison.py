@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import PurePath
 
 import cv2
@@ -29,10 +30,13 @@ class Limits:
 
 
 def play(
-    replay: Replay, contender: Contender, limits: Limits, seen: Callable[[Round], None]
+    replay: Replay,
+    contender: Contender,
+    limits: Limits,
+    full_miou: float,
+    seen: Callable[[Round], None] = lambda played: None,
 ) -> Run:
     """One run to its end."""
-    level = curves.LEVEL * replay.full(contender.settings).miou
     steps, played, ended = rounds(replay, contender), list[Round](), None
     while not ended:
         try:
@@ -41,7 +45,7 @@ def play(
             ended = stop.value
         else:
             seen(played[-1])
-            ended = _limit_met(played, limits, level)
+            ended = _limit_met(played, limits, curves.LEVEL * full_miou)
     return Run(seed=contender.settings.seed, rounds=tuple(played), ended=ended)
 
 
@@ -68,7 +72,7 @@ def compare(
     full_miou = float(np.mean([full.miou for full in fulls]))
 
     def run(label: str, each: Contender) -> Run:
-        return play(replay, each, limits, lambda played: seen(label, each.settings.seed, played))
+        return play(replay, each, limits, full_miou, partial(seen, label, each.settings.seed))
 
     runs = {
         label: [run(label, each) for each in with_seeds(contender, seeds)]

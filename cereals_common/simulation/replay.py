@@ -4,7 +4,7 @@ import hashlib
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -54,7 +54,8 @@ class Replay:
         patches = self._whole(self.dataset.val)
         if not Labelled.of(patches):
             raise BadInputError("the set has no validation labels; put labelled images in val/")
-        return patches
+        # Without vertices the cost head is not measured here; each round's picks measure it.
+        return [replace(patch, vertices_xy=None) for patch in patches]
 
     @cached_property
     def totals(self) -> Totals:

@@ -1,7 +1,7 @@
 """What a simulation measures, as it is stored and reported."""
 
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -115,6 +115,12 @@ class Results(Versioned):
     budgets: tuple[float, float] | None
     """The shares of the clicks between which every strategy has a curve."""
     strategies: dict[str, Outcome]
+
+    def summary(self) -> dict[str, Any]:
+        """As JSON, without the single runs and the pictures."""
+        return self.model_dump(
+            mode="json", exclude={"strategies": {"__all__": {"runs", "pictures"}}}
+        )
 
 
 _Stored = TypeVar("_Stored", bound=Versioned)

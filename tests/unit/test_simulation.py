@@ -105,7 +105,9 @@ def test_true_cost_counts_each_vertex_in_its_cell_and_boundaries_by_the_side():
     square = Polygon(1, (np.array([[9.0, 9], [23, 9], [23, 23], [9, 23]]),))
     whole = make_patch(image, Region(0, 0, 32, 32), [square], fill=0)
 
-    as_whole, in_regions = (with_true_cost(Maps(zeros, zeros, 8), whole, s).clicks for s in (32, 16))
+    as_whole, in_regions = (
+        with_true_cost(Maps(zeros, zeros, 8), whole, s).clicks for s in (32, 16)
+    )
 
     assert as_whole.tolist() == np.pad(np.ones((2, 2)), 1).tolist()
     assert (in_regions - as_whole).sum() == 7 * 4 / 2
@@ -156,7 +158,7 @@ def test_a_stored_round_that_cannot_be_read_is_refused(replay, change, message):
 def test_a_run_says_why_it_ended(replay, changes, ended):
     settings = settings_with(SETTINGS, **changes)
 
-    run = play(replay, Contender(settings), Limits(clicks=99, early=False), print)
+    run = play(replay, Contender(settings), Limits(clicks=99, early=False), 1)
 
     assert run.ended.startswith(ended)
     if settings.budget.total:

@@ -1,0 +1,110 @@
+"""The clicks that each strategy needs for a good model, with default settings, and an ablation.
+
+Every run is what `cereals simulate` plays; `--jobs` plays several at once. It takes minutes on a
+GPU and most of a day on two cores, and resumes from `--out`.
+"""
+
+import argparse
+import json
+import os
+from concurrent.futures import ProcessPoolExecutor
+from functools import lru_cache, partial
+from itertools import chain
+from multiprocessing import get_context
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from cereals_common.formats.dataset import open_dataset
+from cereals_common.formats.scenes import generate_scenes
+from cereals_common.settings import load_settings
+from cereals_common.simulation.comparison import Limits, compare, play, with_seeds
+from cereals_common.simulation.overrides import settings_with
+from cereals_common.simulation.replay import Replay, feature_cache
+from cereals_common.simulation.results import Results
+from cereals_common.simulation.rounds import Contender
+from cereals_common.store import FolderStore
+
+SETS = ("camvid", "roads", "dubai", "objects")
+LIMITS = Limits(clicks=0.6)
+SETTINGS = load_settings(Path())
+STRATEGIES = ("value-per-click", "cereals", "random-images", "random-regions")
+CONTENDERS = {
+    **{name: settings_with(SETTINGS, selection={"strategy": name}) for name in STRATEGIES},
+    "no self-training": settings_with(SETTINGS, training={"self_training": False}),
+    "whole images": settings_with(SETTINGS, selection={"region_size": 100_000}),
+}
+"""Each of the last three is the default without one of its parts."""
+
+
+@lru_cache(maxsize=1)
+def replay_of(name: str, out: Path) -> Replay:
+    folder = (
+        out / "data" if name == "objects" else Path(os.environ["CEREALS_TEST_DATA"], "data", name)
+    )
+    return Replay(open_dataset(folder, SETTINGS), feature_cache(SETTINGS), FolderStore(out / name))
+
+
+def full_miou(name: str, out: Path, contender: Contender) -> float:
+    return replay_of(name, out).full(contender.settings).miou
+
+
+def run(name: str, out: Path, contender: Contender, full: float) -> None:
+    play(replay_of(name, out), contender, LIMITS, full)
+
+
+def summary(name: str, out: Path, contenders: dict[str, Contender], seeds: int) -> Results:
+    return compare(replay_of(name, out), name, contenders, seeds, LIMITS)
+
+
+def measure(
+    sets: list[str], contenders: dict[str, Contender], seeds: int, jobs: int, out: Path
+) -> list[Results]:
+    """Workers fill each set's store, from which the summary then reads every round."""
+    if "objects" in sets and not (out / "data" / "classes.txt").exists():
+        generate_scenes(out / "data", 240, kind="objects")
+    seeded = [with_seeds(contender, seeds) for contender in contenders.values()]
+    threads = max(1, (os.cpu_count() or 1) // jobs)
+    with ProcessPoolExecutor(jobs, get_context("spawn"), torch.set_num_threads, (threads,)) as pool:
+        fulls = {name: pool.map(partial(full_miou, name, out), seeded[0]) for name in sets}
+        runs = []
+        for name in sets:
+            full = float(np.mean([*fulls[name]]))
+            runs += (pool.submit(run, name, out, each, full) for each in chain(*seeded))
+        for started in runs:
+            started.result()
+        return [*pool.map(partial(summary, out=out, contenders=contenders, seeds=seeds), sets)]
+
+
+def print_table(results: list[Results]) -> None:
+    def row(title: str, shares: list[float | None]) -> None:
+        cells = ("-" if share is None else f"{100 * share:.1f}" for share in shares)
+        print(f"{title:32}", *(f"{cell:>8}" for cell in cells))
+
+    print(f"{'%':32}", *(f"{each.dataset:>8}" for each in results))
+    row("full mIoU", [each.full_miou for each in results])
+    for figure in "c95", "p95", "mean_miou":
+        for label in results[0].strategies:
+            row(f"{figure}, {label}", [getattr(r.strategies[label], figure) for r in results])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--sets", nargs="+", default=SETS, choices=SETS)
+    parser.add_argument("--contenders", nargs="+", default=CONTENDERS, choices=CONTENDERS)
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--out", type=Path, default=Path("simulation"))
+    parser.add_argument("--json", action="store_true")
+    given = parser.parse_args()
+    contenders = {label: Contender(CONTENDERS[label]) for label in given.contenders}
+    results = measure(given.sets, contenders, given.seeds, given.jobs, given.out)
+    if given.json:
+        print(json.dumps({each.dataset: each.summary() for each in results}))
+    else:
+        print_table(results)
+
+
+if __name__ == "__main__":
+    main()
