@@ -22,6 +22,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
+from math import ceil
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -46,6 +47,7 @@ from cereals_common.models.files import dump_model
 from cereals_common.models.segmenter import Segmenter, resize
 from cereals_common.models.settings import ModelSettings
 from cereals_common.records import PoolImage
+from cereals_common.scoring import gpu_jpeg
 from cereals_common.scoring.maps import MapHead, score_images
 from cereals_common.scoring.pipeline import batch_length
 from cereals_common.scoring.replay import Replay, can_replay
@@ -58,6 +60,7 @@ MODELS = {
     "half-scale": ModelSettings(scale=0.5, detail_encoder=None),
     "resnet18": ModelSettings(encoder="resnet18.a1_in1k", detail_encoder=None),
 }
+IMAGE_SETTINGS = ImageSettings()
 CORES = os.cpu_count() or 1
 Run = Callable[[int], object]
 """Does some work on as many images as it is told."""
@@ -71,28 +74,34 @@ def load_frames() -> list[bytes]:
     return [cv2.imencode(".jpg", cv2.resize(frame, SIZE_HW[::-1]))[1].tobytes() for frame in noise]
 
 
-def rate(run: Run, seconds: float, first: int) -> float:
-    """Images a second over one whole call that lasts about `seconds`, after a call to warm up."""
-
-    def time_of(count: int) -> float:
+def rate(run: Run, seconds: float, step: int) -> float:
+    """Images a second over one whole call of about `seconds`; shorter calls warm up and size it."""
+    run(step)
+    count = step
+    while True:
         start = time.perf_counter()
         run(count)
-        return time.perf_counter() - start
-
-    count, took = first, time_of(first)
-    while True:
-        count = max(2, round(count * seconds / took / first)) * first
-        if (took := time_of(count)) > seconds * 0.7:
+        took = time.perf_counter() - start
+        if took > 0.7 * seconds:
             return count / took
+        count = step * ceil(count / step * min(seconds / took, 40))
 
 
-def pipeline(model: Segmenter, files: Sequence[bytes], measure: Measure, count: int) -> None:
+def pipeline(
+    model: Segmenter, files: Sequence[bytes], measure: Measure, count: int, gpu_jpeg: bool = False
+) -> None:
+    def read(image: PoolImage) -> bytes:
+        return files[image.id % len(files)]
+
     def load(image: PoolImage) -> Any:
-        return decode(files[image.id % len(files)], ImageSettings())
+        return decode(read(image), IMAGE_SETTINGS)
 
     images = [PoolImage(n, "", "", *SIZE_HW) for n in range(count)]
-    request = ENTROPY.model_copy(update={"measure": measure})
-    for _, maps in score_images(model, images, load, request, SETTINGS):
+    request, settings = (
+        Scoring(measure=measure, region_size=128),
+        ScoringSettings(gpu_jpeg=gpu_jpeg),
+    )
+    for _, maps in score_images(model, images, load, request, settings, read=read):
         if isinstance(maps, Exception):
             raise maps
 
@@ -143,7 +152,7 @@ def plain_rate(model: Segmenter, files: Sequence[bytes], seconds: float) -> floa
 
 def measure_model(model: Segmenter, jpegs: Sequence[bytes], seconds: float) -> dict[str, float]:
     size = batch_length(model.device, SIZE_HW, SETTINGS)
-    pixels = torch.cat([model.as_batch(decode(jpegs[0], ImageSettings()))] * size)
+    pixels = torch.cat([model.as_batch(decode(jpegs[0], IMAGE_SETTINGS))] * size)
     tuned = rate(partial(pipeline, model, jpegs, "entropy"), seconds, size)
     votes = rate(partial(pipeline, model, jpegs, "vote-entropy"), seconds / 2, size)
     unfed = rate(partial(alone, model, pixels), seconds / 2, size)
@@ -158,11 +167,19 @@ def measure_model(model: Segmenter, jpegs: Sequence[bytes], seconds: float) -> d
     }
 
 
+def measure_gpu_jpeg(model: Segmenter, jpegs: Sequence[bytes], seconds: float) -> dict[str, float]:
+    entropy, votes = (
+        rate(partial(pipeline, model, jpegs, measure, gpu_jpeg=True), length, gpu_jpeg.GROUP)
+        for measure, length in (("entropy", seconds), ("vote-entropy", seconds / 2))
+    )
+    return {"pipeline": entropy, "vote_entropy_ratio": entropy / votes}
+
+
 def measure_png(model: Segmenter, jpegs: Sequence[bytes], seconds: float) -> dict[str, float]:
     """Decoders alone, a thread a core, and on a GPU, where they are the limit, the pipeline."""
-    pngs = [encode_png(decode(jpeg, ImageSettings())) for jpeg in jpegs[:2]]
+    pngs = [encode_png(decode(jpeg, IMAGE_SETTINGS)) for jpeg in jpegs[:2]]
     decoders: dict[str, Callable[[bytes], Any]] = {
-        "cereals": lambda data: decode(data, ImageSettings()),
+        "cereals": lambda data: decode(data, IMAGE_SETTINGS),
         "opencv": lambda data: cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR),
         "pillow": lambda data: Image.open(io.BytesIO(data)).load(),
         "libpng": imagecodecs.png_decode,
@@ -185,7 +202,8 @@ def measure_png(model: Segmenter, jpegs: Sequence[bytes], seconds: float) -> dic
 
 def measure_memory(model: Segmenter, jpegs: Sequence[bytes]) -> dict[str, float]:
     """The process's peak resident megabytes, for some images and for ten times as many."""
-    few, peaks = 200 if model.device.type == "cuda" else 6, {}
+    few, peaks = 128 if model.device.type == "cuda" else 6, {}
+    pipeline(model, jpegs, "entropy", few // 2)
     for count in few, 10 * few:
         worker = threading.Thread(target=pipeline, args=(model, jpegs, "entropy", count))
         worker.start()
@@ -242,12 +260,19 @@ def main() -> None:
     device, jpegs = devices.best_device(), load_frames()
     models = {name: build_model(MODELS[name], CLASSES).to(device) for name in options.models}
     first, last = options.models[0], options.models[-1]
-    groups = {"peak_mb": measure_memory(models[last], jpegs)}
-    rows = {}
+    rows: dict[str, dict[str, float]] = {}
+    groups: dict[str, dict[str, float]] = {}
+
+    def note(table: dict[str, dict[str, float]], name: str, figures: dict[str, float]) -> None:
+        table[name] = figures
+        say(f"{name}: " + ", ".join(f"{k} {v:.4g}" for k, v in figures.items()), stderr=True)
+
+    note(groups, "peak_mb", measure_memory(models[last], jpegs))
     for name, model in models.items():
-        rows[name] = measure_model(model, jpegs, options.seconds)
-        say(f"{name}: {rows[name]['pipeline']:.4g} images/s", stderr=True)
-    groups["png"] = measure_png(models[last], jpegs, options.seconds)
+        note(rows, name, measure_model(model, jpegs, options.seconds))
+    for name, model in models.items() if device.type == "cuda" else ():
+        note(groups, f"{name} with gpu_jpeg", measure_gpu_jpeg(model, jpegs, options.seconds))
+    note(groups, "png", measure_png(models[last], jpegs, options.seconds))
     if find_spec("ray") and not options.no_serve:
         count = max(4, round(rows[first]["pipeline"] * options.seconds * 2))
         groups["serve"] = measure_serve(models[first], jpegs, count)

@@ -15,9 +15,10 @@ from cereals_common.geometry.regions import Region
 from cereals_common.learning.features import FeatureCache
 from cereals_common.models.segmenter import Features, Segmenter
 from cereals_common.records import Load, PoolImage
+from cereals_common.scoring.feed import Job
 from cereals_common.scoring.information import class_weighted
 from cereals_common.scoring.maps import SMALL_IMAGE
-from cereals_common.scoring.pipeline import Job, Pipeline, window_side
+from cereals_common.scoring.pipeline import Pipeline, window_side
 from cereals_common.scoring.settings import ScoringSettings
 
 MARGIN = 48
@@ -63,9 +64,7 @@ def _window(model: Segmenter, image: PoolImage, region: Region) -> Region:
         return Region.whole(image.size_hw)
 
     def span(start: int, stop: int, side: int) -> tuple[int, int]:
-        length = min(
-            stop - start + round(2 * MARGIN / model.scale), side, window_side(model)
-        )
+        length = min(stop - start + round(2 * MARGIN / model.scale), side, window_side(model))
         first = min(max(0, (start + stop - length) // 2), side - length)
         return first, first + length
 

@@ -18,7 +18,8 @@ from cereals_common.models.tiles import cut, grid_size
 from cereals_common.records import Load, PoolImage
 from cereals_common.scoring import information
 from cereals_common.scoring.cost import border_clicks, boundaries
-from cereals_common.scoring.pipeline import Job, Pipeline, window_side
+from cereals_common.scoring.feed import Job, Read
+from cereals_common.scoring.pipeline import Pipeline, window_side
 from cereals_common.scoring.settings import Scoring, ScoringSettings
 from cereals_common.selection.maps import Maps
 
@@ -78,15 +79,17 @@ def score_images(
     request: Scoring,
     settings: ScoringSettings,
     cache: FeatureCache | None = None,
+    read: Read | None = None,
 ) -> Iterator[tuple[PoolImage, Maps | BadInputError]]:
     """Each image with its maps or the reason for having none, ordered by size, then as given.
 
     On one kind of machine, an image's maps are the same whatever it is scored with, and with or
     without `cache`. Only a batch that had to shrink may round differently. A GPU encodes
-    faster than a disk reads, so there a cache pays only if its memory holds the pool.
+    faster than a disk reads, so there a cache pays only if its memory holds the pool. `read` serves
+    `settings.gpu_jpeg`.
     """
     head = MapHead(model, request, settings.passes)
-    pipeline = Pipeline(model, head, load, settings, cache, request.seed)
+    pipeline = Pipeline(model, head, load, settings, cache, request.seed, read)
     jobs = (Job(image, cut(image.size_hw, window_side(model))) for image in images)
     for job, tiles in pipeline.run(jobs):
         yield job.image, tiles if isinstance(tiles, BadInputError) else _joined(job, tiles)

@@ -29,3 +29,6 @@ class ScoringSettings(Section):
     """The most pixels in a batch on a GPU. A batch that runs out of memory is halved."""
     decode_threads: int | None = Field(None, ge=1)
     """Threads that fetch and decode images; by default, one for each core, and at least four."""
+    gpu_jpeg: bool = False
+    """Whether the GPU decodes JPEGs. It pays on one with decoding engines, such as an A100 or H100,
+    when the cores cannot keep up. Its pixels differ slightly, and so may the regions picked."""

@@ -7,6 +7,7 @@ from cereals_common.errors import BadInputError
 from cereals_common.learning.features import FeatureCache
 from cereals_common.models.segmenter import Segmenter
 from cereals_common.records import Load, PoolImage
+from cereals_common.scoring.feed import Read
 from cereals_common.scoring.maps import score_images
 from cereals_common.scoring.settings import Scoring, ScoringSettings
 from cereals_common.selection.maps import Maps
@@ -30,12 +31,13 @@ def score_shard(
     store: Store,
     prefix: str,
     cache: FeatureCache | None = None,
+    read: Read | None = None,
 ) -> Scored:
     """Write the maps and summary of the images that can be scored, and name the rest."""
     set_aside: dict[int, str] = {}
 
     def usable() -> Iterator[tuple[PoolImage, Maps]]:
-        for image, maps in score_images(model, images, load, request, settings, cache):
+        for image, maps in score_images(model, images, load, request, settings, cache, read):
             if isinstance(maps, BadInputError):
                 set_aside[image.id] = str(maps)
             else:

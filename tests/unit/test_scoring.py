@@ -18,6 +18,7 @@ from cereals_common.models.settings import ModelSettings
 from cereals_common.scoring import maps as maps_module
 from cereals_common.scoring import pipeline
 from cereals_common.scoring.embed import embed_regions
+from cereals_common.scoring.feed import Feed
 from cereals_common.scoring.maps import score_images
 from cereals_common.scoring.predict import predict
 from cereals_common.scoring.settings import Scoring, ScoringSettings
@@ -171,13 +172,13 @@ def test_vote_entropy_without_dropout_is_a_settings_error():
 
 
 def test_images_are_neither_read_far_ahead_nor_kept(model, monkeypatch):
-    pictures, staged, stage = Pictures(1, (32, 32)), [], pipeline.Pipeline._staged
+    pictures, staged, stage = Pictures(1, (32, 32)), [], Feed._staged
 
     def watched(*args):
         staged.append(weakref.ref(tensor := stage(*args)))
         return tensor
 
-    monkeypatch.setattr(pipeline.Pipeline, "_staged", watched)
+    monkeypatch.setattr(Feed, "_staged", watched)
     held = [
         sum(ref() is not None for ref in staged)
         for _ in stream(model, pictures.images * 200, pictures.load, decode_threads=2)
