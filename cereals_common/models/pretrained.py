@@ -57,10 +57,8 @@ class PretrainedSegmenter(Segmenter):
     def fingerprint(self) -> str:
         """Equal for frozen models that give equal features."""
         digest = hashlib.sha256(f"{_FEATURES_VERSION} {self.scale} {self.tile_side}".encode())
-        for weights in self.encoders.parameters():
-            digest.update(
-                weights.detach().flatten()[:: 1 + len(weights)].float().cpu().numpy().tobytes()
-            )
+        samples = [w.detach().flatten()[:: 1 + len(w)].float() for w in self.encoders.parameters()]
+        digest.update(torch.cat(samples).cpu().numpy().tobytes())
         return digest.hexdigest()[:16]
 
     def thawed(self) -> "PretrainedSegmenter":
@@ -85,7 +83,8 @@ class PretrainedSegmenter(Segmenter):
         return tuple(join(tiled, rows, columns) for tiled in maps)
 
     def _encode_tiles(self, tiles: Tensor) -> list[Tensor]:
-        colours = functional.avg_pool2d(tiles.float(), self.cell, ceil_mode=True)
+        tiles = tiles.float()
+        colours = functional.avg_pool2d(tiles, self.cell, ceil_mode=True)
         with autocast(self.device):
             maps = [stage.bfloat16() for stage in self.encoders[0](tiles, self.scale, self.frozen)]
             details = (

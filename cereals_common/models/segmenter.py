@@ -67,7 +67,7 @@ class Normalise(nn.Module):
     def forward(self, pixels: Tensor, size_hw: tuple[int, int]) -> Tensor:
         images = pixels.to(torch.float32, memory_format=torch.channels_last)
         if images.shape[2:] != size_hw:
-            shrinks = images.shape[2] > 1.5 * size_hw[0]
+            shrinks = images.shape[2] > 2 * size_hw[0]  # up to there, no pixel is passed over
             images = functional.interpolate(images, size_hw, mode="bilinear", antialias=shrinks)
         return torch.addcmul(self.offset, images, self.gain)
 
