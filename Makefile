@@ -1,0 +1,52 @@
+# Each target makes what it needs inside this folder, without root.
+PYTHON ?= $(firstword $(shell command -v python3.11; command -v python3.12) python3)
+BIN := .venv/bin
+PIP := $(BIN)/pip install --quiet --constraint constraints.txt
+PYTEST := $(WRAP) $(BIN)/pytest $(ARGS)
+
+.PHONY: install demo tools test test-faults test-install lint generate
+
+install: .venv/.installed
+
+demo: install
+	$(BIN)/cereals demo $(if $(DATASET),"$(DATASET)")
+
+test: .venv/.dev tools
+	$(PYTEST)
+
+# Every part killed at every step of a round, and gateways killed under load.
+test-faults: .venv/.dev tools
+	$(PYTEST) -m '' tests/acceptance/test_faults.py tests/integration/test_gateway_faults.py
+
+# The demo, installed from a wheel and from git.
+test-install: .venv/.dev
+	$(PYTEST) -m long tests/acceptance/test_loop.py
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+	$(BIN)/buf lint
+	$(BIN)/python scripts/generate_stubs.py --check
+
+# Stubs, the chart's schema and the reference pages. Tests fail while any is out of date.
+generate: .venv/.dev
+	$(BIN)/python scripts/generate_stubs.py
+	$(BIN)/python scripts/generate_values_schema.py
+	$(BIN)/python scripts/generate_references.py
+
+# Tests that need a server which cannot be had are skipped, so a failure here does not stop them.
+tools:
+	-@scripts/install_tools.sh
+
+.venv/.installed: pyproject.toml constraints.txt
+	@echo "Installing into .venv; PyTorch makes this a few GB."
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(PIP) --editable .
+	@touch $@
+
+.venv/.dev: .venv/.installed tests/oracles.txt
+	$(PIP) --editable '.[dev]'
+	$(PIP) --no-deps --requirement tests/oracles.txt
+	@touch $@
