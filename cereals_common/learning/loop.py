@@ -59,8 +59,7 @@ class Loop:
             capturable=graphed,
         )
         start = self._restore(fit, optimiser)
-        for group in optimiser.param_groups:
-            group["lr"] = torch.zeros((), device=device if graphed else "cpu")
+        rates = torch.zeros(len(fit.groups), device=device)
 
         def descend(*inputs: Tensor) -> None:
             optimiser.zero_grad()
@@ -75,8 +74,10 @@ class Loop:
         for done in range(start + 1, fit.steps + 1):
             warm = min(1, done / (_WARM_UP * fit.steps))
             pace = warm * (1 - (done - 1) / fit.steps) ** fit.decay_power
-            for group, (_, peak) in zip(optimiser.param_groups, fit.groups, strict=True):
-                group["lr"].fill_(peak * pace)
+            for index, group in enumerate(optimiser.param_groups):
+                rate = fit.groups[index][1] * pace
+                # A graph reads its rate from a tensor that stays in place.
+                group["lr"] = rates[index].fill_(rate) if graphed else rate
             if (inputs := fit.batch(done - 1)) is not None:
                 step(*inputs)
             if done % max(1, fit.steps // _PROGRESS_REPORTS) == 0:

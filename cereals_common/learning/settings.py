@@ -18,7 +18,8 @@ class TrainingSettings(Section):
     """Cells in a step of the head."""
     memory_mb: float = Field(1000, gt=0)
     """Memory for labelled data. A frozen model's cells take about 1 kB each, and are sampled
-    beyond it; a whole network reads the remaining images again as it needs them."""
+    beyond it; gathering them briefly takes twice as much. A whole network reads the
+    remaining images again as it needs them."""
     batch_crops: int = Field(8, ge=2)
     """Crops in a step of a whole network, for each worker."""
     crop_size: int = Field(320, ge=32)

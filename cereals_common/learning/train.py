@@ -46,7 +46,7 @@ def train(
 ) -> Trained:
     """Fit a new model; the same job gives the same model. Every worker must call it.
 
-    A `final` fit on a GPU also fine-tunes a frozen model, and gives whichever validates better.
+    A `final` fit on CUDA also fine-tunes a frozen model, and gives whichever validates better.
     """
     _check_labels(job)
     loop, device = Loop(hooks or Hooks(), job.training.checkpoint_steps), device or best_device()
@@ -57,7 +57,7 @@ def train(
     reader = TileReader(model, load, cache)
     twin = _train_heads(model, job, reader, loop)
     frozen = Trained(twin, model, evaluate(reader, job.validation, twin, model))
-    if not (fine_tuned or (final and device.type != "cpu")):
+    if not (fine_tuned or (final and device.type == "cuda")):
         return frozen
     loss = taught_by(twin) if job.training.self_training else supervised
     tuned = _train_whole(twin.thawed(), job, load, loop, loss)

@@ -18,6 +18,7 @@ from cereals_common.models.build import build_model
 from cereals_common.models.files import dump_model, load_model
 from cereals_common.models.settings import ModelSettings
 from cereals_common.models.tiles import cut
+from cereals_common.models.upsampling import at_cells
 from tests.support.models import TINY_MODEL, Pictures
 
 
@@ -92,6 +93,15 @@ def test_tiles_are_equal_and_cover_the_image():
         tiles = cut((height, 10), 32)
         assert {row for tile in tiles for row in range(tile.top, tile.bottom)} == {*range(height)}
         assert len({tile.size_hw for tile in tiles}) == 1 and tiles[0].size_hw[0] <= 32
+
+
+def test_upsampling_blends_neighbours_except_across_an_edge_in_colour():
+    maps = torch.tensor([[[[0.0, 1.0]]], [[[2.0, 3.0]]]])
+    guide = torch.zeros(2, 3, 1, 8)
+    guide[1, :, :, 3:] = 255
+    plain, edged = at_cells(maps, guide)[..., 0]
+    assert 0.2 < plain[3] < 0.5 < plain[4] < 0.8
+    assert edged.tolist() == pytest.approx([2, 2, 2, 3, 3, 3, 3, 3], abs=0.01)
 
 
 def test_an_encoder_with_a_fixed_input_size_takes_any_image():

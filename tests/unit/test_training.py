@@ -19,8 +19,9 @@ from cereals_common.learning.settings import TrainingSettings
 from cereals_common.learning.tiles import labelled_tiles
 from cereals_common.learning.train import train
 from cereals_common.models.build import build_model
-from cereals_common.models.files import dump_model
-from cereals_common.models.pretrained import PretrainedSegmenter
+from cereals_common.models.devices import compute_dtype
+from cereals_common.models.files import dump_model, load_model
+from cereals_common.models.pretrained import PretrainedSegmenter, default_scale
 from cereals_common.models.settings import ModelSettings
 from cereals_common.records import NO_LABEL
 from tests.support.models import TINY_MODEL, TINY_TRAINING, Pictures
@@ -85,6 +86,26 @@ def test_it_learns_classes_clicks_and_shares_from_parts_of_images(pictures):
     shares = np.bincount(pool.ravel()) / pool.size
     assert trained.scoring_model.class_shares.tolist() == pytest.approx(shares, abs=0.06)
     assert dump_model(trained.model) != dump_model(trained.scoring_model)
+
+
+def test_it_trains_on_a_processor_without_bfloat16(pictures, monkeypatch, request):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
+    compute_dtype.cache_clear()
+    request.addfinalizer(compute_dtype.cache_clear)
+    assert train(pictures.job(), pictures.load, device=CPU).metrics.miou > 0.8
+    job = pictures.job(model=FINE_TUNED, training=training(steps=20))
+    assert train(job, pictures.load, device=CPU).metrics.miou > 0.6
+
+
+def test_a_labelled_pool_is_not_self_trained_on(pictures):
+    trained = train(pictures.job(pool_sample=pictures.images[:4]), pictures.load)
+    assert trained.model is trained.scoring_model
+
+
+def test_small_images_are_enlarged_and_the_model_file_says_so(pictures):
+    job = pictures.job(model=TINY_MODEL.model_copy(update={"scale": None}))
+    assert load_model(dump_model(train(job, pictures.load).model)).scale == 1.5
+    assert default_scale([replace(pictures.images[0], height=1024, width=2048)]) == 1
 
 
 def test_training_cells_are_those_that_prediction_sees():
