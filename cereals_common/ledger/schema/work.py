@@ -167,9 +167,16 @@ annotations = Table(
     *_required(shapes=LargeBinary),
     CheckConstraint(f"verdict IN {VERDICTS}", name="verdict"),
     Index(None, "vendor_id", "id"),
+    Index(None, "vendor_id", "annotator", "id"),
     Index(None, "verdict", "id"),
     Index("ix_annotations_trusted", "id", **_only("trusted")),
-    Index("ix_annotations_checks", "vendor_id", "annotator", **_only("agreement IS NOT NULL")),
+    Index(
+        "ix_annotations_checks",
+        "vendor_id",
+        "annotator",
+        "agreement",
+        **_only("agreement IS NOT NULL"),
+    ),
     Index("uq_annotations_accepted", "task_id", unique=True, **_only("verdict = 'accepted'")),
 )
 

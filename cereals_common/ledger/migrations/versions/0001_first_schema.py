@@ -306,7 +306,7 @@ def upgrade() -> None:
     op.create_index(
         "ix_annotations_checks",
         "annotations",
-        ["vendor_id", "annotator"],
+        ["vendor_id", "annotator", "agreement"],
         unique=False,
         sqlite_where=sa.text("agreement IS NOT NULL"),
         postgresql_where=sa.text("agreement IS NOT NULL"),
@@ -320,6 +320,12 @@ def upgrade() -> None:
         unique=False,
         sqlite_where=sa.text("trusted"),
         postgresql_where=sa.text("trusted"),
+    )
+    op.create_index(
+        op.f("ix_annotations_vendor_id_annotator_id"),
+        "annotations",
+        ["vendor_id", "annotator", "id"],
+        unique=False,
     )
     op.create_index(
         op.f("ix_annotations_vendor_id_id"), "annotations", ["vendor_id", "id"], unique=False
