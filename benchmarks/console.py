@@ -1,7 +1,7 @@
 """How long the console's pages take over HTTP with a million tasks, on SQLite and PostgreSQL.
 
-The ledger is filled by SQL: 20 rounds, four tasks to an image, nine tasks in ten done by 100
-annotators of 4 vendors, 2% of them checks and 1% rejected. No work is late, and one annotator has
+The ledger is filled by SQL: rounds of 10,000 tasks, four tasks to an image, and nine tasks in ten
+done by 20 annotators, 2% of them as checks and 1% rejected. No work is late, and one annotator has
 only the oldest submission, so those two lists find nothing near the newest rows. Pictures are
 fetched apart from their page, and are not timed.
 """
@@ -12,7 +12,6 @@ import statistics
 import sys
 import tempfile
 import time
-import zlib
 from contextlib import ExitStack
 from decimal import Decimal
 from pathlib import Path
@@ -26,72 +25,64 @@ sys.path.append(str(Path(__file__).parents[1]))
 from cereals.console import server
 from cereals_common.ledger import models, rounds, vendors
 from cereals_common.project import Project
+from tests.support import large_ledger
 from tests.support.servers import Postgres
 
-ROUNDS, TARGET_MS = 20, 300
-COUNTING = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {last}) "
-FILL = (
+TARGET_MS = 300
+POOL = (
     "INSERT INTO sources VALUES (1, '/pool', 1)",
-    COUNTING + "INSERT INTO images (id, sha256, uri, source_id, path, height, width, look, role) "
-    "SELECT i, '' || (1000000000 + i), '/pool/' || i, 1, i || '.jpg', 1024, 2048, 0, 'pool' "
-    "FROM n WHERE i <= {last} / 4",
+    "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < :images) "
+    "INSERT INTO images (id, sha256, uri, source_id, path, height, width, look, role) "
+    "SELECT i, '' || i, '/pool/' || i, 1, i || '.jpg', 1024, 2048, 0, 'pool' FROM n",
     "INSERT INTO files SELECT 1, path, '', id, NULL FROM images",
-    COUNTING + "INSERT INTO tasks (id, name, image_id, round_number, rank, kind, state, "
-    "candidates, pixels, currency, fee, per_click, max_price, max_clicks, skips) "
-    "SELECT i, '' || (1000000000 + i), (i + 3) / 4, (i - 1) / {each} + 1, (i - 1) % {each} + 1, "
-    "CASE WHEN i % 50 = 0 THEN 'check' ELSE 'train' END, "
-    "CASE WHEN i <= {done} THEN 'done' ELSE 'queued' END, "
-    "'[[1, [64, 64, 128, 128], 1.0, 900.0, 21.0]]', 4096, '', 0, 1000000, 99000000, 99, 0 FROM n",
-    "INSERT INTO annotations (id, image_id, created_at, verdict, reason, trusted, is_check, "
-    "agreement, clicks, pixels, task_id, vendor_id, annotator, seconds, shapes) "
-    "SELECT id, image_id, 1.8e9, CASE WHEN id % 101 = 0 THEN 'rejected' ELSE 'accepted' END, '', "
-    "id % 997 = 0, kind = 'check', CASE WHEN kind = 'check' THEN 0.9 END, 20, 4096, id, "
-    "id / 50 % 4 + 1, CASE WHEN id = 1 THEN 'once' ELSE 'person ' || id / 200 % 25 END, 40, "
-    ":shapes FROM tasks WHERE id <= {done}",
-    "INSERT INTO patches SELECT id, 0, 64, 64, 128, 128, 20, :labels, NULL FROM annotations",
-    "INSERT INTO tallies (round_number, currency, vendor_id, by_vendor, held, queued, leased, "
-    "done, skipped, withdrawn, spent, clicks, paid_clicks, pixels, reserved, reserved_clicks, "
-    "reserved_pixels) SELECT number, '', id, TRUE, 0, 0, 0, {each} / 4, 0, 0, 0, 0, 0, 0, 0, 0, 0 "
-    "FROM rounds, vendors",
+)
+VARIETY = (
+    "UPDATE annotations SET is_check = TRUE, agreement = 0.9 WHERE id % 49 = 0",
+    "UPDATE annotations SET verdict = 'rejected' WHERE id % 101 = 0",
+    "UPDATE annotations SET annotator = 'once' WHERE id = 1",
 )
 
 
 def fill(project, count):
-    settings = project.settings
-    sizes = {"last": count, "each": count // ROUNDS, "done": count * 9 // 10}
-    blobs = {"shapes": bytes(200), "labels": zlib.compress(bytes(4096))}
+    image_ids = range(1, count // 4 + 1)
     with project.ledger.begin() as tx:
-        for name in "abcd":
-            vendors.add(tx, name)
-        for number in range(1, ROUNDS + 1):
-            recipe = models.Recipe(
-                model=settings.model,
-                training=settings.training,
-                classes=settings.classes,
-                annotation_ids=range(number),
-                validation_ids=(),
-                pool_sample_ids=(),
-                seed=0,
-            )
-            model = models.add(tx, recipe, number, number * count, number, Decimal(number))
-            models.finish(tx, model.id, models.Fit("", "", number / 30, [0.5] * 19, None), 1)
-            rounds.start(tx)
-            rounds.advance(tx, rounds.latest(tx), "published", model_id=model.id)
-            if number > ROUNDS - settings.retention.rounds:
-                shards = np.array_split(np.arange(1, count // 4 + 1), count // 8000 + 1)
-                rounds.add_shards(tx, number, shards)
-        for statement in FILL:
-            tx.execute(text(statement.format(**sizes)), blobs)
-        if not project.ledger.is_sqlite:  # as autovacuum would have
-            tx.execute(text("ANALYZE"))
+        vendors.add(tx, "a")
+        for statement in POOL:
+            tx.execute(text(statement), {"images": len(image_ids)})
+        large_ledger.fill(tx, count, count // 10 * 9, image_ids, vendor_id=1)
+        for statement in VARIETY:
+            tx.execute(text(statement))
+        add_rounds(tx, project.settings, count // large_ledger.PER_ROUND, image_ids)
+    if not project.ledger.is_sqlite:  # as autovacuum would have done
+        with project.ledger.read() as tx:
+            tx.execution_options(isolation_level="AUTOCOMMIT").execute(text("VACUUM ANALYZE"))
+
+
+def add_rounds(tx, settings, count, image_ids):
+    for number in range(1, count + 1):
+        recipe = models.Recipe(
+            model=settings.model,
+            training=settings.training,
+            classes=settings.classes,
+            annotation_ids=range(number),
+            validation_ids=(),
+            pool_sample_ids=(),
+            seed=0,
+        )
+        model = models.add(tx, recipe, number, number, number, Decimal(number))
+        models.finish(tx, model.id, models.Fit("", "", number / count, [0.5] * 19, None), 1)
+        rounds.start(tx)
+        rounds.advance(tx, rounds.latest(tx), "published", model_id=model.id)
+        if number > count - settings.retention.rounds:
+            rounds.add_shards(tx, number, np.array_split(image_ids, len(image_ids) // 2000))
 
 
 def time_pages(project, count, repeats):
     """Milliseconds for each visit to each page, the first included."""
     paths = [
         "/",
-        "/rounds/10",
-        f"/rounds/10?rank={count // ROUNDS - 50}",
+        "/rounds/5",
+        "/rounds/5?rank=9950",
         f"/images?first={count // 8}",
         f"/images/{count // 8}",
         "/review",
@@ -105,7 +96,9 @@ def time_pages(project, count, repeats):
     ]
     running, found = server.start(project), {path: [] for path in paths}
     bearer = {"Authorization": f"Bearer {project.console_token}"}
-    with httpx.Client(base_url=f"http://{running.address}", headers=bearer, timeout=60) as client:
+    with httpx.Client(
+        base_url=f"http://{running.address}", headers=bearer, trust_env=False
+    ) as client:
         client.get("/sign-in")
         for path in paths * repeats:
             started = time.perf_counter()
@@ -136,7 +129,7 @@ def measure(kind, count, repeats):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tasks", type=int, default=1_000_000)
+    parser.add_argument("--tasks", type=int, default=1_000_000, help="a multiple of 100,000")
     parser.add_argument("--repeats", type=int, default=10)
     parser.add_argument("--ledger", choices=["sqlite", "postgresql"], action="append")
     parser.add_argument("--json", action="store_true")

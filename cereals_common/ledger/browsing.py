@@ -61,7 +61,7 @@ def tasks_by_id(tx: Connection, ids: Sequence[int]) -> dict[int, Task]:
 
 def labels_on(tx: Connection, image_id: int) -> list[int]:
     """The annotations that give an image its labels."""
-    query = select(annotations.c["id", "verdict", "is_check"]).filter_by(image_id=image_id)
+    query = select(*annotations.c["id", "verdict", "is_check"]).filter_by(image_id=image_id)
     return [row.id for row in tx.execute(query) if row.verdict == "accepted" and not row.is_check]
 
 
@@ -82,7 +82,7 @@ def _outcomes(tx: Connection, where: ColumnElement[bool]) -> list[Outcome]:
     found = [*map(Task.read, tx.execute(query))]
     # The verdict is tested here, lest the planner take its index over the tasks'.
     drawn = (
-        select(annotations.c["task_id", "id", "verdict"], patches.c.clicks)
+        select(*annotations.c["task_id", "id", "verdict"], patches.c.clicks)
         .join_from(annotations, patches)
         .where(annotations.c.task_id.in_([task.id for task in found]))
         .order_by(patches.c.position)

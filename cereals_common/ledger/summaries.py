@@ -1,7 +1,9 @@
 """Work summed by round, by vendor and by annotator, at a cost that does not grow with the tasks."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
+from functools import reduce
+from operator import add
 
 from sqlalchemy import Connection, case, func, select
 
@@ -43,12 +45,12 @@ class Record:
 
 
 def by_round(tx: Connection, currency: str) -> dict[int, RoundSums]:
-    counts = sum(tallies.c[state] for state in STATES), *tallies.c["held", "done", "clicks"]
+    counts = reduce(add, tallies.c[STATES]), *tallies.c["held", "done", "clicks"]
     spent = func.sum(tallies.c.spent).filter(tallies.c.currency == currency)
-    query = select(tallies.c.round_number, spent, *map(func.sum, counts)).group_by("round_number")
+    query = select(tallies.c.round_number, spent, *(func.sum(each) for each in counts))
     return {
         number: RoundSums(int(tasks), int(held), int(done), int(clicks), paid or Decimal(0))
-        for number, paid, tasks, held, done, clicks in tx.execute(query)
+        for number, paid, tasks, held, done, clicks in tx.execute(query.group_by("round_number"))
     }
 
 
@@ -57,7 +59,7 @@ def by_annotator(tx: Connection) -> list[Record]:
     newest = tx.scalar(select(func.max(annotations.c.id))) or 0
     # The limit keeps the planner on the primary key, off the vendors' indexes.
     recent = (
-        select(annotations.c["vendor_id", "annotator", "verdict", "clicks", "seconds"])
+        select(*annotations.c["vendor_id", "annotator", "verdict", "clicks", "seconds"])
         .where(annotations.c.id > newest - RECENT)
         .order_by(annotations.c.id.desc())
         .limit(RECENT)
@@ -72,21 +74,16 @@ def by_annotator(tx: Connection) -> list[Record]:
         func.coalesce(func.sum(recent.c.seconds), 0),
         func.sum(case((recent.c.seconds > 0, recent.c.clicks), else_=0)),
     ).join_from(recent, vendors, vendors.c.id == recent.c.vendor_id)
-    work = {
-        (vendor, annotator): (count, rejected, int(clicks), seconds, int(timed))
-        for vendor, annotator, count, rejected, clicks, seconds, timed in tx.execute(
-            query.group_by(*who)
-        )
+    rows = tx.execute(query.group_by(*who))
+    found = {
+        (vendor, name): Record(vendor, name, count, rejected, int(clicks), seconds, int(timed))
+        for vendor, name, count, rejected, clicks, seconds, timed in rows
     }
-    marks = {
-        (each.vendor, each.annotator): (each.checks, each.checks * each.agreement)
-        for each in checks.quality(tx)
-        if each.annotator is not None
-    }
-    return [
-        Record(*name, *work.get(name, (0, 0, 0, 0, 0)), *marks.get(name, (0, 0)))
-        for name in sorted(work | marks)
-    ]
+    for marks in checks.quality(tx):
+        if marks.annotator is not None:
+            key, agreed = (marks.vendor, marks.annotator), marks.checks * marks.agreement
+            found[key] = replace(found.get(key, Record(*key)), checks=marks.checks, agreed=agreed)
+    return [found[key] for key in sorted(found)]
 
 
 def of_vendor(vendor: str, annotators: list[Record]) -> Record:

@@ -11,7 +11,7 @@ from pydantic import Field, NonNegativeInt
 
 from cereals.console.images import shard_with
 from cereals.console.rounds import find_round
-from cereals.console.visit import Number, Visit, Visiting
+from cereals.console.visit import Number, Site, Visit, Visiting
 from cereals.scorer_client import Prelabel
 from cereals_common.errors import NotFoundError, UnavailableError, UsageError
 from cereals_common.geometry.raster import rasterise
@@ -25,7 +25,6 @@ from cereals_common.selection.maps import quantise
 from cereals_common.selection.shards import Shard, read_maps, read_summary
 from cereals_common.selection.strategies import strategy_of
 from cereals_common.selection.windows import Axis, sum_windows
-from cereals_common.store import Store
 
 router = APIRouter()
 _UNCHANGING = {"Cache-Control": "private, max-age=3600"}
@@ -128,9 +127,9 @@ def _round_extremes(visit: Visit, number: int) -> Extremes:
     with visit.project.ledger.read() as tx:
         rows = rounds.shards_of(tx, number)
     shards = tuple(Shard(r.maps_key, r.summary_key) for r in rows if r.maps_key and r.summary_key)
-    return _extremes(visit.project.store, shards)
+    return _extremes(visit.site, shards)
 
 
 @lru_cache(maxsize=8)
-def _extremes(store: Store, shards: tuple[Shard, ...]) -> Extremes:
-    return extremes(read_summary(store, shard) for shard in shards)
+def _extremes(site: Site, shards: tuple[Shard, ...]) -> Extremes:
+    return extremes(read_summary(site.project.store, shard) for shard in shards)

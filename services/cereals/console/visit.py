@@ -27,7 +27,7 @@ Number = Annotated[int, Field(ge=1, le=2 * 10**9)]
 """An id or a rank that both databases can be asked for."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Site:
     project: Project
     scorer: Scorer | None
