@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import torch
 
 from cereals_common.models.custom import CustomSegmenter
+from cereals_common.models.deeplab import DeepLab
 from cereals_common.models.devices import seeded
 from cereals_common.models.fcn8s import Fcn8s
 from cereals_common.models.pretrained import PretrainedSegmenter
@@ -15,6 +16,8 @@ _ARCHITECTURES: dict[str, Callable[[ModelSettings, Sequence[str], bool], Segment
     "frozen": PretrainedSegmenter,
     "fine-tuned": PretrainedSegmenter,
     "fcn8s": Fcn8s,
+    "deeplabv3+": DeepLab,
+    "mobilenetv2": DeepLab,
     "custom": CustomSegmenter,
 }
 

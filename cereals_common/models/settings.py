@@ -5,17 +5,22 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
+from cereals_common.models.deeplab_settings import DeepLabSettings
 from cereals_common.section import Section
 
 
 class ModelSettings(Section):
     """The segmenter."""
 
-    architecture: Literal["frozen", "fine-tuned", "fcn8s", "custom"] = "frozen"
+    architecture: Literal[
+        "frozen", "fine-tuned", "fcn8s", "deeplabv3+", "mobilenetv2", "custom"
+    ] = "frozen"
     """`frozen` trains a light head on a timm encoder, in seconds. `fine-tuned` then trains the
-    encoder too, `fcn8s` is the paper's network, and `custom` is your own; these want a GPU."""
+    encoder too, `fcn8s` is the CEREALS paper's network, `deeplabv3+` and `mobilenetv2` are Block
+    Annotation's, and `custom` is your own; these want a GPU."""
     encoder: str = "vit_small_patch14_dinov2.lvd142m"
-    """The timm model that recognises things."""
+    """The timm model that recognises things. Left at this default, `deeplabv3+` takes ResNet-50
+    and `mobilenetv2` MobileNetV2."""
     detail_encoder: str | None = "resnet18.a1_in1k"
     """The timm model whose first stages place the edges; null for none."""
     pretrained: bool = True
@@ -33,6 +38,8 @@ class ModelSettings(Section):
     """The share of hidden units dropped in training and in vote entropy's passes."""
     width_multiplier: float = Field(0.25, gt=0, le=1)
     """The share of VGG-16's channels that `fcn8s` has."""
+    deeplab: DeepLabSettings = Field(default_factory=DeepLabSettings)
+    """The recipe of `deeplabv3+` and `mobilenetv2`."""
     factory: str | None = Field(None, pattern=r"^[\w.]+:[\w.]+$")
     """For `custom`: `package.module:function`, which takes the number of classes and returns a
     `torch.nn.Module` from ImageNet-normalised images to logits."""
