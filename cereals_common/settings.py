@@ -11,6 +11,7 @@ from cereals_common import deployment, schedule
 from cereals_common.cluster import KubernetesSettings
 from cereals_common.errors import UsageError
 from cereals_common.formats.settings import ImageSettings, LabelSettings
+from cereals_common.inpainting.settings import InpaintingSettings
 from cereals_common.learning.settings import TrainingSettings
 from cereals_common.ledger.settings import GatewaySettings, TaskSettings
 from cereals_common.models.settings import ModelSettings
@@ -47,6 +48,7 @@ class Settings(Section):
     model: ModelSettings = Field(default_factory=ModelSettings)
     training: TrainingSettings = Field(default_factory=TrainingSettings)
     scoring: ScoringSettings = Field(default_factory=ScoringSettings)
+    inpainting: InpaintingSettings = Field(default_factory=InpaintingSettings)
     retention: schedule.RetentionSettings = Field(default_factory=schedule.RetentionSettings)
     ledger: deployment.LedgerSettings = Field(default_factory=deployment.LedgerSettings)
     store: deployment.StoreSettings = Field(default_factory=deployment.StoreSettings)

@@ -1,0 +1,1 @@
+"""Block Annotation's inpainting: labels for the pixels between those that people labelled."""
