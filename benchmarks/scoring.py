@@ -226,7 +226,8 @@ def measure_serve(model: Segmenter, jpegs: Sequence[bytes], count: int) -> dict[
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         bucket = stack.enter_context(Minio()).new_bucket()
-        store = bucket.model_dump(exclude_unset=True) | {"secret_key": Minio.secret_key}
+        store = bucket.model_dump(mode="json", exclude_unset=True)
+        store |= {"access_key": Minio.access_key, "secret_key": Minio.secret_key}
         (folder / "cereals.yaml").write_text(json.dumps({"store": store, "classes": CLASSES}))
         project = Project.create(folder)
         project.store.put("model", dump_model(model))

@@ -28,6 +28,8 @@ def at_cells(maps: Tensor, guide: Tensor, cells: Tensor | None = None) -> Tensor
     count, _, height, width = maps.shape
     with torch.autocast(maps.device.type, enabled=False):
         entries, weights = _neighbours(guide.float(), (height, width), cells)
+        if maps.is_cuda and cells is None and not maps.requires_grad:
+            return _blend_by_rows(maps, entries, weights, guide.shape[3])
         starts = torch.arange(count, device=maps.device)[:, None, None] * height * width
         blended = functional.embedding_bag(
             (starts + entries.T.contiguous()).flatten(0, 1),
@@ -44,6 +46,20 @@ def nearest(maps: Tensor, grid_hw: tuple[int, int]) -> Tensor:
         return maps
     with torch.autocast(maps.device.type, enabled=False):
         return functional.interpolate(maps, grid_hw, mode="nearest-exact")
+
+
+def _blend_by_rows(maps: Tensor, entries: Tensor, weights: Tensor, across: int) -> Tensor:
+    """Each row of cells as a matrix product with its three rows of the map, for tensor cores."""
+    count, channels, height, width = maps.shape
+    padded = functional.pad(maps.movedim(1, -1), (0, 0, 0, -width % 8))
+    span = padded.shape[2]
+    places = entries % width + torch.arange(9, device=maps.device)[:, None] // 3 * span
+    band = maps.new_zeros(count, entries.shape[1], 3 * span)
+    band.scatter_add_(2, places.T.expand(count, -1, -1), weights.mT.to(maps.dtype))
+    starts = torch.arange(count, device=maps.device)[:, None, None] * height
+    rows = (starts + entries[::3, ::across].T // width).flatten()
+    near = padded.reshape(count * height, -1).index_select(0, rows).view(-1, 3 * span, channels)
+    return band.view(-1, across, 3 * span).bmm(near).view(count, -1, channels)
 
 
 def _neighbours(

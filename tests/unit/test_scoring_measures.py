@@ -3,6 +3,8 @@ from math import log
 import pytest
 import torch
 
+from cereals_common.models import upsampling
+from cereals_common.models.devices import best_device
 from cereals_common.scoring.cost import border_clicks, boundaries
 from cereals_common.scoring.information import class_weighted, entropy, vote_entropy
 
@@ -51,3 +53,15 @@ def test_a_straight_boundary_adds_four_clicks_to_a_region_that_it_crosses():
 def test_the_edge_of_the_image_is_a_free_border():
     assert border_clicks((50, 40), 64, cell=4) == 0
     assert border_clicks((50, 400), 64, cell=4) == border_clicks((400, 400), 64, cell=4) / 2
+
+
+@pytest.mark.parametrize(
+    ("map_hw", "grid_hw"), [((5, 7), (16, 23)), ((1, 1), (3, 2)), ((4, 8), (4, 20))]
+)
+def test_the_gpus_upsampling_equals_the_portable_one(map_hw, grid_hw):
+    random, device = torch.Generator().manual_seed(0), best_device()
+    maps = torch.randn(2, 6, *map_hw, generator=random)
+    guide = 50 * torch.rand(2, 3, *grid_hw, generator=random)
+    neighbours = upsampling._neighbours(guide.to(device), map_hw, None)
+    by_rows = upsampling._blend_by_rows(maps.to(device), *neighbours, grid_hw[1])
+    torch.testing.assert_close(by_rows.cpu(), upsampling.at_cells(maps, guide))
