@@ -38,6 +38,7 @@ POOL = (
 )
 VARIETY = (
     "UPDATE annotations SET is_check = TRUE, agreement = 0.9 WHERE id % 49 = 0",
+    "UPDATE tasks SET answer_id = id WHERE id % 49 = 0",
     "UPDATE annotations SET verdict = 'rejected' WHERE id % 101 = 0",
     "UPDATE annotations SET annotator = 'once' WHERE id = 1",
 )
@@ -46,6 +47,8 @@ VARIETY = (
 def fill(project, count):
     image_ids = range(1, count // 4 + 1)
     with project.ledger.begin() as tx:
+        if not project.ledger.is_sqlite:  # checking foreign keys would slow the filling
+            tx.execute(text("SET LOCAL session_replication_role = replica"))
         vendors.add(tx, "a")
         for statement in POOL:
             tx.execute(text(statement), {"images": len(image_ids)})

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 from sqlalchemy import Connection, func, null, select, text
 
 from cereals_common.geometry.regions import Region
@@ -49,16 +50,27 @@ def place(
 
 def mark(tx: Connection, answer_id: int, drawn: Patch, tolerance: int) -> float:
     """The share of known pixels whose drawn class is the answer's within `tolerance` pixels."""
+    truth, right = compare(tx, answer_id, drawn, tolerance)
+    return float(right[truth != NO_LABEL].mean())
+
+
+def compare(
+    tx: Connection, answer_id: int, drawn: Patch, tolerance: int
+) -> tuple[NDArray[np.uint8], NDArray[np.bool_]]:
+    """The known answer in the drawn region, and where the drawing matches it."""
     import cv2  # here, so that `cereals status` does not wait for it
 
     answer = next(p for p in labels.patches(tx, [answer_id]) if p.region.overlap(drawn.region))
-    window = drawn.region.shifted(-answer.region.top, -answer.region.left).slices
+    box = drawn.region.shifted(-answer.region.top, -answer.region.left)
+    top, left = max(box.top - tolerance, 0), max(box.left - tolerance, 0)
+    around = answer.labels[top : box.bottom + tolerance, left : box.right + tolerance]
+    window = box.shifted(-top, -left).slices
     reach = np.ones((2 * tolerance + 1,) * 2, np.uint8)
     right = np.zeros(drawn.region.size_hw, np.bool_)
     for class_id in np.setdiff1d(drawn.labels, NO_LABEL):
-        near = cv2.dilate((answer.labels == class_id).view(np.uint8), reach)[window]
+        near = cv2.dilate((around == class_id).view(np.uint8), reach)[window]
         right |= (drawn.labels == class_id) & (near > 0)
-    return float(right[answer.labels[window] != NO_LABEL].mean())
+    return around[window], right
 
 
 def quality(tx: Connection) -> list[Quality]:

@@ -5,13 +5,16 @@ from decimal import Decimal
 from functools import reduce
 from operator import add
 
-from sqlalchemy import Connection, case, func, select
+import numpy as np
+from sqlalchemy import ColumnElement, Connection, case, func, select
 
-from cereals_common.ledger import checks
-from cereals_common.ledger.schema.work import STATES, annotations, tallies, vendors
+from cereals_common.geometry.segments import SIZES, errors_by_size
+from cereals_common.ledger import checks, labels
+from cereals_common.ledger.schema.work import STATES, annotations, tallies, tasks, vendors
 
 RECENT = 20_000
-"""How many of the latest annotations `by_annotator` reads."""
+"""How many of the latest annotations are read."""
+_MOST_CHECKS, _MOST_CHECK_PIXELS = 20, 1 << 19
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,14 @@ class Record:
         return self.agreed / self.checks if self.checks else None
 
 
+@dataclass(frozen=True)
+class SizeErrors:
+    checks: int
+    wrong: dict[float, float | None]
+    """The share of pixels missed, by the upper end of each band of a segment's share of its region.
+    None for a band that no check has."""
+
+
 def by_round(tx: Connection, currency: str) -> dict[int, RoundSums]:
     counts = reduce(add, tallies.c[STATES]), *tallies.c["held", "done", "clicks"]
     spent = func.sum(tallies.c.spent).filter(tallies.c.currency == currency)
@@ -56,11 +67,10 @@ def by_round(tx: Connection, currency: str) -> dict[int, RoundSums]:
 
 def by_annotator(tx: Connection) -> list[Record]:
     """Each annotator who has recent work or any check, by vendor and name."""
-    newest = tx.scalar(select(func.max(annotations.c.id))) or 0
     # The limit keeps the planner on the primary key, off the vendors' indexes.
     recent = (
         select(*annotations.c["vendor_id", "annotator", "verdict", "clicks", "seconds"])
-        .where(annotations.c.id > newest - RECENT)
+        .where(_is_recent(tx))
         .order_by(annotations.c.id.desc())
         .limit(RECENT)
         .subquery()
@@ -90,3 +100,29 @@ def of_vendor(vendor: str, annotators: list[Record]) -> Record:
     """The sum of those of `annotators` who work for a vendor."""
     own = [[*vars(record).values()][2:] for record in annotators if record.vendor == vendor]
     return Record(vendor, "", *map(sum, zip(*own, strict=True)))
+
+
+def by_segment_size(
+    tx: Connection, vendor_id: int, annotator: str | None, tolerance: int
+) -> SizeErrors:
+    """Mark a vendor's or an annotator's latest checks again, for as many as that is quick."""
+    query = (
+        select(*annotations.c["id", "task_id", "pixels"])
+        .filter_by(vendor_id=vendor_id, **({} if annotator is None else {"annotator": annotator}))
+        .where(_is_recent(tx), annotations.c.agreement.is_not(None))
+    )
+    latest = tx.execute(query.order_by(annotations.c.id.desc()).limit(_MOST_CHECKS)).all()
+    sums, count, room = np.zeros((2, len(SIZES)), np.int64), 0, _MOST_CHECK_PIXELS
+    for annotation_id, task_id, pixels in latest:
+        if pixels <= room:
+            answer_id = tx.execute(select(tasks.c.answer_id).filter_by(id=task_id)).scalar_one()
+            drawn = next(labels.patches(tx, [annotation_id]))
+            truth, right = checks.compare(tx, answer_id, drawn, tolerance)
+            sums += errors_by_size(truth, ~right)
+            count, room = count + 1, room - pixels
+    shares = [wrong / judged if judged else None for judged, wrong in sums.T.tolist()]
+    return SizeErrors(count, dict(zip(SIZES, shares, strict=True)))
+
+
+def _is_recent(tx: Connection) -> ColumnElement[bool]:
+    return annotations.c.id > (tx.scalar(select(func.max(annotations.c.id))) or 0) - RECENT

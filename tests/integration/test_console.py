@@ -22,7 +22,7 @@ from tests.support.console import (
     visitor,
     words,
 )
-from tests.support.labeling import embedded, office, tiles  # noqa: F401
+from tests.support.labeling import blanket, embedded, office, polygon, square, tiles  # noqa: F401
 from tests.support.servers import free_port
 
 # ruff: noqa: F811
@@ -185,6 +185,21 @@ def test_quality_sums_each_annotator_and_vendor(office, monkeypatch):
     assert "Agreement 0.0%" in words(client.get("/review/5"))
     monkeypatch.setattr(summaries, "RECENT", 1)
     assert "ann acme 100.0% 1 0 – – –" in words(client.get("/quality"))
+
+
+def test_a_missed_speck_shows_as_error_on_small_segments(office):
+    play_round(open_office(office, tasks={"check_share": 1, "check_tolerance": 0}), regions=[FIRST])
+    acme = office.vendor()
+    speck = polygon(1, square(40, 40, 45, 45))  # 25 of the region's 1,600 pixels
+    acme.submit(acme.lease(1).tasks[0], [blanket(), speck], "ann")
+    office.do(review.accept, 1)
+    play_round(office, regions=[SECOND])
+    label(acme, 2, "bob")
+    client = visitor(office)
+    for who in ("vendor=acme", "vendor=acme&annotator=bob"):
+        page = words(client.get(f"/review?{who}"))
+        assert "0.5% – Up to 2% 100.0% Up to 10% – Up to 100% 0.0%" in page
+    assert "segment size" not in words(client.get("/review?vendor=acme&annotator=ann"))
 
 
 def test_wrong_addresses_are_explained(office):

@@ -60,9 +60,15 @@ def show_pile(visit: Visiting, pile: Piled, before: Number | None = None) -> Res
     with visit.project.ledger.read() as tx:
         found = pile.listing(tx, PAGE_SIZE + 1, before)
         their_tasks = browsing.tasks_by_id(tx, [each.task_id for each in found])
+        sizes, tolerance = None, visit.project.settings.tasks.check_tolerance
+        if pile.vendor and not before:
+            vendor_id = vendors.named(tx, pile.vendor).id
+            sizes = summaries.by_segment_size(tx, vendor_id, pile.annotator, tolerance)
     shown = [(each, their_tasks[each.task_id]) for each in found[:PAGE_SIZE]]
     older = pile.link("/review", found[PAGE_SIZE - 1].id) if found[PAGE_SIZE:] else None
-    return visit.page("review.html", pile=pile, shown=shown, before=before, older=older)
+    return visit.page(
+        "review.html", pile=pile, shown=shown, before=before, older=older, sizes=sizes
+    )
 
 
 @router.get("/review/{annotation_id}")
