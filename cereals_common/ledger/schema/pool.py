@@ -102,6 +102,9 @@ models = Table(
     Column("spent", Text, nullable=False),
     Column("recipe", Text, nullable=False),
     Column("recipe_sha256", Text, nullable=False),
+    # An inpainter is never promoted. Its cut is written when it has filled the whole pool.
+    Column("inpainter", Boolean, nullable=False, default=False),
+    Column("cut", Text),
     # The rest is written when training ends.
     Column("key", Text),
     Column("scoring_key", Text),

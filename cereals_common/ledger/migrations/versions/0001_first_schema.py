@@ -43,6 +43,8 @@ def upgrade() -> None:
         sa.Column("spent", sa.Text(), nullable=False),
         sa.Column("recipe", sa.Text(), nullable=False),
         sa.Column("recipe_sha256", sa.Text(), nullable=False),
+        sa.Column("inpainter", sa.Boolean(), nullable=False),
+        sa.Column("cut", sa.Text(), nullable=True),
         sa.Column("key", sa.Text(), nullable=True),
         sa.Column("scoring_key", sa.Text(), nullable=True),
         sa.Column("miou", sa.Double(), nullable=True),
