@@ -5,11 +5,10 @@ Simulation and the coordinator both call these, and the same campaign gives the 
 """
 
 import math
-from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
-from itertools import islice
+from itertools import groupby, islice
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +18,7 @@ from cereals_common.records import NO_LABEL, Bought, Candidate, Patch, PlannedTa
 from cereals_common.scoring.settings import Scoring
 from cereals_common.section import Section
 from cereals_common.selection import draws, sizing
-from cereals_common.selection.diversity import diverse_order
+from cereals_common.selection.diversity import covering_order, diverse_order
 from cereals_common.selection.draws import Place
 from cereals_common.selection.search import Query
 from cereals_common.selection.strategies import strategy_of
@@ -29,8 +28,11 @@ Find = Callable[[Query], list[Candidate]]
 Embed = Callable[[list[Place]], NDArray[np.float32]]
 
 _SAMPLED_IMAGES = 256
-_CANDIDATES_PER_PICK = 4
-_MOST_SPARE_CANDIDATES = 16_384
+_CANDIDATES_PER_PICK = 6
+_PRICE_DISCOUNT = 0.3
+_PAST_REGIONS = 256
+_MOST_COLD_CANDIDATES, _MOST_COLD_PICKS = 4096, 512
+_MOST_SPARE_CANDIDATES = 8192
 _MOST_REGIONS = 100_000
 
 
@@ -246,28 +248,44 @@ def _ranked(
     if plan.regions_per_task > 1:
         best_images = [*dict.fromkeys(candidate.image_id for candidate in found)]
         found = find(replace(query, images=tuple(best_images[: plan.tasks])))
-    if not (strategy.diverse and found):
-        return iter(found)
-    images = _by_id(campaign.pool, {candidate.image_id for candidate in found})
-    embeddings = embed([(images[candidate.image_id], candidate.region) for candidate in found])
-    return (found[index] for index in diverse_order([c.score for c in found], embeddings))
+    return _diversified(campaign, plan, found, embed) if strategy.diverse and found else iter(found)
 
 
-def _drawn(campaign: Campaign, plan: Plan, rng: np.random.Generator) -> Iterator[Place]:
+def _diversified(
+    campaign: Campaign, plan: Plan, found: Sequence[Candidate], embed: Embed
+) -> Iterator[Candidate]:
+    images = draws.by_id(campaign.pool, {candidate.image_id for candidate in found})
+    places = [(images[candidate.image_id], candidate.region) for candidate in found]
+    past = draws.bought_sample(campaign.pool, campaign.bought, _PAST_REGIONS)
+    embeddings = embed(places + past)
+    # Doubt is redundant across a cheap, uniform region, so a low price earns less than in full.
+    merits = [each.score * max(each.clicks, 1) ** _PRICE_DISCOUNT for each in found]
+    order = diverse_order(merits, embeddings[: len(found)], embeddings[len(found) :], plan.regions)
+    return (found[index] for index in order)
+
+
+def _drawn(
+    campaign: Campaign, plan: Plan, rng: np.random.Generator, spare: int = 1
+) -> Iterator[Place]:
     images = draws.shuffled(campaign.pool, rng)
     return draws.random_regions(
-        images, plan.region_size, campaign.bought, rng, plan.regions_per_task
+        images, plan.region_size, campaign.bought, rng, spare * plan.regions_per_task
     )
 
 
 def _cold_start(
     campaign: Campaign, plan: Plan, rng: np.random.Generator, embed: Embed
 ) -> Iterator[Candidate]:
-    """Random regions, as unlike each other as can be."""
-    per_image = plan.regions_per_task * (_CANDIDATES_PER_PICK if plan.regions_per_task > 1 else 1)
-    spare = plan.model_copy(update={"regions_per_task": per_image})
-    places = [*islice(_drawn(campaign, spare, rng), _wanted(plan))]
-    order = diverse_order(np.ones(len(places)), embed(places)) if places else ()
+    """Random regions that together look like the pool, and beyond a limit plain random ones."""
+    if plan.regions_per_task == 1:
+        places = [*islice(_drawn(campaign, plan, rng), _wanted(plan))]
+    else:
+        drawn = _drawn(campaign, plan, rng, _CANDIDATES_PER_PICK)
+        by_image = islice(groupby(drawn, lambda place: place[0]), plan.tasks)
+        places = [place for _, together in by_image for place in together]
+    sample = places[:_MOST_COLD_CANDIDATES]
+    order = [*islice(covering_order(embed(sample)), _MOST_COLD_PICKS)] if sample else []
+    order += sorted({*range(len(places))} - {*order})
     return _guessed(plan, (places[index] for index in order))
 
 
@@ -314,16 +332,3 @@ def _affordable(
             break
         tasks[key] = tasks.get(key, ()) + offer.candidates
     return [PlannedTask(candidates[0].image_id, candidates) for candidates in tasks.values()]
-
-
-def _by_id(pool: Sequence[PoolImage], ids: Iterable[int]) -> dict[int, PoolImage]:
-    """About one fetch an image, since ids rise by at least one a place and mostly by just one."""
-    found, index, image = {}, 0, pool[0]
-    for wanted in sorted(ids):
-        start, index = index, min(index + wanted - image.id, len(pool) - 1)
-        if (image := pool[index]).id != wanted:
-            start = max(start, index - (image.id - wanted))
-            index = bisect_left(pool, wanted, start, index, key=lambda other: other.id)
-            image = pool[index]
-        found[wanted] = image
-    return found

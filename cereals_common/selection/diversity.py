@@ -1,26 +1,66 @@
-"""Reordering candidates so that one round does not buy the same thing many times."""
+"""Ordering regions by their embeddings, so that the same thing is not bought many times."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-_PICKS_PER_STEP = 1 / 4096
-"""As a share of the candidates: a long list is reweighed after several picks, not after each."""
+Embeddings = NDArray[np.float32]
+
+_TINY = np.finfo(np.float32).tiny
+_PAST_WEIGHT = 0.3
+"""The model has learnt from most of what is bought, so that counts for less than a new pick."""
+_FEW_PICKS = 128
+_MOST_STEPS = 4096
+_MOST_WITNESSES = 1024
 
 
-def diverse_order(scores: ArrayLike, embeddings: NDArray[np.float32]) -> Iterator[int]:
-    """Indices by falling score, where each pick scales the rest by 1 - max(0, cosine)² / 2."""
-    tiny = np.finfo(np.float32).tiny
-    unit = embeddings / np.maximum(np.linalg.norm(embeddings, axis=1, keepdims=True), tiny)
-    # Logarithms, because a thousand factors underflow.
-    merit = np.log(np.maximum(scores, tiny))
-    step = max(1, int(len(merit) * _PICKS_PER_STEP))
+def diverse_order(
+    scores: ArrayLike, embeddings: Embeddings, past: Embeddings | None = None, picks: int = 1
+) -> Iterator[int]:
+    """Indices by falling score, where each pick scales the rest by 1 - max(0, cosine)² / 2.
+
+    `past` is what is already bought. Where many `picks` are expected the power is higher than 2,
+    or a thousand faint likenesses would outweigh any score.
+    """
+    unit, power = _unit(embeddings), 2 + math.ceil(math.log2(max(1, picks / _FEW_PICKS)))
+
+    def penalty(bought: Embeddings) -> NDArray[np.float32]:
+        likeness = (bought @ unit.T).clip(0, 1)
+        logs: NDArray[np.float32] = np.log1p(-0.5 * likeness**power).sum(axis=0)
+        return logs
+
+    merit = np.log(np.maximum(scores, _TINY))
+    if past is not None:
+        merit += _PAST_WEIGHT * penalty(_unit(past))
+    # A long list is reweighed after several picks, not after each.
+    step = max(1, len(merit) // _MOST_STEPS)
     for left in range(len(merit), 0, -step):
-        picks = []
+        taken = []
         for _ in range(min(step, left)):
-            picks.append(int(merit.argmax()))
-            merit[picks[-1]] = -np.inf
-        yield from picks
-        likeness = np.maximum(unit[picks] @ unit.T, 0)
-        merit += np.log1p(-0.5 * likeness**2).sum(axis=0)
+            taken.append(int(merit.argmax()))
+            merit[taken[-1]] = -np.inf
+        yield from taken
+        merit += penalty(unit[taken])
+
+
+def covering_order(embeddings: Embeddings) -> Iterator[int]:
+    """Indices of a random sample, each the likest to what the picks before it leave uncovered.
+
+    Common looks come first and rare ones next, while a lone outlier covers only itself.
+    """
+    unit = _unit(embeddings - embeddings.mean(axis=0))
+    likeness = np.square(np.square((unit @ unit[:_MOST_WITNESSES].T).clip(0, 1)))
+    uncovered, waiting = np.ones(likeness.shape[1], np.float32), np.ones(len(unit), np.bool_)
+    for _ in range(len(unit)):
+        best = int(np.where(waiting, likeness @ uncovered, -1).argmax())
+        yield best
+        waiting[best] = False
+        uncovered *= 1 - likeness[best]
+        uncovered[uncovered < 1e-12] = 0  # subnormal numbers are a hundred times slower
+
+
+def _unit(embeddings: Embeddings) -> Embeddings:
+    unit: Embeddings = embeddings / np.linalg.norm(embeddings, axis=1, keepdims=True).clip(_TINY)
+    return unit

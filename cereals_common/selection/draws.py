@@ -1,7 +1,10 @@
 """Regions chosen without a model: random tiles, and the blocks of Block Annotation."""
 
+import heapq
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice, pairwise
+from zlib import crc32
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +18,32 @@ Place = tuple[PoolImage, Region]
 def shuffled(pool: Sequence[PoolImage], rng: np.random.Generator) -> Iterator[PoolImage]:
     """The pool in random order, fetching an image only when it is reached."""
     return (pool[int(index)] for index in rng.permutation(len(pool)))
+
+
+def by_id(pool: Sequence[PoolImage], ids: Iterable[int]) -> dict[int, PoolImage]:
+    """Those of the ids that a pool in id order has.
+
+    It takes about one fetch each, since ids rise by at least one a place, and mostly by just one.
+    """
+    found, index, image = {}, 0, pool[0]
+    for wanted in sorted(ids):
+        if wanted > image.id:
+            start, index = index, min(index + wanted - image.id, len(pool) - 1)
+            if (image := pool[index]).id > wanted:
+                start = max(start, index - (image.id - wanted))
+                index = bisect_left(pool, wanted, start, index, key=lambda other: other.id)
+                image = pool[index]
+        if image.id == wanted:
+            found[wanted] = image
+    return found
+
+
+def bought_sample(pool: Sequence[PoolImage], bought: Bought, count: int) -> list[Place]:
+    """Up to `count` of the pool's bought regions, whatever order they were bought in."""
+    lots = heapq.nsmallest(4 * count, bought, key=lambda image_id: crc32(b"%d" % image_id))
+    images = by_id(pool, lots)
+    places = [(image, region) for image in images.values() for region in sorted(bought[image.id])]
+    return [places[index] for index in np.random.default_rng(0).permutation(len(places))[:count]]
 
 
 def unbought(regions: Iterable[Region], bought: Sequence[Region]) -> Iterator[Region]:

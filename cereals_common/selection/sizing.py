@@ -13,7 +13,7 @@ WHOLE_IMAGES = 1 << 20
 """A region size that no image exceeds."""
 
 _SMALLEST_SIDE = 16
-_VERTICES_PER_REGION = 24
+_VERTICES_PER_REGION = 16
 """Enough that a region's border is the lesser part of its cost, few enough to aim well."""
 _GUESSED_VERTICES_PER_IMAGE = 1000
 _GUESSED_LEAST_DENSITY = 1 / 2000

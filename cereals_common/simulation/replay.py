@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+import torch
+
 from cereals_common.errors import BadInputError
 from cereals_common.formats.dataset import Dataset
 from cereals_common.geometry.clicks import make_patch
@@ -23,7 +25,7 @@ from cereals_common.settings import Settings
 from cereals_common.simulation.results import Quality, parse
 from cereals_common.store import Store
 
-_FEATURE_MEMORY = 2e9
+_GPU_MEMORY_SHARE = 0.05
 
 
 @dataclass(frozen=True)
@@ -110,10 +112,13 @@ class Replay:
 
 
 def feature_cache(settings: Settings) -> FeatureCache:
-    """One cache for all of a user's simulations, with its first 2 GB on the model's device."""
+    """One cache for all of a user's simulations, on disk and in a little of a GPU's memory."""
     home = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
     folder = settings.cache_dir or home / "cereals" / "features"
-    return FeatureCache(folder, settings.training.cache_gb * 1e9, _FEATURE_MEMORY)
+    cap = settings.training.cache_gb * 1e9
+    if not torch.cuda.is_available():
+        return FeatureCache(folder, cap)
+    return FeatureCache(folder, cap, _GPU_MEMORY_SHARE * torch.cuda.mem_get_info()[1])
 
 
 def quality_of(trained: Trained) -> Quality:

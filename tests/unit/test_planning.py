@@ -1,0 +1,254 @@
+from collections.abc import Sequence
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from cereals_common.geometry.regions import Region
+from cereals_common.planning import Campaign, Labelled, next_tasks, plan_round, stop_reason
+from cereals_common.records import NO_LABEL, Candidate, Patch
+from cereals_common.selection.diversity import diverse_order
+from cereals_common.selection.draws import block_grid, blocks, by_id
+from cereals_common.selection.maps import Maps
+from cereals_common.selection.sizing import WHOLE_IMAGES
+from cereals_common.settings import Settings
+from cereals_common.store import FolderStore
+from tests.support.planning import Rounds, image, random_embeddings, random_maps
+
+
+class LazyPool(Sequence):
+    """Ids with a gap after every 997, and a count of the images fetched."""
+
+    def __init__(self, length, size_hw=(1024, 2048)):
+        self.length, self.size_hw, self.fetched = length, size_hw, 0
+
+    def __len__(self):
+        return self.length
+
+    def __getitem__(self, index):
+        assert 0 <= index < self.length
+        self.fetched += 1
+        return image(1 + index + 5 * (index // 997), self.size_hw)
+
+
+@pytest.fixture
+def rounds(tmp_path):
+    def rounds(pool, **settings):
+        return Rounds(Settings(**settings), pool, FolderStore(tmp_path))
+
+    return rounds
+
+
+def plan(pool, labelled, **settings):
+    return plan_round(Settings(**settings), Campaign(2, pool, {}, labelled))
+
+
+def whole_images(count, clicks_each, pixels_each=360 * 480):
+    return Labelled(count * clicks_each, count * clicks_each, count * pixels_each, True)
+
+
+def test_rounds_grow_with_the_pool_and_the_labels_up_to_a_limit():
+    def clicks(images, so_far):
+        return plan(
+            LazyPool(images), Labelled(so_far, so_far, 1000 * so_far, True)
+        ).allowance.amount
+
+    assert 200 < clicks(50, 1) < 500
+    assert 20_000 < clicks(10**6, 1) <= 100_000
+    assert clicks(50, 10_000) == 4000
+    assert clicks(10**6, 10**8) == 100_000
+
+
+def test_regions_grow_as_objects_get_simpler_up_to_whole_images():
+    pool = LazyPool(100, (360, 480))
+    sizes = [plan(pool, whole_images(5, clicks)).region_size for clicks in (3000, 1000, 100, 20)]
+
+    assert sizes == sorted(set(sizes))
+    assert sizes[0] <= 32
+    assert sizes[-1] == WHOLE_IMAGES
+
+
+def test_regions_shrink_when_no_whole_image_is_free(rounds):
+    played = rounds([image(n) for n in range(1, 9)])
+    played.labelled = whole_images(1, 10, 96 * 128)
+    for each in played.pool:
+        played.bought[each.id].append(Region(0, 0, 16, 16))
+
+    assert played.play()
+    assert played.plan.region_size <= 64
+
+
+def test_the_paper_starts_from_50_of_2975_images_and_then_buys_as_many_pixels():
+    settings, pool = Settings(selection={"strategy": "cereals"}), LazyPool(2975)
+    campaign = Campaign(1, pool, {}, Labelled())
+
+    seed = next_tasks(settings, campaign, plan_round(settings, campaign), None, None)
+    second = plan(pool, whole_images(50, 1600, 2**21), selection={"strategy": "cereals"})
+
+    assert [task.pixels for task in seed] == [2**21] * 50
+    assert (second.scoring.measure, second.region_size, second.regions) == ("entropy", 128, 6400)
+
+
+def test_three_free_regions_give_three_tasks_and_then_none(rounds):
+    played = rounds(
+        [image(1, (32, 96))], selection={"region_size": 32}, budget={"round": "1e6 pixels"}
+    )
+
+    assert [len(played.play()), len(played.play())] == [3, 0]
+
+
+def test_labels_that_are_all_unsure_ask_for_no_maps():
+    unsure = Patch(image(1), Region(0, 0, 8, 8), np.full((8, 8), NO_LABEL, np.uint8), 4, None)
+
+    assert plan([image(1)], Labelled.of([unsure])).scoring is None
+
+
+@pytest.mark.parametrize("strategy", ["value-per-click", "random-regions"])
+def test_a_fee_makes_regions_of_few_images_travel_together(rounds, strategy):
+    def play(fee):
+        played = rounds(
+            [image(n, (256, 256)) for n in range(1, 101)],
+            selection={"strategy": strategy, "region_size": 24},
+            budget={"round": "5000 clicks"},
+            price={"fee": fee},
+        )
+        return played.play(), played.play()
+
+    for free, charged in zip(play(0), play(500), strict=True):
+        assert len(charged) <= 7 < 50 < len({task.image_id for task in free})
+        assert sum(task.clicks for task in charged) > 1500
+        assert sum(500 + task.clicks for task in charged) <= 5000
+
+
+def test_twenty_copies_of_a_hard_frame_are_not_all_bought(rounds):
+    def maps(of):
+        hard = random_maps(image(1))
+        return Maps(9 * hard.information, hard.clicks, 8) if of.id <= 20 else random_maps(of)
+
+    looks = np.random.default_rng(0).integers(2**62, size=41).tolist()
+    pool = [image(n, look=looks[0 if n <= 20 else n]) for n in range(1, 41)]
+    played = rounds(pool, selection={"region_size": 32}, budget={"round": "30720 pixels"})
+    played.maps, played.labelled = maps, whole_images(1, 200, 96 * 128)
+
+    spots = [task.candidates[0].region for task in played.play() if task.image_id <= 20]
+
+    assert 0 < len(spots) == len(set(spots)) <= 12
+
+
+def looks_by_id(kind_of):
+    def embed(places):
+        kinds = [kind_of(of.id) for of, _ in places]
+        return 5 * np.eye(16, dtype=np.float32)[kinds] + 0.1 * random_embeddings(places)
+
+    return embed
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_cold_start_buys_one_of_each_look_however_uneven_they_are(rounds, seed):
+    def kind_of(image_id):
+        return image_id // 3 if image_id < 9 else 3
+
+    pool = [image(n, (32, 32)) for n in range(24)]
+    played = rounds(pool, seed=seed, selection={"region_size": 32}, budget={"round": "4096 pixels"})
+    played.embed = looks_by_id(kind_of)
+
+    assert sorted(kind_of(task.image_id) for task in played.play()) == [0, 1, 2, 3]
+
+
+def test_each_pick_halves_the_score_of_its_twins_and_leaves_others_alone():
+    embeddings = np.array([[1, 0], [2, 0], [0, 1], [-1, 0], [0, 0]], np.float32)
+
+    assert [*diverse_order([10, 9, 5, 4, 0], embeddings)] == [0, 2, 1, 3, 4]
+
+
+def test_what_vendors_still_hold_steers_the_next_round_away(rounds):
+    def picked_kind(held_id):
+        pool = [image(n, (32, 32)) for n in range(4)]
+        played = rounds(pool, selection={"region_size": 32}, budget={"round": "1024 pixels"})
+        played.maps, played.embed = lambda of: random_maps(pool[0]), looks_by_id(lambda n: n % 2)
+        played.labelled = whole_images(1, 50, 1024)
+        played.bought |= {held_id: [Region(0, 0, 32, 32)], 99: [Region(0, 0, 8, 8)]}
+        return [task.image_id % 2 for task in played.play()]
+
+    assert (picked_kind(0), picked_kind(1)) == ([1], [0])
+
+
+@given(st.sets(st.integers(0, 60), min_size=1), st.sets(st.integers(0, 70)))
+def test_images_are_found_by_id_across_any_gaps(ids, wanted):
+    found = by_id([image(n) for n in sorted(ids)], wanted)
+
+    assert found == {n: image(n) for n in ids & wanted}
+
+
+def test_a_round_of_a_million_images_fetches_few_of_them():
+    settings, pool, embedded = Settings(), LazyPool(10**6), []
+
+    def find(query):
+        ids = [pool[int(index)].id for index in np.linspace(0, 10**6 - 1, query.count)]
+        pool.fetched -= len(ids)
+        return [Candidate(each, Region(0, 0, 128, 128), 1 / each, 1, 30) for each in ids]
+
+    def embed(places):
+        embedded.extend(of.id for of, _ in places)
+        return np.random.default_rng(0).normal(size=(len(places), 16)).astype(np.float32)
+
+    campaign = Campaign(2, pool, {}, whole_images(10, 1600, 2**21))
+    tasks = next_tasks(settings, campaign, plan_round(settings, campaign), find, embed)
+
+    assert len(tasks) == 50_000 // 30
+    assert {task.image_id for task in tasks} <= set(embedded)
+    assert 6400 <= len(embedded) < pool.fetched < 2 * len(embedded)
+
+
+@pytest.mark.parametrize(
+    ("stop", "mious", "reason"),
+    [
+        ({}, [0.5] * 9, None),
+        ({"target_miou": 0.6}, [0.5, 0.59], None),
+        ({"target_miou": 0.6}, [0.5, 0.6, None], "target"),
+        ({"plateau_rounds": 2}, [0.5, 0.5], None),
+        ({"plateau_rounds": 2}, [0.5, 0.4, 0.51], None),
+        ({"plateau_rounds": 2}, [0.5, 0.504, None, 0.49], "plateau"),
+    ],
+)
+def test_stopping_rules(stop, mious, reason):
+    said = stop_reason(Settings(stop=stop), mious)
+
+    assert said.startswith(reason) if reason else said is None
+
+
+sides, counts = st.integers(1, 300), st.integers(1, 13)
+
+
+@given(st.tuples(sides, sides), st.tuples(counts, counts))
+def test_blocks_cover_any_image_exactly(size_hw, grid):
+    covered = np.zeros(size_hw, int)
+    for block in (block for row in block_grid(size_hw, grid) for block in row):
+        assert block.pixels > 0
+        covered[block.slices] += 1
+
+    assert (covered == 1).all()
+
+
+def chosen(grid, share, seed, checkerboard=True):
+    picked = blocks(grid, grid, share, np.random.default_rng(seed), checkerboard=checkerboard)
+    return {(block.top, block.left) for block in picked}
+
+
+@given(st.tuples(counts, counts), st.floats(0.001, 1), st.booleans())
+def test_any_share_of_any_grid_is_met_to_the_block(grid, share, checkerboard):
+    assert len(chosen(grid, share, 0, checkerboard)) == max(1, round(share * grid[0] * grid[1]))
+
+
+@given(st.tuples(counts, counts), st.integers(0, 99))
+def test_half_a_checkerboard_is_one_colour(grid, seed):
+    assert len({(row + column) % 2 for row, column in chosen(grid, 0.5, seed)}) == 1
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_thin_checkerboard_is_spread_evenly(seed):
+    picked = np.array([*chosen((10, 10), 0.12, seed)])
+    gaps = np.linalg.norm(picked[:, None] - picked, axis=2)
+
+    assert np.sort(gaps)[:, 1].min() >= 2
