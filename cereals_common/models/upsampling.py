@@ -37,7 +37,7 @@ def at_cells(maps: Tensor, guide: Tensor, cells: Tensor | None = None) -> Tensor
             per_sample_weights=weights.to(maps.dtype).mT.flatten(0, 1).contiguous(),
             mode="sum",
         )
-    return blended.unflatten(0, (count, -1))
+    return blended.view(count, -1, maps.shape[1])
 
 
 def nearest(maps: Tensor, grid_hw: tuple[int, int]) -> Tensor:

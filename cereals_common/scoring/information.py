@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 RAREST_SHARE = 1e-4
 """A class that is predicted nowhere weighs 100 times a class that fills the pool, not infinity."""
@@ -18,6 +19,11 @@ def class_weighted(probabilities: Tensor, class_shares: Tensor) -> Tensor:
     """Σ p(1 − p) / √share, which favours doubt about rare classes."""
     weights = class_shares.clamp(min=RAREST_SHARE).rsqrt().view(-1, 1, 1)
     return (probabilities * (1 - probabilities) * weights).sum(1)
+
+
+def erode(doubt: Tensor) -> Tensor:
+    """The least of each 3×3 cells: a thin line of doubt lies on every edge, and no label helps."""
+    return -functional.max_pool2d(-doubt, 3, stride=1, padding=1)
 
 
 def vote_entropy(passes: Iterable[Tensor]) -> Tensor:

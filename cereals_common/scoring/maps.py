@@ -51,6 +51,7 @@ class MapHead:
         match self.request.measure:
             case "class-weighted":
                 doubt = information.class_weighted(cells.logits.softmax(1), self.model.class_shares)
+                doubt = information.erode(doubt)
             case "entropy":
                 doubt = information.entropy(cells.logits.softmax(1))
             case "vote-entropy":

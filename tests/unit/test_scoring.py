@@ -86,7 +86,7 @@ def test_an_image_of_one_pixel_has_one_cell(model):
 
 def test_information_and_cost_lie_on_boundaries(model):
     pictures = Pictures()
-    maps = score(model, pictures.images[-1:], pictures.load)[8]
+    maps = score(model, pictures.images[-1:], pictures.load, "entropy")[8]
     blocks = np.lib.stride_tricks.sliding_window_view(np.pad(pictures.masks[8], 2, "edge"), (8, 8))
     edge = np.ptp(blocks[::4, ::4], axis=(2, 3)) > 0
     assert maps.information[edge].mean() > 2 * maps.information[~edge].mean()

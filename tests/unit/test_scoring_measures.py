@@ -6,7 +6,7 @@ import torch
 from cereals_common.models import upsampling
 from cereals_common.models.devices import best_device
 from cereals_common.scoring.cost import border_clicks, boundaries
-from cereals_common.scoring.information import class_weighted, entropy, vote_entropy
+from cereals_common.scoring.information import class_weighted, entropy, erode, vote_entropy
 
 
 def cell(*values):
@@ -31,6 +31,12 @@ def test_doubt_about_a_rare_class_weighs_more():
 
 def test_a_class_that_is_predicted_nowhere_has_a_finite_weight():
     assert class_weighted(cell(0.5, 0.5), torch.tensor([1.0, 0])).item() == pytest.approx(25.25)
+
+
+def test_erosion_removes_a_line_of_doubt_and_keeps_an_area():
+    doubt = torch.zeros(1, 6, 8)
+    doubt[:, :, 6] = doubt[:, :3, :3] = 1
+    assert erode(doubt)[0].nonzero().tolist() == [[0, 0], [0, 1], [1, 0], [1, 1]]
 
 
 def test_vote_entropy_counts_winners_and_not_margins():
