@@ -27,7 +27,9 @@ def new_project(folder, scenes, **sections):
 
 
 def test_demo_stays_on_loopback_and_picks_what_simulation_picks(tmp_path, scenes):
-    write_settings(tmp_path, cache_dir="cache", tasks={"check_share": 0})
+    write_settings(
+        tmp_path, cache_dir="cache", tasks={"check_share": 0}, selection={"region_size": 24}
+    )
     with Watched(tmp_path, "demo", scenes, "--rounds", 2, "--project", ".") as demo:
         output = demo.finish()
 
@@ -59,7 +61,7 @@ def test_two_workers_on_postgresql_and_minio(tmp_path, scenes, postgres_url, s3)
     assert not (tmp_path / "state/ledger.db").exists() and not (tmp_path / "state/store").exists()
     assert "FAILED" not in cereals("doctor", cwd=tmp_path)
     cereals("predict", scenes / "val/images", "predicted", cwd=tmp_path)
-    masks = [np.asarray(Image.open(path)) for path in (tmp_path / "predicted").iterdir()]
+    masks = [np.asarray(Image.open(path)) for path in (tmp_path / "predicted").glob("*.png")]
     assert [mask.shape for mask in masks] == [(96, 128)] * 6
 
 
