@@ -43,6 +43,9 @@ def decode(data: bytes, settings: ImageSettings) -> NDArray[np.uint8]:
         header = open_header(data, settings.max_pixels)
         if header.format == "PNG":
             pixels = _to_rgb(imagecodecs.png_decode(data), settings)
+        elif header.format == "JPEG" and header.mode == "RGB" and data.endswith(b"\xff\xd9"):
+            # Faster than OpenCV, but it would pad a file that lacks its end marker.
+            pixels = imagecodecs.jpeg8_decode(data)
         else:
             pixels = _decode_with_opencv(data, cv2.IMREAD_COLOR_RGB)
         return _upright(pixels, _orientation(header))

@@ -181,6 +181,15 @@ def test_round_trip_gives_the_same_masks(tmp_path, name):
     ] == [given[f"{file}.png"] for file in files]
 
 
+def test_export_of_two_sources_finds_its_images_again(tmp_path):
+    noise(tmp_path, "images/1.png", "more/1.png", "more/rgb/1.png")
+    project = start(tmp_path / "p", tmp_path / "images")
+    import_labels(project, save(tmp_path / "1.png", np.ones((8, 8), np.uint8)))
+    ingest(project, str(tmp_path / "more"))
+    export_labels(project, tmp_path / "out")
+    assert import_labels(project, tmp_path / "out").unchanged == 1
+
+
 def test_labels_are_in_the_upright_frame(tmp_path):
     exif = Image.Exif()
     exif[0x0112] = 6
