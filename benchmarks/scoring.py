@@ -202,7 +202,10 @@ def measure_png(model: Segmenter, jpegs: Sequence[bytes], seconds: float) -> dic
 
 def measure_memory(model: Segmenter, jpegs: Sequence[bytes]) -> dict[str, float]:
     """The process's peak resident megabytes, for some images and for ten times as many."""
-    few, peaks = 128 if model.device.type == "cuda" else 6, {}
+    few, peaks = 128, {}
+    if model.device.type != "cuda":  # a lighter model, as malloc takes dozens of images to settle
+        few, light = 20, MODELS["resnet18"].model_copy(update={"scale": 0.25})
+        model = build_model(light, CLASSES).to(model.device)
     pipeline(model, jpegs, "entropy", few // 2)
     for count in few, 10 * few:
         worker = threading.Thread(target=pipeline, args=(model, jpegs, "entropy", count))
@@ -275,7 +278,7 @@ def main() -> None:
         note(groups, f"{name} with gpu_jpeg", measure_gpu_jpeg(model, jpegs, options.seconds))
     note(groups, "png", measure_png(models[last], jpegs, options.seconds))
     if find_spec("ray") and not options.no_serve:
-        count = max(4, round(rows[first]["pipeline"] * options.seconds * 2))
+        count = max(6, round(rows[first]["pipeline"] * options.seconds * 2))
         groups["serve"] = measure_serve(models[first], jpegs, count)
     machine = torch.cuda.get_device_name() if device.type == "cuda" else device.type
     result = {key: rows[first][key] for key in ("speedup", "vote_entropy_ratio")} | {

@@ -38,4 +38,5 @@ def _by_head(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
     centred = key - key.mean(-2, keepdim=True)
     parts = (part.flatten(0, -3) for part in (query * query.shape[-1] ** -0.5, centred, value))
     heads = [(q @ k.T).softmax(-1) @ v for q, k, v in zip(*parts, strict=True)]
-    return torch.stack(heads).view(*query.shape[:-1], -1)
+    # Laid out token by token, which is what the next layer would otherwise copy it into.
+    return torch.stack(heads, dim=1).view(query.shape[-2], *query.shape[:-2], -1).movedim(0, -2)

@@ -2,8 +2,10 @@ from math import log
 
 import pytest
 import torch
+from torch.nn import functional
 
 from cereals_common.models import upsampling
+from cereals_common.models.attention import AttentionByHead
 from cereals_common.models.devices import best_device
 from cereals_common.scoring.cost import border_clicks, boundaries
 from cereals_common.scoring.information import class_weighted, entropy, erode, vote_entropy
@@ -71,3 +73,12 @@ def test_the_gpus_upsampling_equals_the_portable_one(map_hw, grid_hw):
     neighbours = upsampling._neighbours(guide.to(device), map_hw, None)
     by_rows = upsampling._blend_by_rows(maps.to(device), *neighbours, grid_hw[1])
     torch.testing.assert_close(by_rows.cpu(), upsampling.at_cells(maps, guide))
+
+
+@pytest.mark.parametrize("options", [{"attn_mask": None, "dropout_p": 0.0}, {"is_causal": True}])
+def test_attention_by_head_equals_torchs(options):
+    parts = torch.randn(3, 2, 3, 300, 16, generator=torch.Generator().manual_seed(0))
+    with AttentionByHead():
+        fast = functional.scaled_dot_product_attention(*parts.bfloat16(), **options)
+    exact = functional.scaled_dot_product_attention(*parts, **options)
+    torch.testing.assert_close(fast.float(), exact, atol=0.03, rtol=0)
