@@ -101,6 +101,11 @@ class PretrainedSegmenter(Segmenter):
         logits, hidden = self.head.finish(self.head.project(features, grid_hw))
         return logits.movedim(-1, 1), hidden.movedim(-1, 1)
 
+    def embedding(self, features: Features) -> Tensor:
+        """Standardised, so that what the whole pool shares makes no two regions alike."""
+        channels = slice(features[0].shape[1]), None, None
+        return (features[0] - self.head.mean[channels]) / self.head.spread[channels]
+
     def sample(
         self,
         features: Features,
