@@ -15,7 +15,7 @@ from cereals_common.models.devices import autocast
 
 _WARM_UP = 0.03
 _EAGER_STEPS = 3
-_PROGRESS_REPORTS = 20
+_PROGRESS_STEPS = 20
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ class Loop:
                 group["lr"] = rates[index].fill_(rate) if graphed else rate
             if (inputs := fit.batch(done - 1)) is not None:
                 step(*inputs)
-            if done % max(1, fit.steps // _PROGRESS_REPORTS) == 0:
+            if not fit.light or done % _PROGRESS_STEPS == 0 or done == fit.steps:
                 self._hooks.progress(fit.name, done, fit.steps)
             if fit.stop(done):
                 break

@@ -242,5 +242,5 @@ def test_the_papers_recipe_stops_after_ten_epochs_without_gain(pictures):
     reached = []
     job = pictures.job(model=FCN, training=training(steps=400, learning_rate=1e-12, crop_size=32))
     train(job, pictures.load, hooks=Hooks(lambda stage, done, _: reached.append((stage, done))))
-    # The first epoch of 25 steps is the best, and progress is reported every 20.
-    assert max(done for stage, done in reached if stage == "network") == 260
+    # The first epoch of 25 steps is the best.
+    assert max(done for stage, done in reached if stage == "network") == 11 * 25
