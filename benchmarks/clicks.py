@@ -26,8 +26,12 @@ from cereals_common.simulation.results import Results
 from cereals_common.simulation.rounds import Contender
 from cereals_common.store import FolderStore
 
-SETS = ("camvid", "roads", "dubai", "objects")
-LIMITS = Limits(clicks=0.6)
+SETS = {
+    "camvid": Limits(clicks=0.15),
+    "roads": Limits(clicks=0.15),
+    "dubai": Limits(clicks=0.45),
+    "objects": Limits(clicks=0.6),
+}
 SETTINGS = load_settings(Path())
 STRATEGIES = ("value-per-click", "cereals", "random-images", "random-regions")
 CONTENDERS = {
@@ -51,11 +55,11 @@ def full_miou(name: str, out: Path, contender: Contender) -> float:
 
 
 def run(name: str, out: Path, contender: Contender, full: float) -> None:
-    play(replay_of(name, out), contender, LIMITS, full)
+    play(replay_of(name, out), contender, SETS[name], full)
 
 
 def summary(name: str, out: Path, contenders: dict[str, Contender], seeds: int) -> Results:
-    return compare(replay_of(name, out), name, contenders, seeds, LIMITS)
+    return compare(replay_of(name, out), name, contenders, seeds, SETS[name])
 
 
 def measure(

@@ -128,7 +128,6 @@ def plan_round(settings: Settings, campaign: Campaign) -> Plan:
     pixels = min(side**2, image_pixels)
     clicks = sizing.expected_clicks(density * pixels, whole=pixels == image_pixels)
     per_task = max(1, int(min(price.fee_clicks / clicks, image_pixels / pixels / 2)))
-    task = (per_task * clicks, per_task * pixels)
 
     if campaign.allowance:
         allowance = campaign.allowance
@@ -138,9 +137,9 @@ def plan_round(settings: Settings, campaign: Campaign) -> Plan:
         )
         allowance = Budget(Decimal(amount), "pixels")
     else:
+        # In pixels, at the real price so far: a young model overprices the regions that it doubts.
         wanted = sizing.round_clicks(len(pool), labelled.clicks)
-        with_fees = wanted * float(price.cost("clicks", *task)) / task[0]
-        allowance = Budget(Decimal(round(with_fees)), "clicks")
+        allowance = Budget(Decimal(max(1, round(wanted / clicks)) * round(pixels)), "pixels")
 
     scoring = None
     if strategy.measure and campaign.labelled:

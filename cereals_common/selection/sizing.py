@@ -28,10 +28,9 @@ def typical_pixels(images: Sequence[PoolImage]) -> float:
 
 
 def vertex_density(vertices: int, pixels: int, image_pixels: float) -> float:
-    """Per pixel, from what is labelled; a guess until something is."""
-    if not pixels:
-        return max(_GUESSED_VERTICES_PER_IMAGE / image_pixels, _GUESSED_LEAST_DENSITY)
-    return (vertices + 1) / pixels
+    """Per pixel, from what is labelled and from a guess that weighs as much as one region."""
+    guess = max(_GUESSED_VERTICES_PER_IMAGE / image_pixels, _GUESSED_LEAST_DENSITY)
+    return (vertices + _VERTICES_PER_REGION) / (pixels + _VERTICES_PER_REGION / guess)
 
 
 def expected_clicks(vertices: float, *, whole: bool) -> float:

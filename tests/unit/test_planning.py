@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from cereals_common.geometry.regions import Region
 from cereals_common.planning import Campaign, Labelled, next_tasks, plan_round, stop_reason
+from cereals_common.pricing import Budget
 from cereals_common.records import NO_LABEL, Candidate, Patch
 from cereals_common.selection.diversity import diverse_order
 from cereals_common.selection.draws import block_grid, blocks, by_id
@@ -48,16 +49,19 @@ def whole_images(count, clicks_each, pixels_each=360 * 480):
     return Labelled(count * clicks_each, count * clicks_each, count * pixels_each, True)
 
 
-def test_rounds_grow_with_the_pool_and_the_labels_up_to_a_limit():
-    def clicks(images, so_far):
-        return plan(
-            LazyPool(images), Labelled(so_far, so_far, 1000 * so_far, True)
-        ).allowance.amount
+@pytest.mark.parametrize(
+    ("images", "so_far", "clicks"),
+    [(50, 0, 354), (10**6, 0, 50_000), (50, 10_000, 4000), (10**6, 10**8, 100_000)],
+)
+def test_rounds_grow_with_the_pool_and_the_labels_up_to_a_limit(images, so_far, clicks):
+    settings = Settings(selection={"strategy": "random-regions"})
+    campaign = Campaign(
+        2, LazyPool(images), {}, Labelled(so_far, so_far, 1000 * so_far, so_far > 0)
+    )
 
-    assert 200 < clicks(50, 1) < 500
-    assert 20_000 < clicks(10**6, 1) <= 100_000
-    assert clicks(50, 10_000) == 4000
-    assert clicks(10**6, 10**8) == 100_000
+    tasks = next_tasks(settings, campaign, plan_round(settings, campaign), None, None)
+
+    assert sum(task.clicks for task in tasks) == pytest.approx(clicks, rel=0.05)
 
 
 def test_regions_grow_as_objects_get_simpler_up_to_whole_images():
@@ -193,7 +197,7 @@ def test_a_round_of_a_million_images_fetches_few_of_them():
         embedded.extend(of.id for of, _ in places)
         return np.random.default_rng(0).normal(size=(len(places), 16)).astype(np.float32)
 
-    campaign = Campaign(2, pool, {}, whole_images(10, 1600, 2**21))
+    campaign = Campaign(2, pool, {}, whole_images(10, 1600, 2**21), Budget(50_000, "clicks"))
     tasks = next_tasks(settings, campaign, plan_round(settings, campaign), find, embed)
 
     assert len(tasks) == 50_000 // 30
