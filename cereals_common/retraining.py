@@ -7,6 +7,8 @@ from contextlib import suppress
 from sqlalchemy import Connection
 
 from cereals_common.errors import UnavailableError
+from cereals_common.inpainting.fitting import dump_inpainter, fit_inpainter
+from cereals_common.inpainting.results import Results
 from cereals_common.learning.features import FeatureCache
 from cereals_common.learning.job import Hooks, TrainingJob
 from cereals_common.learning.train import train
@@ -21,7 +23,39 @@ def fit_ordered(
 ) -> None:
     """Every worker calls this, and the one that `leads` writes. It resumes from a checkpoint."""
     store, settings = project.store, project.settings
-    checkpoints, reported = f"checkpoints/{model_id}/", 0.0
+    cache = FeatureCache(project.cache_dir, settings.training.cache_gb * 1e9)
+    with project.ledger.read() as tx:
+        recipe = models.recipe_of(tx, model_id)
+        job = _job(tx, recipe)
+    if recipe.inpainting:
+        results = Results(store, model_id)
+        hooks = _hooks(project, f"{results.prefix}checkpoints/", leads, on_progress)
+        inpainter, hidden = fit_inpainter(
+            job, recipe.inpainting, project.load, cache, hooks, recipe.bare_share
+        )
+        if leads:
+            store.put(results.hidden_key, hidden.model_dump_json().encode())
+            key = put_by_content(store, results.prefix, dump_inpainter(inpainter), ".safetensors")
+            with project.ledger.begin() as tx:
+                models.finish_inpainter(tx, model_id, key)
+        return
+    hooks = _hooks(project, f"checkpoints/{model_id}/", leads, on_progress)
+    trained = train(job, project.load, cache, hooks, final=recipe.final)
+    if leads:
+        key, scoring_key = (
+            put_by_content(store, f"models/{model_id}/", dump_model(model), ".safetensors")
+            for model in (trained.model, trained.scoring_model)
+        )
+        score = trained.metrics
+        fit = models.Fit(key, scoring_key, score.miou, score.iou, score.cost_error)
+        with project.ledger.begin() as tx:
+            models.finish(tx, model_id, fit, settings.validation.max_drop)
+
+
+def _hooks(
+    project: Project, checkpoints: str, leads: bool, on_progress: Callable[[float], None]
+) -> Hooks:
+    store, reported = project.store, 0.0
 
     def saved() -> list[str]:
         return sorted(entry.key for entry in store.list(checkpoints))
@@ -42,21 +76,7 @@ def fit_ordered(
                 activity.report(tx, f"training: {stage}", done, total)
             reported = time.monotonic()
 
-    hooks = Hooks(progress, save, resume=store.get(last[-1]) if (last := saved()) else None)
-    cache = FeatureCache(project.cache_dir, settings.training.cache_gb * 1e9)
-    with project.ledger.read() as tx:
-        recipe = models.recipe_of(tx, model_id)
-        job = _job(tx, recipe)
-    trained = train(job, project.load, cache, hooks, final=recipe.final)
-    if leads:
-        key, scoring_key = (
-            put_by_content(store, f"models/{model_id}/", dump_model(model), ".safetensors")
-            for model in (trained.model, trained.scoring_model)
-        )
-        score = trained.metrics
-        fit = models.Fit(key, scoring_key, score.miou, score.iou, score.cost_error)
-        with project.ledger.begin() as tx:
-            models.finish(tx, model_id, fit, settings.validation.max_drop)
+    return Hooks(progress, save, resume=store.get(last[-1]) if (last := saved()) else None)
 
 
 def _job(tx: Connection, recipe: models.Recipe) -> TrainingJob:

@@ -1,6 +1,7 @@
 """Reading the labels that models learn from."""
 
 import zlib
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -30,23 +31,27 @@ def current(tx: Connection, validation: bool | None) -> list[int]:
     return [*tx.scalars(query.order_by(annotations.c.id))]
 
 
+def by_image(tx: Connection, ids: Sequence[int]) -> dict[int, list[int]]:
+    """The annotations of each image, in the order of the images' ids."""
+    owners, found = select(*annotations.c["image_id", "id"]), defaultdict(list)
+    for at in range(0, len(ids), _IDS_PER_QUERY):
+        some = owners.where(annotations.c.id.in_(ids[at : at + _IDS_PER_QUERY]))
+        for image_id, annotation_id in tx.execute(some):
+            found[image_id].append(annotation_id)
+    return dict(sorted(found.items()))
+
+
 def patches(tx: Connection, ids: Sequence[int]) -> Iterator[Patch]:
     """The annotations' patches by image id and then region, whatever order they arrived in."""
-    owners = select(*annotations.c["image_id", "id"])
-    keys = sorted(
-        (image_id, annotation_id)
-        for at in range(0, len(ids), _IDS_PER_QUERY)
-        for image_id, annotation_id in tx.execute(
-            owners.where(annotations.c.id.in_(ids[at : at + _IDS_PER_QUERY]))
-        )
-    )
     batch: list[int] = []
-    for at, (image_id, annotation_id) in enumerate(keys, 1):
-        batch.append(annotation_id)
-        # An image is never split between two queries, which would undo its order.
-        if at == len(keys) or (len(batch) >= _IDS_PER_QUERY and keys[at][0] != image_id):
+    # An image is never split between two queries, which would undo its order.
+    for own in by_image(tx, ids).values():
+        batch += own
+        if len(batch) >= _IDS_PER_QUERY:
             yield from _read(tx, batch)
             batch = []
+    if batch:
+        yield from _read(tx, batch)
 
 
 def _read(tx: Connection, ids: Sequence[int]) -> Iterator[Patch]:

@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from sqlalchemy import Connection, insert, select, update
 
 from cereals_common.errors import NotFoundError
+from cereals_common.inpainting.settings import InpaintingSettings
 from cereals_common.learning.settings import TrainingSettings
 from cereals_common.ledger.schema.pool import models
 from cereals_common.models.settings import ModelSettings
@@ -26,11 +27,17 @@ class Recipe(BaseModel, frozen=True, defer_build=True):
     seed: int
     final: bool = False
     """Whether it is worth the time to fine-tune the encoder too."""
+    inpainting: InpaintingSettings | None = None
+    """For an inpainter."""
+    bare_share: float = 0
+    """Of the images that it is to fill, those without any label."""
 
     @property
     def sha256(self) -> str:
         """The same for fits that differ only in their random draws."""
-        chosen = self.model_dump_json(exclude={"seed", "pool_sample_ids", "final"})
+        afterwards = {"inpainting": {"agreement", "threshold", "publish_above"}}
+        idle = {"seed": True, "pool_sample_ids": True, "final": True}
+        chosen = self.model_dump_json(exclude={**idle, **afterwards})
         return hashlib.sha256(chosen.encode()).hexdigest()
 
 
@@ -70,14 +77,17 @@ _MODELS = select(*(models.c[name] for name in Model.__dataclass_fields__))
 def add(
     tx: Connection, recipe: Recipe, after_round: int, clicks: int, pixels: int, spent: Decimal
 ) -> Model:
-    """Order a model, unless the latest one has the same labels and settings."""
-    latest = tx.execute(_MODELS.order_by(models.c.id.desc()).limit(1)).first()
+    """Order a model, unless the latest of its kind has the same labels and settings."""
+    inpainter = recipe.inpainting is not None
+    alike = _MODELS.where(models.c.inpainter == inpainter)
+    latest = tx.execute(alike.order_by(models.c.id.desc()).limit(1)).first()
     same = latest and latest.recipe_sha256 == recipe.sha256
     if latest and same and (not recipe.final or recipe_of(tx, latest.id).final):
         return Model(*latest)
     row = insert(models).values(
         recipe=recipe.model_dump_json(),
         recipe_sha256=recipe.sha256,
+        inpainter=inpainter,
         after_round=after_round,
         clicks=clicks,
         pixels=pixels,
@@ -107,6 +117,22 @@ def finish(tx: Connection, model_id: int, fit: Fit, max_drop: float) -> None:
     tx.execute(update(models).where(models.c.id == model_id).values(promoted=promoted, **vars(fit)))
 
 
+def finish_inpainter(tx: Connection, model_id: int, key: str) -> None:
+    tx.execute(update(models).where(models.c.id == model_id).values(key=key))
+
+
+def set_cut(tx: Connection, model_id: int, cut: str) -> None:
+    """Record that an inpainter has filled the pool, and which of its labels are kept."""
+    tx.execute(update(models).where(models.c.id == model_id).values(cut=cut))
+
+
+def last_cut(tx: Connection) -> tuple[int, str] | None:
+    """The id and the cut of the latest inpainter that has one."""
+    query = select(*models.c["id", "cut"]).where(models.c.cut.is_not(None))
+    row = tx.execute(query.order_by(models.c.id.desc()).limit(1)).first()
+    return (row.id, row.cut) if row else None
+
+
 def forget_file(tx: Connection, model_id: int) -> None:
     """Mark a model as still to be trained, because its file is gone."""
     lost = update(models).where(models.c.id == model_id)
@@ -120,6 +146,6 @@ def current(tx: Connection) -> Model | None:
 
 
 def history(tx: Connection) -> list[Model]:
-    """Every model whose training ended, oldest first."""
+    """Every segmenter whose training ended, oldest first."""
     query = _MODELS.where(models.c.iou.is_not(None)).order_by(models.c.id)
     return [Model(*row) for row in tx.execute(query)]

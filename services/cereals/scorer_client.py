@@ -1,10 +1,12 @@
 """The scorer's HTTP interface: its messages, and a client."""
 
 import io
+import json
+import zlib
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import httpx
 import numpy as np
@@ -14,7 +16,7 @@ from pydantic import BaseModel
 from cereals_common.errors import CerealsError, NotFoundError, UnavailableError
 from cereals_common.geometry.regions import Region
 from cereals_common.geometry.shapes import Shape, load_shapes
-from cereals_common.records import PoolImage
+from cereals_common.records import Patch, PoolImage
 from cereals_common.scoring.settings import Scoring
 from cereals_common.selection.shards import Shard
 
@@ -57,6 +59,31 @@ class Prelabel(Call):
     regions: list[Region]
 
 
+class Hints(BaseModel, ser_json_bytes="base64", val_json_bytes="base64"):
+    """An image with the labels that people gave it, since the scorer has no ledger."""
+
+    image: PoolImage
+    regions: list[tuple[Region, bytes]]
+
+    @classmethod
+    def of(cls, image: PoolImage, patches: Sequence[Patch]) -> Self:
+        packed = [(patch.region, zlib.compress(patch.labels.tobytes())) for patch in patches]
+        return cls(image=image, regions=packed)
+
+    def patches(self) -> list[Patch]:
+        unpacked = ((r, np.frombuffer(zlib.decompress(z), np.uint8)) for r, z in self.regions)
+        return [Patch(self.image, r, ids.reshape(r.size_hw), 0, None) for r, ids in unpacked]
+
+
+class Inpaint(Call):
+    """Writes to the store. Answered with pairs of an unreadable image's id and the reason."""
+
+    path = "/inpaint"
+    model_id: int
+    passes: int | None
+    images: list[Hints]
+
+
 @dataclass(frozen=True)
 class ScorerClient:
     url: str
@@ -82,6 +109,9 @@ class ScorerClient:
 
     def prelabel(self, call: Prelabel) -> list[Shape]:
         return [*load_shapes(self.send(call))]
+
+    def inpaint(self, call: Inpaint) -> dict[int, str]:
+        return dict(json.loads(self.send(call)))
 
     def send(self, call: Call) -> bytes:
         try:

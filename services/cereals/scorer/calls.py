@@ -1,6 +1,7 @@
 """What a replica does for each call."""
 
 import io
+import json
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
@@ -10,10 +11,12 @@ import torch
 
 from cereals import metrics
 from cereals.local_ray import cores
-from cereals.scorer_client import Call, Embed, Prelabel, Score, Scored
-from cereals_common.errors import UsageError
+from cereals.scorer_client import Call, Embed, Inpaint, Prelabel, Score, Scored
+from cereals_common.errors import BadInputError, UsageError
 from cereals_common.geometry.shapes import dump_shapes
 from cereals_common.geometry.tracing import brushes
+from cereals_common.inpainting.fitting import load_inpainter
+from cereals_common.inpainting.results import Results
 from cereals_common.learning.features import FeatureCache
 from cereals_common.models.build import build_model
 from cereals_common.models.devices import best_device
@@ -28,7 +31,10 @@ from cereals_common.scoring.shard import score_shard
 class Calls:
     def __init__(self, project: Project) -> None:
         self._project, self._settings = project, project.settings
-        self._cache = FeatureCache(project.cache_dir, project.settings.training.cache_gb * 1e9)
+        cache = FeatureCache(project.cache_dir, project.settings.training.cache_gb * 1e9)
+        # On a GPU, encoding beats the disk, and a cache would turn CUDA graphs off.
+        self._cache = cache if best_device().type == "cpu" else None
+        self._inpainter = lru_cache(maxsize=1)(lambda key: load_inpainter(project.store.get(key)))
         self._model = lru_cache(maxsize=1)(self._load_model)
 
     def answer(self, path: str, body: bytes) -> bytes:
@@ -36,6 +42,7 @@ class Calls:
             Score: self._score,
             Embed: self._embed,
             Prelabel: self._prelabel,
+            Inpaint: self._inpaint,
         }
         # Ray allows one thread to a replica that reserves no cores.
         torch.set_num_threads(int(self._settings.scorer.cpus) or cores())
@@ -55,6 +62,7 @@ class Calls:
                 self._project.store,
                 call.prefix,
                 self._cache,
+                self._project.read,
             )
         metrics.IMAGES_SCORED.inc(len(call.images) - len(scored.set_aside))
         metrics.IMAGES_SET_ASIDE.inc(len(scored.set_aside))
@@ -70,6 +78,21 @@ class Calls:
         return dump_shapes(
             [shape for r in call.regions for shape in brushes(labels[r.slices], r.top, r.left)]
         )
+
+    def _inpaint(self, call: Inpaint) -> bytes:
+        model, results = (
+            self._inpainter(call.model_key),
+            Results(self._project.store, call.model_id),
+        )
+        load, unread = self._project.load, []
+        for hints in call.images:
+            try:
+                found = model.inpaint(hints.image, hints.patches(), load, self._cache, call.passes)
+            except BadInputError as error:
+                unread.append((hints.image.id, str(error)))
+            else:
+                results.put(hints.image.id, found)
+        return json.dumps(unread).encode()
 
     def _load_model(self, key: str | None) -> Segmenter:
         if key is None:

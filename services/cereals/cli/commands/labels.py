@@ -81,6 +81,13 @@ def export(
     format_name: Annotated[
         str, typer.Option("--format", metavar="F", help="masks, coco, cvat or labelme.")
     ] = "masks",
+    inpainted: Annotated[
+        bool,
+        typer.Option(
+            "--inpainted",
+            help="Fill gaps from `cereals inpaint`, and write DIR/origin and DIR/uncertainty.",
+        ),
+    ] = False,
     project: ProjectDir = Path(),
     as_json: JsonFlag = False,
 ) -> None:
@@ -91,7 +98,11 @@ def export(
 
     with progress() as show:
         count = export_labels(
-            Project.open(project), folder, format_name, lambda done: show("writing labels", done, 0)
+            Project.open(project),
+            folder,
+            format_name,
+            lambda done: show("writing labels", done, 0),
+            inpainted,
         )
     if as_json:
         print_json({"format": format_name, "images": count})

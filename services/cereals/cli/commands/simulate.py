@@ -46,6 +46,10 @@ def simulate(
     true_cost: Annotated[
         bool, typer.Option("--true-cost", help="Select by real clicks, as an upper bound.")
     ] = False,
+    inpaint: Annotated[
+        bool,
+        typer.Option("--inpaint", help="Also label blocks of every image, and inpaint the rest."),
+    ] = False,
     as_json: JsonFlag = False,
     project: ProjectDir = Path(),
 ) -> None:
@@ -56,6 +60,8 @@ def simulate(
     chosen = _settings_by_strategy(settings, strategy or [settings.selection.strategy, *_BASELINES])
 
     from cereals_common.formats.dataset import open_dataset
+    from cereals_common.inpainting.report import section
+    from cereals_common.inpainting.study import study
     from cereals_common.simulation.comparison import Limits, compare
     from cereals_common.simulation.replay import Replay, feature_cache
     from cereals_common.simulation.report import write_report
@@ -64,20 +70,24 @@ def simulate(
 
     labelled = open_dataset(dataset, settings)
     out.mkdir(parents=True, exist_ok=True)
+    cache, sections = feature_cache(settings), []
     with progress() as report:
         results = compare(
-            Replay(labelled, feature_cache(settings), FolderStore(out), report),
+            Replay(labelled, cache, FolderStore(out), report),
             dataset.resolve().name,
             {name: Contender(each, true_cost) for name, each in chosen.items()},
             seeds,
             Limits(rounds, max_clicks, early_stop),
             _say_round,
         )
+        if inpaint:
+            blocks = chosen.get("checkerboard") or chosen.get("random-blocks") or settings
+            sections.append(section(study(labelled, blocks, cache, report), labelled, blocks))
     if as_json:
         print_json(results.summary())
     else:
         _print(results)
-    say(f"Results are in {out}; open {write_report(out)} in a browser", stderr=True)
+    say(f"Results are in {out}; open {write_report(out, sections)} in a browser", stderr=True)
 
 
 def _settings_by_strategy(settings: "Settings", names: list[str]) -> dict[str, "Settings"]:

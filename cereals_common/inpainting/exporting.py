@@ -1,0 +1,67 @@
+"""People's labels with the machine's in the gaps, and where each pixel came from."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from heapq import merge
+from itertools import groupby
+
+import numpy as np
+from numpy.typing import NDArray
+from sqlalchemy import Connection
+
+from cereals_common.errors import NotFoundError
+from cereals_common.inpainting.results import Results
+from cereals_common.inpainting.uncertainty import LEVELS, Cut, Inpainted
+from cereals_common.ledger import labels, models, pool
+from cereals_common.records import NO_LABEL, PoolImage
+from cereals_common.simulation.results import parse
+from cereals_common.store import Store
+
+LAYERS = ("origin", "uncertainty")
+NOBODY, PERSON, MACHINE = range(3)
+
+Mask = NDArray[np.uint8]
+
+
+@dataclass(frozen=True)
+class Filler:
+    """Fills images from the last inpainting that was finished."""
+
+    results: Results
+    cut: Cut
+    image_ids: frozenset[int]
+
+    @classmethod
+    def latest(cls, tx: Connection, store: Store) -> "Filler":
+        if not (last := models.last_cut(tx)):
+            raise NotFoundError("nothing is inpainted yet; run `cereals inpaint`")
+        model_id, cut = last[0], parse(Cut, last[1].encode(), "the inpainting in the ledger")
+        results = Results(store, model_id)
+        if not {*models.recipe_of(tx, model_id).annotation_ids} <= {*labels.current(tx, None)}:
+            raise NotFoundError("labels that it used were withdrawn; run `cereals inpaint` again")
+        if not (stored := results.image_ids()):
+            raise NotFoundError("the store has lost its labels; run `cereals inpaint` again")
+        return cls(results, cut, frozenset(stored & {*pool.selectable_ids(tx).tolist()}))
+
+    def images(
+        self, tx: Connection, labelled: Iterator[tuple[PoolImage, Mask]]
+    ) -> Iterator[tuple[PoolImage, Mask]]:
+        """The labelled images, and with blank labels those that only the machine has done."""
+        blanks = (
+            (image, np.full(image.size_hw, NO_LABEL, np.uint8))
+            for image in (pool.get(tx, image_id) for image_id in sorted(self.image_ids))
+        )
+        both = merge(labelled, blanks, key=lambda each: each[0].id)
+        return (next(same) for _, same in groupby(both, key=lambda each: each[0].id))
+
+    def fill(self, image: PoolImage, people: Mask) -> tuple[Mask, Mask, Mask]:
+        """The labels, and then the `LAYERS`."""
+        if image.id in self.image_ids:
+            found = self.results.get(image.id)
+        else:
+            found = Inpainted(*np.full((2, *image.size_hw), NO_LABEL, np.uint8))
+        drawn, machine = people != NO_LABEL, found.kept(self.cut)
+        origin = np.where(drawn, PERSON, np.where(machine != NO_LABEL, MACHINE, NOBODY))
+        relative = np.ceil(255 * (np.arange(LEVELS) / self.cut.peak).clip(max=1) ** 2)
+        uncertainty = relative.astype(np.uint8)[found.levels] * ~drawn
+        return np.where(drawn, people, machine), origin.astype(np.uint8), uncertainty

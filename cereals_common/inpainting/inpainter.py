@@ -1,0 +1,76 @@
+"""What every inpainter offers, and averaging its passes."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from cereals_common.geometry.regions import Region
+from cereals_common.inpainting.uncertainty import LEVELS, Inpainted
+from cereals_common.learning.features import FeatureCache
+from cereals_common.learning.tiles import Tile
+from cereals_common.models.devices import seeded
+from cereals_common.models.segmenter import Segmenter, resize
+from cereals_common.models.tiles import cut
+from cereals_common.records import NO_LABEL, Load, Patch, PoolImage
+
+
+class Inpainter(nn.Module, ABC):
+    """A segmenter that is also shown the labels that an image already has, its hints."""
+
+    default_passes: int
+
+    def __init__(self, segmenter: Segmenter) -> None:
+        super().__init__()
+        self.segmenter = segmenter
+
+    @abstractmethod
+    def sample(
+        self, tile: Tile, load: Load, cache: FeatureCache | None, passes: int
+    ) -> Iterator[Tensor]:
+        """The logits (1, K, h, w) of dropout passes, given the tile's patches as hints."""
+
+    @abstractmethod
+    def uncertainty(self, mean: Tensor, variance: Tensor) -> Tensor:
+        """From 0 to 1, given the moments of the predicted class's probability."""
+
+    @torch.no_grad()
+    def inpaint(
+        self,
+        image: PoolImage,
+        hints: Sequence[Patch],
+        load: Load,
+        cache: FeatureCache | None = None,
+        passes: int | None = None,
+    ) -> Inpainted:
+        """Label all but the hints, tile by tile; the same input gives the same result."""
+        load, both = lru_cache(maxsize=1)(load), np.empty((2, *image.size_hw), np.uint8)
+        for region in cut(image.size_hw, self.segmenter.tile_side):
+            tile = tile_of(image, region, hints)
+            with seeded(int(image.sha256[:15], 16), self.segmenter.device):
+                moments = _moments(self.sample(tile, load, cache, passes or self.default_passes))
+            means, variances = (resize(moment, region.size_hw)[0] for moment in moments)
+            mean, labels = means.max(0, keepdim=True)
+            doubt = self.uncertainty(mean, variances.gather(0, labels)).clamp(0, 1)
+            levels = (doubt.sqrt() * (LEVELS - 1)).round()
+            both[:, *region.slices] = torch.cat([labels.byte(), levels.byte()]).cpu().numpy()
+            both[0][region.slices][tile.labels() != NO_LABEL] = NO_LABEL
+        return Inpainted(both[0], both[1])
+
+
+def tile_of(image: PoolImage, region: Region, patches: Sequence[Patch]) -> Tile:
+    """A part of an image with those of its patches that touch it."""
+    return Tile(image, region, [patch for patch in patches if region.overlap(patch.region)])
+
+
+def _moments(passes: Iterator[Tensor]) -> tuple[Tensor, Tensor]:
+    """The probabilities' mean and sample variance, from running sums so that memory is flat."""
+    total = next(passes).softmax(1)
+    squares, count = total.square(), 1
+    for logits in passes:
+        shares = logits.softmax(1)
+        total, squares, count = total.add_(shares), squares.addcmul_(shares, shares), count + 1
+    return total / count, (squares - total.square() / count) / max(1, count - 1)

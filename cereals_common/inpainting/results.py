@@ -1,0 +1,63 @@
+"""Where an inpainter's work is stored. It never enters the tables of people's labels."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from cereals_common.errors import BadInputError
+from cereals_common.formats.images import encode_png
+from cereals_common.inpainting.uncertainty import Inpainted, Marks
+from cereals_common.scoring.threads import ahead
+from cereals_common.simulation.results import parse
+from cereals_common.store import Store
+
+_ROOT = "inpainting/"
+_THREADS = 8
+
+
+@dataclass(frozen=True)
+class Results:
+    """Those of one model. Each image is one object, so a run resumes at the first one missing."""
+
+    store: Store
+    model_id: int
+
+    @property
+    def prefix(self) -> str:
+        return f"{_ROOT}{self.model_id}/"
+
+    @property
+    def hidden_key(self) -> str:
+        """Of the model's marks on the labels that were hidden from it."""
+        return f"{self.prefix}hidden.json"
+
+    def hidden(self) -> Marks:
+        return parse(Marks, self.store.get(self.hidden_key), self.hidden_key)
+
+    def image_ids(self) -> set[int]:
+        entries = self.store.list(f"{self.prefix}images/")
+        return {int(entry.key.rpartition("/")[2].removesuffix(".png")) for entry in entries}
+
+    def put(self, image_id: int, inpainted: Inpainted) -> None:
+        stacked = np.concatenate([inpainted.labels, inpainted.levels])
+        self.store.put(self._key(image_id), encode_png(stacked))
+
+    def get(self, image_id: int) -> Inpainted:
+        data = np.frombuffer(self.store.get(key := self._key(image_id)), np.uint8)
+        if not len(data) or (stacked := cv2.imdecode(data, cv2.IMREAD_GRAYSCALE)) is None:
+            raise BadInputError(f"{key} is damaged; delete it and run `cereals inpaint` again")
+        return Inpainted(*np.split(np.asarray(stacked, np.uint8), 2))
+
+    def read(self, image_ids: Iterable[int]) -> Iterator[Inpainted]:
+        return ahead(self.get, image_ids, _THREADS, _THREADS)
+
+    def delete_others(self) -> None:
+        """Delete the work of every other inpainter."""
+        for entry in [*self.store.list(_ROOT)]:
+            if not entry.key.startswith(self.prefix):
+                self.store.delete(entry.key)
+
+    def _key(self, image_id: int) -> str:
+        return f"{self.prefix}images/{image_id}.png"

@@ -1,0 +1,136 @@
+"""Inpainting the pool with the trainer and the scorer. Each step may be repeated."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import chain
+
+import numpy as np
+
+from cereals.coordinator.steps import Steps
+from cereals.scorer_client import Hints, Inpaint
+from cereals_common.errors import CerealsError
+from cereals_common.geometry.regions import Region
+from cereals_common.inpainting.results import Results
+from cereals_common.inpainting.settings import InpaintingSettings
+from cereals_common.inpainting.uncertainty import Cut, choose_cut
+from cereals_common.ledger import charges, classes, labels, models, pool, rounds, tasks
+from cereals_common.planning import Labelled
+from cereals_common.project import Project
+from cereals_common.records import NO_LABEL, Candidate, PlannedTask
+from cereals_common.selection import draws, sizing
+
+_IMAGES_PER_CALL = 8
+_BUSIER = 2
+"""Uncertain blocks have more boundaries than the average block, so their price allows for more."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    results: Results
+    cut: Cut
+    image_ids: list[int]
+
+
+def inpaint_pool(steps: Steps, settings: InpaintingSettings) -> Outcome:
+    """Train unless today's inpainter exists, fill what is not filled yet, and choose the cut."""
+    project = steps.project
+    results = Results(project.store, _trained(steps, settings))
+    _fill(steps, results, settings)
+    with project.ledger.read() as tx:
+        image_ids = sorted(results.image_ids() & {*pool.selectable_ids(tx).tolist()})
+    steps.report("choosing the threshold", 0, 0)
+    counts = np.zeros(1, np.int64)
+    for inpainted in results.read(image_ids):
+        counts = counts + inpainted.counts()
+    cut = choose_cut(counts, results.hidden(), settings)
+    with project.ledger.begin() as tx:
+        models.set_cut(tx, results.model_id, cut.model_dump_json())
+    results.delete_others()
+    return Outcome(results, cut, image_ids)
+
+
+def publish_uncertain(project: Project, outcome: Outcome) -> tuple[int, int]:
+    """Offer the free blocks that stay uncertain, worst image first; gives tasks offered and due."""
+    settings = project.settings
+    with project.ledger.read() as tx:
+        bought, images = tasks.bought(tx), pool.by_id(tx, outcome.image_ids)
+        labelled = Labelled.of(labels.patches(tx, labels.current(tx, validation=False)))
+    density = sizing.vertex_density(labelled.vertices, labelled.pixels, 1)
+
+    def doubtful(image_id: int, rejected: np.ndarray) -> Iterator[Candidate]:
+        grid = draws.block_grid(images[image_id].size_hw, settings.selection.grid)
+        for block in draws.unbought(chain(*grid), bought.get(image_id, ())):
+            if (share := float(rejected[block.slices].mean())) > settings.inpainting.publish_above:
+                whole = block == Region.whole(rejected.shape)
+                clicks = sizing.expected_clicks(_BUSIER * density * block.pixels, whole=whole)
+                yield Candidate(image_id, block, share, share * block.pixels, clicks)
+
+    planned = []
+    for image_id, inpainted in zip(images, outcome.results.read(images), strict=True):
+        if blocks := tuple(doubtful(image_id, inpainted.kept(outcome.cut) != inpainted.labels)):
+            project.keep(images[image_id])
+            planned.append(PlannedTask(image_id, blocks))
+    planned.sort(key=lambda task: -sum(block.information for block in task.candidates))
+    with project.ledger.begin() as tx:
+        number, held = rounds.published_count(tx), settings.round.approval
+        return tasks.publish(tx, planned, settings, number, held=held), len(planned)
+
+
+def _trained(steps: Steps, settings: InpaintingSettings) -> int:
+    project, own = steps.project, steps.project.settings
+    with project.ledger.read() as tx:
+        ids = labels.current(tx, validation=False)
+        labelled = {p.image.id for p in labels.patches(tx, ids) if p.labels.min() != NO_LABEL}
+        if not labelled:
+            raise CerealsError("there are no labels yet; see `cereals import` and `cereals run`")
+        bare = ~np.isin(pool.selectable_ids(tx), [*labelled])
+        recipe = models.Recipe(
+            model=own.model,
+            training=own.training,
+            classes=tuple(classes.names(tx)),
+            annotation_ids=tuple(ids),
+            validation_ids=(),
+            pool_sample_ids=(),
+            seed=own.seed,
+            inpainting=settings,
+            bare_share=round(bare.sum() / max(1, len(bare)), 1),
+        )
+        published, totals = rounds.published_count(tx), charges.totals(tx, own)
+    with project.ledger.begin() as tx:
+        model = models.add(tx, recipe, published, totals.clicks, totals.pixels, totals.spent)
+    needed = model.key, Results(project.store, model.id).hidden_key
+    if not all(key and project.store.exists(key) for key in needed):
+        with project.ledger.begin() as tx:
+            models.forget_file(tx, model.id)
+        steps.report("training", 0, 0)
+        steps.fit(model.id)
+    return model.id
+
+
+def _fill(steps: Steps, results: Results, settings: InpaintingSettings) -> None:
+    ledger = steps.project.ledger
+    with ledger.read() as tx:
+        key, ids = models.get(tx, results.model_id).key, pool.selectable_ids(tx)
+        used = models.recipe_of(tx, results.model_id).annotation_ids
+        annotations = labels.by_image(tx, used)
+    waiting = ids[~np.isin(ids, [*results.image_ids()])].tolist()
+
+    def fill(start: int) -> dict[int, str]:
+        with ledger.read() as tx:
+            images = [
+                Hints.of(image, [*labels.patches(tx, annotations.get(image.id, ()))])
+                for image in pool.by_id(tx, waiting[start : start + _IMAGES_PER_CALL]).values()
+            ]
+        steps.report("inpainting", len(ids) - len(waiting) + start, len(ids))
+        return steps.scorer.inpaint(
+            Inpaint(model_key=key, model_id=results.model_id, passes=settings.passes, images=images)
+        )
+
+    with ThreadPoolExecutor(steps.scorer.replicas) as threads:
+        replies = threads.map(fill, range(0, len(waiting), _IMAGES_PER_CALL))
+        unread = {image_id: why for reply in replies for image_id, why in reply.items()}
+    if 2 * len(unread) > len(ids):
+        raise CerealsError(f"{len(unread)} of {len(ids)} images fail: {[*unread.values()][0]}")
+    with ledger.begin() as tx:
+        pool.set_aside(tx, unread)
