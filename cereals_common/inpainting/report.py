@@ -6,12 +6,12 @@ import numpy as np
 from markupsafe import Markup
 from numpy.typing import NDArray
 
+from cereals_common.formats.colours import default_colour
 from cereals_common.formats.dataset import Dataset
 from cereals_common.geometry.regions import Region
 from cereals_common.geometry.segments import SIZES
 from cereals_common.inpainting.study import Study, truth_of
 from cereals_common.inpainting.uncertainty import Cut, Inpainted
-from cereals_common.ledger.classes import default_colour
 from cereals_common.records import NO_LABEL, PoolImage
 from cereals_common.report import plots
 from cereals_common.report.figures import short_percent
