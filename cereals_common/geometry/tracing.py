@@ -33,20 +33,20 @@ def trace(labels: NDArray[np.uint8], top: int = 0, left: int = 0) -> list[Polygo
 
 def corners(rings: Sequence[NDArray[np.float64]]) -> NDArray[np.float64]:
     """The rings' points, less repeats and those on a straight line between their neighbours."""
-    points: NDArray[np.float64] = np.concatenate(rings)
+    points = np.concatenate(rings)
     lengths = np.array([len(ring) for ring in rings])
     steps = points[successors(lengths)] - points
     moves = (steps[:, 0] != 0) | (steps[:, 1] != 0)
     lengths = np.add.reduceat(moves, lengths.cumsum() - lengths, dtype=np.int64)
     points, steps = points[moves], steps[moves]
     if not len(points):
-        return points
+        return np.empty((0, 2))
     after = successors(lengths[lengths > 0])
     (ax, ay), (bx, by) = steps.T, steps[after].T
     turns = np.empty(len(points), np.bool_)
     turns[after] = np.abs(ax * by - ay * bx) > 1e-4 * np.hypot(ax + bx, ay + by)
     turns[after] |= ax * bx + ay * by < 0
-    return points[turns]
+    return np.compress(turns, points, axis=0)
 
 
 def _outlines(brush: Brush) -> list[Polygon]:
