@@ -108,7 +108,8 @@ def test_partial_returns_and_repeats_are_charged_once(embedded, tmp_path):
 
 def test_a_sliver_is_unsure_and_never_a_class(embedded, tmp_path):
     batch = one_task(embedded, tmp_path)
-    batch.draw(0, ("a", square(1, 1, 48, 90)), ("b", [(49, 1), (90, 1), (90, 90), (30, 90), (30, 44), (49, 44)]))  # fmt: skip
+    notched = [(49, 1), (90, 1), (90, 90), (30, 90), (30, 44), (49, 44)]
+    batch.draw(0, ("a", square(1, 1, 48, 90)), ("b", notched))
     assert batch.hand_in() == ["submitted"]
     assert np.argwhere(embedded.patches()[0].labels == 255).tolist() == [[y, 8] for y in range(4)]
 

@@ -65,7 +65,7 @@ def vendor_client(access: Access, own_vendor: str) -> Iterator["Client"]:
         if address:
             token = token or ask_secret("The vendor's token", "CEREALS_TOKEN")
             if access.ca or access.certificate:
-                ca, own = (file and file.read_bytes() for file in (access.ca, access.certificate))
+                ca, own = (f.read_bytes() if f else None for f in (access.ca, access.certificate))
                 tls = grpc.ssl_channel_credentials(ca, own, own)
         else:
             from cereals.gateway import server
