@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import ceil, prod
+from typing import Any
 
 import numpy as np
 import torch
@@ -55,7 +56,7 @@ def labelled_cells(
         grid_hw = grid_size(tile.region.size_hw, cell)
         shares = class_shares(tile.labels(), grid_hw, len(model.classes))
         cells = _sample(np.flatnonzero(shares.any(1)), kept, tile)
-        columns = shares, *_count_vertices(tile, grid_hw)
+        columns: tuple[NDArray[Any], ...] = shares, *_count_vertices(tile, grid_hw)
         found = rows(tile, send(cells, model.device))
         return found, *(torch.from_numpy(column[cells]).float() for column in columns)
 

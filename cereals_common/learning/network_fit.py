@@ -27,7 +27,7 @@ _JITTER = 0.25
 
 def cell_shares(model: Segmenter, labels: Tensor) -> Tensor:
     """From labels (B, S, S) to the part of each cell that has each class, (N, K)."""
-    blocks = labels.unflatten(2, (-1, model.cell)).unflatten(1, (-1, model.cell))
+    blocks = labels.reshape(len(labels), -1, model.cell, labels.shape[2] // model.cell, model.cell)
     ids = torch.arange(len(model.classes), dtype=torch.uint8, device=labels.device)
     return (blocks[..., None] == ids).float().mean((2, 4)).flatten(0, 2)
 

@@ -52,7 +52,7 @@ class Head(nn.Module):
                 projected = functional.linear(at_cells(maps, guide), part, bias)
             total, bias = projected if total is None else total.add_(projected), None
         assert total is not None
-        return total.relu_().unflatten(1, grid_hw)
+        return torch.unflatten(total.relu_(), 1, grid_hw)
 
     @staticmethod
     def rows(features: Features, cells: Tensor) -> Tensor:

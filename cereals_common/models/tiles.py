@@ -2,6 +2,7 @@
 
 from math import ceil
 
+import torch
 from torch import Tensor
 
 from cereals_common.geometry.regions import Region
@@ -24,7 +25,7 @@ def cut(size_hw: tuple[int, int], side: int) -> list[Region]:
 def join(tiles: Tensor, rows: int, columns: int) -> Tensor:
     """From (B × rows × columns, C, h, w) to (B, C, rows × h, columns × w), channels last."""
     _, channels, height, width = tiles.shape
-    grid = tiles.unflatten(0, (-1, rows, columns)).permute(0, 1, 4, 2, 5, 3)
+    grid = torch.unflatten(tiles, 0, (-1, rows, columns)).permute(0, 1, 4, 2, 5, 3)
     return grid.contiguous().view(-1, rows * height, columns * width, channels).movedim(-1, 1)
 
 
