@@ -86,8 +86,9 @@ def serve(
         else:
             port = server.add_insecure_port(f"{host}:{port}")
     except RuntimeError:
+        name = "gateway" if public else "selector"
         raise CerealsError(
-            f"{service.name} cannot listen on {host}:{port}; is the port in use?"
+            f"the {name} cannot listen on {host}:{port}; if the port is in use, change {name}.port"
         ) from None
     server.start()
     return Running(f"{host}:{port}", server)

@@ -107,7 +107,7 @@ def test_plaintext_is_refused_off_loopback_unless_a_proxy_ends_tls():
 
 def test_a_port_in_use_is_named(embedded):
     port = embedded.open().address.split(":")[1]
-    with pytest.raises(CerealsError, match=f"{port}; is the port in use"):
+    with pytest.raises(CerealsError, match=f"{port}; if the port is in use, change gateway.port"):
         embedded.open(gateway={"port": port})
 
 

@@ -12,13 +12,14 @@ from cereals.local_ray import contained, free_port
 from cereals_common.project import Project
 
 with contained() as folder:
+    os.environ["RAY_TMPDIR"] = str(folder)
     import ray
     from ray.cluster_utils import Cluster
 
     from cereals.scorer import app
 
     node = {"resources": {"TPU": 0}, "object_store_memory": 100 * 2**20}
-    head = {"num_cpus": 0, "temp_dir": str(folder), "dashboard_port": free_port()}
+    head = {"num_cpus": 0, "dashboard_port": free_port()}
     cluster = Cluster(True, head_node_args=node | head | {"include_dashboard": True})
     for _ in range(2):
         cluster.add_node(num_cpus=3, **node)

@@ -11,9 +11,9 @@ from cereals.coordinator.steps import Steps
 from cereals.scorer_client import Hints, Inpaint
 from cereals_common.errors import CerealsError
 from cereals_common.geometry.regions import Region
-from cereals_common.inpainting.results import Results
+from cereals_common.inpainting.results import Finished, Results
 from cereals_common.inpainting.settings import InpaintingSettings
-from cereals_common.inpainting.uncertainty import Cut, choose_cut
+from cereals_common.inpainting.uncertainty import LEVELS, Cut, choose_cut
 from cereals_common.ledger import charges, classes, labels, models, pool, rounds, tasks
 from cereals_common.planning import Labelled
 from cereals_common.project import Project
@@ -40,12 +40,13 @@ def inpaint_pool(steps: Steps, settings: InpaintingSettings) -> Outcome:
     with project.ledger.read() as tx:
         image_ids = sorted(results.image_ids() & {*pool.selectable_ids(tx).tolist()})
     steps.report("choosing the threshold", 0, 0)
-    counts = np.zeros(1, np.int64)
+    counts = np.zeros(LEVELS, np.int64)
     for inpainted in results.read(image_ids):
-        counts = counts + inpainted.counts()
+        counts += inpainted.counts()
     cut = choose_cut(counts, results.hidden(), settings)
     with project.ledger.begin() as tx:
-        models.set_cut(tx, results.model_id, cut.model_dump_json())
+        finished = Finished(images=len(image_ids), cut=cut)
+        models.set_cut(tx, results.model_id, finished.model_dump_json())
     results.delete_others()
     return Outcome(results, cut, image_ids)
 
@@ -130,7 +131,8 @@ def _fill(steps: Steps, results: Results, settings: InpaintingSettings) -> None:
     with ThreadPoolExecutor(steps.scorer.replicas) as threads:
         replies = threads.map(fill, range(0, len(waiting), _IMAGES_PER_CALL))
         unread = {image_id: why for reply in replies for image_id, why in reply.items()}
+    # An unmounted source must not empty the pool.
     if 2 * len(unread) > len(ids):
-        raise CerealsError(f"{len(unread)} of {len(ids)} images fail: {[*unread.values()][0]}")
+        raise CerealsError(f"{len(unread)} of {len(ids)} images fail: {unread[min(unread)]}")
     with ledger.begin() as tx:
         pool.set_aside(tx, unread)

@@ -5,7 +5,7 @@ from datetime import timedelta
 from typing import Any
 
 from cereals.local_ray import LOOPBACK, cores, free_port
-from cereals_common.errors import BadInputError, NotFoundError, UsageError
+from cereals_common.errors import CerealsError, UnavailableError
 from cereals_common.project import Project
 
 
@@ -24,7 +24,9 @@ def work(config: dict[str, Any]) -> str | None:
     try:
         project, leads = Project.open(config["folder"]), context.get_world_rank() == 0
         fit_ordered(project, config["model_id"], leads, metrics.TRAINING_PROGRESS.set)
-    except (BadInputError, NotFoundError, UsageError) as error:
+    except UnavailableError:
+        raise
+    except CerealsError as error:
         return str(error)
     return None
 
