@@ -10,7 +10,6 @@ variables choose other models.
 import argparse
 import json
 import os
-import tempfile
 import time
 from collections.abc import Iterator
 from dataclasses import replace
@@ -26,10 +25,10 @@ from cereals_common.inpainting.study import labelled_blocks, study, truth_of
 from cereals_common.learning.features import FeatureCache
 from cereals_common.learning.job import TrainingJob
 from cereals_common.learning.train import train
-from cereals_common.models.devices import best_device
 from cereals_common.records import Patch
 from cereals_common.settings import Settings, load_settings
 from cereals_common.simulation.overrides import settings_with
+from cereals_common.simulation.replay import feature_cache
 
 REQUESTS = (0.95, 0.97, 0.98, 0.99)
 
@@ -106,18 +105,16 @@ def main() -> None:
     settings = settings_with(load_settings(Path()), selection={"block_share": given.share})
     dataset = open_dataset(Path(os.environ["CEREALS_TEST_DATA"], "data", given.dataset), settings)
     dataset = replace(dataset, train=dataset.train[:: given.every], val=dataset.val[:: given.every])
-    with tempfile.TemporaryDirectory() as folder:
-        on_cpu = best_device().type == "cpu"
-        cache = FeatureCache(Path(folder), 5e9) if on_cpu else FeatureCache(None, 0, 4e9)
-        figures: dict[str, Any] = {"images": len(dataset.train)}
-        for name, value in (
-            segmenters(dataset, settings, cache, given.segmenters, given.seeds)
-            if given.segmenters
-            else inpainter(dataset, settings, cache).items()
-        ):
-            figures[name] = value
-            if not given.json:
-                print(f"{name:28}{'-' if value is None else f'{value:.4f}'}", flush=True)
+    cache = feature_cache(settings)
+    figures: dict[str, Any] = {"images": len(dataset.train)}
+    for name, value in (
+        segmenters(dataset, settings, cache, given.segmenters, given.seeds)
+        if given.segmenters
+        else inpainter(dataset, settings, cache).items()
+    ):
+        figures[name] = value
+        if not given.json:
+            print(f"{name:28}{'-' if value is None else f'{value:.4f}'}", flush=True)
     if given.json:
         print(json.dumps(figures))
 

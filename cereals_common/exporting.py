@@ -21,7 +21,7 @@ from cereals_common.inpainting.exporting import LAYERS, Filler
 from cereals_common.ledger import classes, imports, labels
 from cereals_common.project import Project
 from cereals_common.records import NO_LABEL, PoolImage
-from cereals_common.scoring.threads import ahead
+from cereals_common.threads import ahead
 
 _THREADS = min(8, os.cpu_count() or 1)
 

@@ -17,6 +17,7 @@ from sqlalchemy import Connection
 from cereals_common.errors import BadInputError
 from cereals_common.formats.catalogue import read_labels
 from cereals_common.formats.classes import ClassEntry
+from cereals_common.formats.colours import default_colour
 from cereals_common.formats.drawings import Drawing, Reading
 from cereals_common.formats.files import list_files, reading, unpacked
 from cereals_common.formats.legend import Legend
@@ -28,7 +29,7 @@ from cereals_common.geometry.splitting import labelled_parts
 from cereals_common.ledger import classes, holdout, imports, pool
 from cereals_common.project import Project
 from cereals_common.records import NO_LABEL, Bought, PoolImage
-from cereals_common.scoring.threads import ahead
+from cereals_common.threads import ahead
 
 _THREADS = min(8, os.cpu_count() or 1)
 _IMAGES_PER_INSERT = 200
@@ -145,9 +146,7 @@ def import_labels(
 def _legend(known: Sequence[classes.Class], project: Project) -> Legend:
     """Only the colours that someone chose say anything about a mask."""
     entries = [
-        ClassEntry(
-            each.name, None if each.colour == classes.default_colour(each.id) else each.colour
-        )
+        ClassEntry(each.name, None if each.colour == default_colour(each.id) else each.colour)
         for each in known
     ]
     return Legend(entries, project.settings.labels)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from sqlalchemy import Connection
 
 from cereals_common.errors import NotFoundError
-from cereals_common.inpainting.results import Results
+from cereals_common.inpainting.results import Finished, Results
 from cereals_common.inpainting.uncertainty import LEVELS, Cut, Inpainted
 from cereals_common.ledger import labels, models, pool
 from cereals_common.records import NO_LABEL, PoolImage
@@ -35,13 +35,13 @@ class Filler:
     def latest(cls, tx: Connection, store: Store) -> "Filler":
         if not (last := models.last_cut(tx)):
             raise NotFoundError("nothing is inpainted yet; run `cereals inpaint`")
-        model_id, cut = last[0], parse(Cut, last[1].encode(), "the inpainting in the ledger")
+        model_id, done = last[0], parse(Finished, last[1].encode(), "the inpainting in the ledger")
         results = Results(store, model_id)
         if not {*models.recipe_of(tx, model_id).annotation_ids} <= {*labels.current(tx, None)}:
             raise NotFoundError("labels that it used were withdrawn; run `cereals inpaint` again")
-        if not (stored := results.image_ids()):
-            raise NotFoundError("the store has lost its labels; run `cereals inpaint` again")
-        return cls(results, cut, frozenset(stored & {*pool.selectable_ids(tx).tolist()}))
+        if len(stored := results.image_ids()) < done.images:
+            raise NotFoundError("the store has lost inpainted labels; run `cereals inpaint` again")
+        return cls(results, done.cut, frozenset(stored & {*pool.selectable_ids(tx).tolist()}))
 
     def images(
         self, tx: Connection, labelled: Iterator[tuple[PoolImage, Mask]]

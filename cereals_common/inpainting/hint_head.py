@@ -16,10 +16,10 @@ _FILTERS = (
     (15, 15, 2, 0),
     (20, 20, 0, 0.05),
 )
-_DOUBT = 0.1
+_DOUBT = 0.03
 """The weight of hints, in cells, at which they count half."""
 _VOTES = 3 * len(_FILTERS)
-_WIDTH = 24
+_WIDTH = 32
 
 
 def evidence(logits: Tensor, hints: Tensor, colours: Tensor, cells: Tensor | slice) -> Tensor:

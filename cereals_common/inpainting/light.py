@@ -29,10 +29,12 @@ from cereals_common.models.tiles import grid_size
 from cereals_common.records import Load
 
 _REHEARSED_SHARE = 0.3
-_MOST_CELLS = 2**18
-_STEPS = 400
+_MOST_CELLS = 2**20
+_EPOCHS = 6
+"""With more, the hint head learns the rehearsal's own mistakes by heart."""
+_FEWEST_STEPS = 100
 _LEARNING_RATE = 1e-2
-_WEIGHT_DECAY = 0.3
+_WEIGHT_DECAY = 0.1
 
 
 class LightInpainter(Inpainter):
@@ -86,7 +88,7 @@ def fit_segmenter(
 def rehearse(
     job: TrainingJob, whole: float, load: Load, cache: FeatureCache | None, hooks: Hooks
 ) -> LightInpainter:
-    """An inpainter whose light head has seen only a part of the labels, and its hint head the rest."""
+    """An inpainter whose light head learns from some labels, and its hint head from the rest."""
     given, withheld = hide(job.patches, _REHEARSED_SHARE, job.seed + 1, whole)
     if not (given and withheld):
         return LightInpainter(fit_segmenter(job, load, cache, hooks))
@@ -110,7 +112,8 @@ def rehearse(
         return segmentation_loss(logits, table.shares.index_select(0, pick))
 
     generator = torch.Generator(segmenter.device).manual_seed(job.seed)
-    steps = min(_STEPS, settings.steps or _STEPS)
+    steps = max(_FEWEST_STEPS, _EPOCHS * len(table.rows) // settings.batch_cells)
+    steps = min(steps, settings.steps or steps)
     deck = deal(len(table.rows), steps, settings.batch_cells, generator)
     groups: list[tuple[list[nn.Parameter], float]] = [([*head.parameters()], _LEARNING_RATE)]
     fit = Fit(

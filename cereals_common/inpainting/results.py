@@ -8,13 +8,20 @@ import numpy as np
 
 from cereals_common.errors import BadInputError
 from cereals_common.formats.images import encode_png
-from cereals_common.inpainting.uncertainty import Inpainted, Marks
-from cereals_common.scoring.threads import ahead
-from cereals_common.simulation.results import parse
+from cereals_common.inpainting.uncertainty import Cut, Inpainted, Marks
+from cereals_common.simulation.results import Versioned, parse
 from cereals_common.store import Store
+from cereals_common.threads import ahead
 
 _ROOT = "inpainting/"
 _THREADS = 8
+
+
+class Finished(Versioned):
+    """What the ledger holds of a run that went through the whole pool."""
+
+    images: int
+    cut: Cut
 
 
 @dataclass(frozen=True)

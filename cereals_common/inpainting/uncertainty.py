@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from cereals_common.errors import BadInputError
 from cereals_common.inpainting.settings import InpaintingSettings
 from cereals_common.records import NO_LABEL
-from cereals_common.simulation.results import Versioned
+from cereals_common.simulation.results import Record, Versioned
 
 LEVELS = 256
 Counts = NDArray[np.int64]
@@ -49,7 +49,7 @@ class Marks(Versioned):
         return cls(judged=marks[0].tolist(), right=marks[1].tolist())
 
 
-class Cut(Versioned):
+class Cut(Record):
     """Which machine labels are kept."""
 
     level: int

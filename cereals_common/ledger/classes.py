@@ -1,12 +1,12 @@
 """The project's classes. The ledger owns their ids, which never move."""
 
-import colorsys
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sqlalchemy import Connection, insert, select, update
 
 from cereals_common.errors import NotFoundError, UsageError
+from cereals_common.formats.colours import default_colour
 from cereals_common.ledger.schema.pool import classes
 from cereals_common.records import NO_LABEL
 
@@ -44,12 +44,6 @@ def rename(tx: Connection, old: str, new: str) -> None:
     class_id = folded.index(old.casefold())
     del known[class_id]
     tx.execute(update(classes).where(classes.c.id == class_id).values(name=_unused(new, known)))
-
-
-def default_colour(class_id: int) -> str:
-    """Hues a golden angle apart, so that any few classes are easy to tell apart."""
-    rgb = colorsys.hsv_to_rgb((0.58 + class_id * 0.381966) % 1, 0.7, 0.95 - 0.2 * (class_id % 3))
-    return "#" + bytes(round(255 * channel) for channel in rgb).hex()
 
 
 def _unused(name: str, known: Sequence[str]) -> str:

@@ -55,7 +55,7 @@ class DeepLab(Segmenter):
                 _separable(width + _DETAIL, width), _separable(width, width)
             )
         self.score = nn.Conv2d(width, len(classes), 1)
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     def train(self, mode: bool = True) -> "DeepLab":
         super().train(mode)
