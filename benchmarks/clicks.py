@@ -1,13 +1,13 @@
 """The clicks that each strategy needs for a good model, with default settings, and an ablation.
 
-Every run is what `cereals simulate` plays; `--jobs` plays several at once. It takes minutes on a
-GPU and most of a day on two cores, and resumes from `--out`.
+Every run is what `cereals simulate` plays; `--jobs` plays several at once. It takes about ten
+minutes on an H100 with 12 jobs and hours on two cores, and resumes from `--out`.
 """
 
 import argparse
 import json
 import os
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import Future, ProcessPoolExecutor
 from functools import lru_cache, partial
 from itertools import chain
 from multiprocessing import get_context
@@ -39,7 +39,7 @@ CONTENDERS = {
     "no self-training": settings_with(SETTINGS, training={"self_training": False}),
     "whole images": settings_with(SETTINGS, selection={"region_size": 100_000}),
 }
-"""Each of the last three is the default without one of its parts."""
+"""The last three are the default without selection, without self-training, and without regions."""
 
 
 @lru_cache(maxsize=1)
@@ -72,7 +72,7 @@ def measure(
     threads = max(1, (os.cpu_count() or 1) // jobs)
     with ProcessPoolExecutor(jobs, get_context("spawn"), torch.set_num_threads, (threads,)) as pool:
         fulls = {name: pool.map(partial(full_miou, name, out), seeded[0]) for name in sets}
-        runs = []
+        runs: list[Future[None]] = []
         for name in sets:
             full = float(np.mean([*fulls[name]]))
             runs += (pool.submit(run, name, out, each, full) for each in chain(*seeded))

@@ -13,6 +13,7 @@ from itertools import groupby, islice
 import numpy as np
 from numpy.typing import NDArray
 
+from cereals_common.errors import UsageError
 from cereals_common.pricing import Budget, RateCard
 from cereals_common.records import NO_LABEL, Bought, Candidate, Patch, PlannedTask, PoolImage
 from cereals_common.scoring.settings import Scoring
@@ -107,11 +108,8 @@ def stop_reason(settings: Settings, mious: Sequence[float | None]) -> str | None
     if known and stop.target_miou is not None and known[-1] >= stop.target_miou:
         return f"target reached: mIoU {known[-1]:.3f} is at least {stop.target_miou:g}"
     rounds = stop.plateau_rounds
-    if (
-        rounds
-        and known[:-rounds]
-        and max(known[-rounds:]) < max(known[:-rounds]) + stop.plateau_gain
-    ):
+    earlier = known[:-rounds] if rounds else []
+    if earlier and max(known[len(earlier) :]) < max(earlier) + stop.plateau_gain:
         return f"plateau: mIoU rose by less than {stop.plateau_gain:g} in {rounds} rounds"
     return None
 
@@ -119,6 +117,8 @@ def stop_reason(settings: Settings, mious: Sequence[float | None]) -> str | None
 def plan_round(settings: Settings, campaign: Campaign) -> Plan:
     """Choose the round's region size and allowance, and say which maps it needs."""
     strategy, price, pool = strategy_of(settings.selection), settings.price, campaign.pool
+    if strategy.measure == "vote-entropy" and not settings.model.dropout:
+        raise UsageError("vote entropy needs dropout: set model.dropout above 0")
     labelled = campaign.labelled
     sample = [*islice(draws.shuffled(pool, np.random.default_rng(0)), _SAMPLED_IMAGES)]
     image_pixels = sizing.typical_pixels(sample)
@@ -132,17 +132,17 @@ def plan_round(settings: Settings, campaign: Campaign) -> Plan:
     if campaign.allowance:
         allowance = campaign.allowance
     elif strategy.paper:
-        amount = sizing.paper_round_pixels(
-            _seed_images(settings, pool) * image_pixels, labelled.pixels
+        seed_pixels = _seed_images(settings, pool) * image_pixels
+        allowance = Budget(
+            Decimal(sizing.paper_round_pixels(seed_pixels, labelled.pixels)), "pixels"
         )
-        allowance = Budget(Decimal(amount), "pixels")
     else:
         # In pixels, at the real price so far: a young model overprices the regions that it doubts.
         wanted = sizing.round_clicks(len(pool), labelled.clicks)
         allowance = Budget(Decimal(max(1, round(wanted / clicks)) * round(pixels)), "pixels")
 
     scoring = None
-    if strategy.measure and campaign.labelled:
+    if strategy.measure and labelled:
         seed = round_seed(settings, campaign.round)
         scoring = Scoring(measure=strategy.measure, region_size=side, seed=seed)
     return Plan(
@@ -161,7 +161,7 @@ def next_tasks(
     """The round's tasks, best first; none means that the pool is exhausted.
 
     Their predicted price stays within the allowance and what is left, except that the best one is
-    always offered.
+    always offered, and that the paper's seed is a number of images, whatever the allowance.
     """
     strategy = strategy_of(settings.selection)
     rng = np.random.default_rng(round_seed(settings, campaign.round))
@@ -247,18 +247,25 @@ def _ranked(
     if plan.regions_per_task > 1:
         best_images = [*dict.fromkeys(candidate.image_id for candidate in found)]
         found = find(replace(query, images=tuple(best_images[: plan.tasks])))
-    return _diversified(campaign, plan, found, embed) if strategy.diverse and found else iter(found)
+    if not (strategy.diverse and found):
+        return iter(found)
+    # Doubt is redundant across a cheap, uniform region, so a low price earns less than in full.
+    discount = _PRICE_DISCOUNT if strategy.fusion == "value-per-click" else 0
+    merits = [each.score * max(each.clicks, 1) ** discount for each in found]
+    return _diversified(campaign, plan, found, merits, embed)
 
 
 def _diversified(
-    campaign: Campaign, plan: Plan, found: Sequence[Candidate], embed: Embed
+    campaign: Campaign,
+    plan: Plan,
+    found: Sequence[Candidate],
+    merits: Sequence[float],
+    embed: Embed,
 ) -> Iterator[Candidate]:
     images = draws.by_id(campaign.pool, {candidate.image_id for candidate in found})
     places = [(images[candidate.image_id], candidate.region) for candidate in found]
     past = draws.bought_sample(campaign.pool, campaign.bought, _PAST_REGIONS)
     embeddings = embed(places + past)
-    # Doubt is redundant across a cheap, uniform region, so a low price earns less than in full.
-    merits = [each.score * max(each.clicks, 1) ** _PRICE_DISCOUNT for each in found]
     order = diverse_order(merits, embeddings[: len(found)], embeddings[len(found) :], plan.regions)
     return (found[index] for index in order)
 

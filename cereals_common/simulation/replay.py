@@ -11,7 +11,7 @@ from pathlib import Path
 import torch
 
 from cereals_common.errors import BadInputError
-from cereals_common.formats.dataset import Dataset
+from cereals_common.formats.dataset import LabelledSet
 from cereals_common.geometry.clicks import make_patch
 from cereals_common.geometry.regions import Region
 from cereals_common.learning.features import FeatureCache
@@ -42,7 +42,7 @@ class Totals:
 class Replay:
     """What all the runs on one set share. Results go to `store`, and are resumed from it."""
 
-    dataset: Dataset
+    dataset: LabelledSet
     cache: FeatureCache
     store: Store
     progress: Callable[[str, int, int], None] = lambda doing, done, total: None

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from cereals_common.errors import UsageError
 from cereals_common.geometry.regions import Region
 from cereals_common.planning import Campaign, Labelled, next_tasks, plan_round, stop_reason
 from cereals_common.pricing import Budget
@@ -100,6 +101,11 @@ def test_three_free_regions_give_three_tasks_and_then_none(rounds):
     )
 
     assert [len(played.play()), len(played.play())] == [3, 0]
+
+
+def test_vote_entropy_without_dropout_is_refused_before_anything_is_bought():
+    with pytest.raises(UsageError, match="dropout"):
+        plan([image(1)], Labelled(), selection={"strategy": "vote-entropy"}, model={"dropout": 0})
 
 
 def test_labels_that_are_all_unsure_ask_for_no_maps():

@@ -202,6 +202,16 @@ def test_the_command_prints_one_json_document_and_stores_all_that_a_report_needs
     assert "c95" in simulate(folder, tmp_path, *options).stdout
 
 
+def test_a_total_that_buys_nothing_gives_an_empty_curve(folder, tmp_path, monkeypatch):
+    monkeypatch.setenv("CEREALS_BUDGET__TOTAL", "1 clicks")
+
+    printed = json.loads(simulate(folder, tmp_path, "--seeds", "1", "--json").stdout)
+
+    assert [(each["c95"], each["curve"]) for each in printed["strategies"].values()] == [
+        (None, [])
+    ] * 4
+
+
 def test_an_unknown_strategy_is_refused_with_the_choices(folder, tmp_path):
     with pytest.raises(UsageError, match="random-images"):
         simulate(folder, tmp_path, "--strategy", "random")
