@@ -6,7 +6,7 @@ import os
 import re
 import shlex
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from http import HTTPStatus
 from typing import Any
@@ -27,6 +27,7 @@ _LONGEST_NAME = 47  # checked by KubeRay, not by the API server
 _TEMPLATE_HASH = "cereals-template"
 _ENDED = ("Complete", "Failed", "ValidationFailed")
 _TIMEOUT_SECONDS = 30
+_ABANDONED_SECONDS = 3600
 
 
 def run_job(settings: KubernetesSettings, name: str, command: list[str]) -> None:
@@ -38,6 +39,7 @@ def run_job(settings: KubernetesSettings, name: str, command: list[str]) -> None
     with _connect() as api:
         job = _Job(api, wanted["metadata"]["namespace"], wanted["metadata"]["name"])
         try:
+            _delete_abandoned(job, wanted["metadata"]["labels"])
             failure = _follow(job, wanted, settings)
             job.delete()
         except ApiException as error:
@@ -96,25 +98,31 @@ class _Job:
     namespace: str
     name: str
 
-    def _call(self, verb: str, argument: object, tolerated: HTTPStatus, **options: str) -> Any:
+    def _call(
+        self, verb: str, tolerated: HTTPStatus | None, *arguments: object, **options: str
+    ) -> Any:
         call = getattr(client.CustomObjectsApi(self.api), f"{verb}_namespaced_custom_object")
         where = ("ray.io", "v1", self.namespace, "rayjobs")
         try:
-            return call(*where, argument, **options, _request_timeout=_TIMEOUT_SECONDS)
+            return call(*where, *arguments, **options, _request_timeout=_TIMEOUT_SECONDS)
         except ApiException as error:
             if error.status != tolerated:
                 raise
             return None
 
     def read(self) -> Manifest | None:
-        found: Manifest | None = self._call("get", self.name, HTTPStatus.NOT_FOUND)
+        found: Manifest | None = self._call("get", HTTPStatus.NOT_FOUND, self.name)
         return found
 
     def create(self, manifest: Manifest) -> None:
-        self._call("create", manifest, HTTPStatus.CONFLICT, field_validation="Strict")
+        self._call("create", HTTPStatus.CONFLICT, manifest, field_validation="Strict")
 
     def delete(self) -> None:
-        self._call("delete", self.name, HTTPStatus.NOT_FOUND)
+        self._call("delete", HTTPStatus.NOT_FOUND, self.name)
+
+    def with_labels(self, labels: dict[str, str]) -> list[Manifest]:
+        selector = ",".join(f"{key}={value}" for key, value in labels.items())
+        return [*self._call("list", None, label_selector=selector)["items"]]
 
     def why_waiting(self, status: Manifest) -> str:
         """What Kubernetes says about the pods that have not started."""
@@ -140,6 +148,14 @@ def _hindrances(pod: Manifest) -> list[Manifest]:
     ]
 
 
+def _delete_abandoned(job: _Job, labels: dict[str, str]) -> None:
+    """Delete the installation's jobs that ended while their caller was away, and stayed away."""
+    for other in job.with_labels(labels):
+        name, ended = other["metadata"]["name"], other.get("status", {}).get("endTime")
+        if name != job.name and ended and _seconds_since(ended) > _ABANDONED_SECONDS:
+            replace(job, name=name).delete()
+
+
 def _follow(job: _Job, wanted: Manifest, settings: KubernetesSettings) -> str | None:
     """Wait for the job's end, and return what went wrong."""
     reported = None
@@ -161,7 +177,7 @@ def _follow(job: _Job, wanted: Manifest, settings: KubernetesSettings) -> str | 
             pass
         elif _template_hash(found) != _template_hash(wanted):
             job.delete()  # the upgrade may be the very thing that lets it be scheduled
-        elif _age_seconds(metadata) > settings.start_timeout_seconds:
+        elif _seconds_since(metadata["creationTimestamp"]) > settings.start_timeout_seconds:
             return (
                 f"did not start in {settings.start_timeout_seconds:g} s: {job.why_waiting(status)}"
             )
@@ -172,9 +188,8 @@ def _template_hash(job: Manifest) -> object:
     return job["metadata"].get("annotations", {}).get(_TEMPLATE_HASH)
 
 
-def _age_seconds(metadata: Manifest) -> float:
-    created = datetime.fromisoformat(metadata["creationTimestamp"])
-    return (datetime.now(UTC) - created).total_seconds()
+def _seconds_since(timestamp: str) -> float:
+    return (datetime.now(UTC) - datetime.fromisoformat(timestamp)).total_seconds()
 
 
 def _failure(status: Manifest) -> str | None:

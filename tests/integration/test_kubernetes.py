@@ -42,15 +42,14 @@ def test_install_upgrade_rollback_uninstall(plane, version):
     wait_for(lambda: {chart.component_of(pod) for pod in namespace.get("pods")} == expected)
 
     def live_seed():
-        [config] = namespace.get("configmaps")
-        return chart.config_file([config], "cereals.yaml").get("seed")
+        return chart.config_file(namespace.get("configmaps"), "cereals.yaml").get("seed")
 
     namespace.deploy({"settings": {"seed": 7}, "scorer": {"gpus": 1}}, release, version)
     assert live_seed() == 7
     namespace.helm("rollback", release, version=version)
     assert live_seed() is None
     namespace.helm("uninstall", release, version=version)
-    assert namespace.get("deployments,rayservices") == []
+    assert namespace.get("deployments") == namespace.get("rayservices") == []
     assert len(namespace.get("persistentvolumeclaims")) == 2
 
 
@@ -203,6 +202,15 @@ def test_waiting_job_is_remade_from_an_upgraded_template(launcher):
     launcher.template.write_text(launcher.template.read_text().replace("cereals:", "newer:"))
     running = launcher.start()
     wait_for(lambda: "newer:" in str(launcher.job()["spec"]))
+    launcher.report("Complete", jobStatus="SUCCEEDED")
+    running.result()
+
+
+def test_job_that_ended_unattended_is_deleted_by_the_next(launcher):
+    uid = launcher.leave_behind("Running")
+    launcher.report("Complete", endTime="2020-01-01T00:00:00Z")
+    running = launcher.start(name="train-2")
+    wait_for(lambda: launcher.job()["metadata"]["uid"] != uid)
     launcher.report("Complete", jobStatus="SUCCEEDED")
     running.result()
 

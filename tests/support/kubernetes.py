@@ -3,10 +3,15 @@
 import json
 import os
 import secrets
+import ssl
 import subprocess
+
+import httpx
 
 from tests.support import chart
 from tests.support.servers import Server, free_port, program, wait_for
+
+_GROUPS = {"deployments": "apis/apps", "rayjobs": "apis/ray.io", "rayservices": "apis/ray.io"}
 
 
 class ControlPlane(Server):
@@ -32,6 +37,13 @@ class ControlPlane(Server):
             "--service-account-signing-key-file=accounts.key"
         )
         wait_for(lambda: self.kubectl("get", "--raw", "/readyz"), errors=AssertionError)
+        self.api = httpx.Client(
+            base_url=f"https://127.0.0.1:{self.port}",
+            headers={"Authorization": f"Bearer {token}"},
+            verify=ssl.create_default_context(cafile=self.folder / "apiserver.crt"),
+            trust_env=False,
+            timeout=120,
+        )
         self._run(
             "kube-controller-manager --kubeconfig=admin.kubeconfig --secure-port=0 "
             "--leader-elect=false "
@@ -90,7 +102,9 @@ class Namespace:
         return self.plane.kubectl("-n", self.name, *arguments, manifest=manifest)
 
     def get(self, kind):
-        return json.loads(self.kubectl("get", kind, "-o", "json"))["items"]
+        """Not through kubectl, which is too slow to poll with."""
+        reply = self.plane.api.get(f"{_GROUPS.get(kind, 'api')}/v1/namespaces/{self.name}/{kind}")
+        return reply.raise_for_status().json()["items"]
 
     def create(self, kind, metadata, *options, **body):
         manifest = {"apiVersion": "v1", "kind": kind, "metadata": metadata, **body}

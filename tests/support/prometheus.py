@@ -7,6 +7,7 @@ import httpx
 import yaml
 
 from tests.support.chart import find
+from tests.support.pods import HTTP
 from tests.support.servers import Server, program, wait_for
 
 
@@ -60,7 +61,7 @@ class Prometheus(Server):
 
     def query(self, expression):
         url = f"http://127.0.0.1:{self.port}/api/v1/query"
-        reply = httpx.get(url, params={"query": expression}, trust_env=False)
+        reply = HTTP.get(url, params={"query": expression})
         assert reply.is_success, reply.text
         return reply.json()["data"]["result"]
 

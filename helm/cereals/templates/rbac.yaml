@@ -17,7 +17,7 @@ metadata:
 rules:
   - apiGroups: [ray.io]
     resources: [rayjobs]
-    verbs: [create, get, delete]
+    verbs: [create, get, list, delete]
   # To say why a job's pods do not start.
   - apiGroups: [""]
     resources: [pods]
