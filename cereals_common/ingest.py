@@ -66,7 +66,7 @@ def ingest(
             with project.ledger.begin() as tx:
                 files.forget(tx, source, stale[at : at + _FILES_PER_TRANSACTION])
 
-        new, set_aside = 0, {}
+        new, set_aside = 0, dict[str, str]()
         read = partial(_read, store, url, project.settings.images)
         threads = (os.cpu_count() or 1) * (4 if url.startswith("s3://") else 1)
         with ThreadPoolExecutor(min(threads, 32)) as pool:

@@ -9,7 +9,7 @@ from functools import cache
 import certifi
 import urllib3
 from minio import Minio
-from minio.credentials import IamAwsProvider
+from minio.credentials.providers import IamAwsProvider
 from minio.error import MinioException, S3Error
 
 from cereals_common.deployment import S3Settings

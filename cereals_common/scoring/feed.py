@@ -16,7 +16,7 @@ from cereals_common.geometry.regions import Region
 from cereals_common.models.segmenter import Features
 from cereals_common.records import Load, PoolImage
 from cereals_common.scoring import gpu_jpeg
-from cereals_common.scoring.threads import ahead
+from cereals_common.threads import ahead
 
 PIXELS_AHEAD = 2**27
 """Decoding pauses while this many pixels wait."""

@@ -15,7 +15,7 @@ from cereals_common.formats.naming import is_mask, mask_paths
 from cereals_common.formats.settings import ImageSettings
 from cereals_common.models.segmenter import Segmenter
 from cereals_common.models.tiles import cut
-from cereals_common.scoring.threads import ahead
+from cereals_common.threads import ahead
 
 MARKER = ".predicted"
 """Says that a folder's masks are a model's, and so may be overwritten."""

@@ -50,7 +50,7 @@ def local_ray(min_cpus: int = 1) -> Iterator[None]:
     with contained() as folder:
         import ray
 
-        context = ray.init(
+        ray.init(
             address="local",
             num_cpus=max(min_cpus, cores()),
             resources={"TPU": 0},  # or it would ask a cloud's metadata address
@@ -61,7 +61,7 @@ def local_ray(min_cpus: int = 1) -> Iterator[None]:
             _temp_dir=str(folder),
         )
         signal.signal(signal.SIGTERM, on_sigterm)
-        os.environ["RAY_ADDRESS"] = context.address_info["gcs_address"]
+        os.environ["RAY_ADDRESS"] = ray.get_runtime_context().gcs_address
         yield
 
 

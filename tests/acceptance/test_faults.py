@@ -25,10 +25,11 @@ IN_CI = {
     "minio": "select",
     "postgres": "publish",
 }
+STEPS = {"worker": ("train", "checkpointed")}  # there is none at other steps
 CASES = [
     pytest.param(part, step, marks=[] if IN_CI[part] == step else [pytest.mark.long])
     for part, step in itertools.product(IN_CI, GATES)
-    if part != "worker" or step in ("train", "checkpointed")  # there is none at other steps
+    if part == "coordinator" or step in STEPS.get(part, ("train", "score", "select", "publish"))
 ]
 
 

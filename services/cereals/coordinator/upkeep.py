@@ -1,6 +1,7 @@
 """What keeps a project in order between rounds: new images in, old maps and models out."""
 
 import logging
+from collections.abc import Callable
 
 from cereals_common.errors import NotFoundError, UsageError
 from cereals_common.ingest import ingest, source_url
@@ -37,7 +38,7 @@ def delete_old(project: Project) -> None:
         needed = {r.model_id for r in rounds.history(tx) if r.number >= oldest_kept}
         needed |= {model.id for model in (models.current(tx), *trained[-1:]) if model}
     newest = trained[-1].id if trained else 0
-    expired = {
+    expired: dict[str, Callable[[int], bool]] = {
         "maps/": lambda number: number < oldest_kept,
         "models/": lambda model_id: model_id <= newest and model_id not in needed,
         "checkpoints/": lambda model_id: model_id <= newest,

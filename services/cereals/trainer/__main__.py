@@ -4,6 +4,7 @@ import os
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 from cereals.local_ray import local_ray
 from cereals.trainer.worker import work
@@ -44,7 +45,7 @@ def fit(project: Project, model_id: int) -> None:
             ),
         )
         try:
-            result = trainer.fit()
+            result: Any = trainer.fit()
         except TrainingFailedError as error:
             kind = UnavailableError if UnavailableError.__name__ in str(error) else CerealsError
             raise kind(f"training failed {_RESTARTS + 1} times: {error}") from None
