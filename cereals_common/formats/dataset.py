@@ -36,6 +36,21 @@ class DatasetSettings(Protocol):
     def labels(self) -> LabelSettings: ...
 
 
+class LabelledSet(Protocol):
+    """What a replay needs of a `Dataset`, which a project's own labels can give too."""
+
+    @property
+    def train(self) -> Sequence[PoolImage]: ...
+    @property
+    def val(self) -> Sequence[PoolImage]: ...
+    @property
+    def classes(self) -> Sequence[str]: ...
+    @property
+    def simulated_clicks(self) -> bool: ...
+    def load(self, image: PoolImage) -> NDArray[np.uint8]: ...
+    def answer(self, image: PoolImage, region: Region) -> list[Shape]: ...
+
+
 @dataclass(frozen=True, eq=False)
 class Dataset:
     """Labelled images. Labels are read when they are asked for, and the latest are kept."""
@@ -67,18 +82,9 @@ class Dataset:
         """
         if image.sha256 not in self._drawings:
             raise NotFoundError(f"the dataset has no labels for {image.uri or image.sha256}")
-        shapes = [
-            part
-            for shape in self._shapes(image)
-            if bounds(shape).overlap(region)
-            and (part := shape if isinstance(shape, Polygon) else clip(shape, region))
-            and (isinstance(part, Polygon) or part.inside.any())
-        ]
-        background = self._reading.legend.background
-        if self._drawings[image.sha256].objects and background != NO_LABEL:
-            around = (region.left - 1, region.top - 1, region.right + 1, region.bottom + 1)
-            return [rectangle(background, around), *shapes]
-        return [Brush(NO_LABEL, region, np.ones(region.size_hw, np.bool_)), *shapes]
+        objects = self._drawings[image.sha256].objects
+        background = self._reading.legend.background if objects else NO_LABEL
+        return shapes_for(region, self._shapes(image), background)
 
     @cached_property
     def _shapes(self) -> Callable[[PoolImage], list[Shape]]:
@@ -89,6 +95,21 @@ class Dataset:
                 return drawing.shapes(image.size_hw, self._reading)
 
         return shapes
+
+
+def shapes_for(region: Region, drawn: Sequence[Shape], background: int) -> list[Shape]:
+    """Those of an image's shapes that reach a region, over a backdrop that covers it."""
+    shapes = [
+        part
+        for shape in drawn
+        if bounds(shape).overlap(region)
+        and (part := shape if isinstance(shape, Polygon) else clip(shape, region))
+        and (isinstance(part, Polygon) or part.inside.any())
+    ]
+    if background != NO_LABEL:
+        around = (region.left - 1, region.top - 1, region.right + 1, region.bottom + 1)
+        return [rectangle(background, around), *shapes]
+    return [Brush(NO_LABEL, region, np.ones(region.size_hw, np.bool_)), *shapes]
 
 
 def open_dataset(path: Path, settings: DatasetSettings, format_name: str | None = None) -> Dataset:
