@@ -1,0 +1,1 @@
+"""Searching for the selection settings that suit a labelled set."""

@@ -1,0 +1,1 @@
+"""Runs sweeps with Ray Tune."""

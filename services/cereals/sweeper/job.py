@@ -1,0 +1,89 @@
+"""What a sweep replays, where its rounds go, and what Ray's workers do with it."""
+
+import hashlib
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from cereals_common.formats.dataset import open_dataset
+from cereals_common.project import Project
+from cereals_common.s3 import S3Store
+from cereals_common.settings import Settings
+from cereals_common.simulation.overrides import settings_with
+from cereals_common.store import FolderStore, Store
+from cereals_common.sweeping.contest import Course, Request, scores_of
+from cereals_common.sweeping.live import LiveSet, Snapshot, take_snapshot
+
+if TYPE_CHECKING:
+    from cereals_common.simulation.replay import Replay
+
+
+@dataclass(frozen=True)
+class Job:
+    folder: Path
+    """The project's, or for a dataset that of the results."""
+    request: Request
+    settings: Settings = field(compare=False)
+    labelled: Path | Snapshot = field(compare=False)
+
+    @classmethod
+    def of_dataset(cls, dataset: Path, out: Path, settings: Settings, request: Request) -> "Job":
+        return cls(out.resolve(), request, _unlimited(settings), dataset.resolve())
+
+    @classmethod
+    def of_project(cls, project: Project, request: Request) -> "Job":
+        # The project's rounds are sized for its whole pool.
+        settings = settings_with(_unlimited(project.settings), budget={"round": None})
+        settings = settings.model_copy(update={"cache_dir": project.cache_dir})
+        return cls(project.folder, request, settings, take_snapshot(project))
+
+    @property
+    def store(self) -> Store:
+        if isinstance(self.labelled, Path):
+            return FolderStore(self.folder)
+        if url := self.settings.store.url:
+            return S3Store(f"{url.rstrip('/')}/sweeps", self.settings.store)
+        return FolderStore(Project(self.folder, self.settings).state / "store" / "sweeps")
+
+    @property
+    def outcome_key(self) -> str:
+        digest = hashlib.sha256(self.request.model_dump_json().encode()).hexdigest()
+        return f"outcomes/{digest[:20]}.json"
+
+
+def prepare(job: Job, threads: int) -> Course:
+    from cereals_common.sweeping.trials import survey
+
+    return survey(_replay(job, threads), job.settings, job.request.max_clicks)
+
+
+def run_trial(config: dict[str, Any], job: Job, course: Course, threads: int) -> None:
+    from ray import tune
+
+    from cereals_common.sweeping.trials import points
+
+    curve = points(_replay(job, threads), job.settings, *config["entrant"])
+    scores = []
+    for score in scores_of(curve, course.start, course.budgets):
+        scores.append(score)
+        tune.report({"scores": tuple(scores)})
+
+
+def _unlimited(settings: Settings) -> Settings:
+    stop = {"target_miou": None, "plateau_rounds": None}
+    return settings_with(settings, budget={"total": None}, stop=stop)
+
+
+@cache
+def _replay(job: Job, threads: int) -> "Replay":
+    """A worker reads the labels once for all its trials. Only a worker loads torch."""
+    import torch
+
+    from cereals_common.simulation.replay import Replay, feature_cache
+
+    torch.set_num_threads(threads)
+    features = feature_cache(job.settings)
+    if isinstance(job.labelled, Path):
+        return Replay(open_dataset(job.labelled, job.settings), features, job.store)
+    return Replay(LiveSet(Project(job.folder, job.settings), job.labelled), features, job.store)
