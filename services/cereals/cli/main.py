@@ -1,26 +1,59 @@
 """The `cereals` command, and the one place where errors become exit codes."""
 
-import importlib
 import os
-import pkgutil
 import signal
 import sys
+from typing import Annotated
 
 import typer
 
-from cereals.cli import commands
+from cereals.cli.commands import (
+    batch,
+    bridge,
+    inpaint,
+    labels,
+    predict,
+    review,
+    run,
+    serve,
+    setup,
+    simulate,
+    status,
+    sweep,
+    vendor,
+)
 from cereals.cli.terminal import say
 from cereals_common.errors import CerealsError, UsageError
+from cereals_common.release import VERSION
 
 app = typer.Typer(
-    help="Label the regions that teach a segmentation model most per click.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
+    context_settings={"max_content_width": 120, "help_option_names": ["-h", "--help"]},
 )
-for module in pkgutil.iter_modules(commands.__path__):
-    app.add_typer(importlib.import_module(f"{commands.__name__}.{module.name}").app)
+for module in (
+    *(setup, labels, run, status, predict, inpaint),
+    *(simulate, sweep),
+    *(bridge, batch, vendor, review, serve),
+):
+    app.add_typer(module.app)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(VERSION)
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Label the regions that teach a segmentation model most per click. Try `cereals demo`."""
 
 
 def _interrupt(*_: object) -> None:
