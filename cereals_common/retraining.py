@@ -29,7 +29,7 @@ def fit_ordered(
         job = _job(tx, recipe)
     if recipe.inpainting:
         results = Results(store, model_id)
-        hooks = _hooks(project, f"{results.prefix}checkpoints/", leads, on_progress)
+        hooks = _hooks(project, results.checkpoints, leads, on_progress)
         inpainter, hidden = fit_inpainter(
             job, recipe.inpainting, project.load, cache, hooks, recipe.bare_share
         )

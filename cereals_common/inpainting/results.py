@@ -36,6 +36,10 @@ class Results:
         return f"{_ROOT}{self.model_id}/"
 
     @property
+    def checkpoints(self) -> str:
+        return f"{self.prefix}checkpoints/"
+
+    @property
     def hidden_key(self) -> str:
         """Of the model's marks on the labels that were hidden from it."""
         return f"{self.prefix}hidden.json"
@@ -60,10 +64,10 @@ class Results:
     def read(self, image_ids: Iterable[int]) -> Iterator[Inpainted]:
         return ahead(self.get, image_ids, _THREADS, _THREADS)
 
-    def delete_others(self) -> None:
-        """Delete the work of every other inpainter."""
+    def delete_the_rest(self) -> None:
+        """Delete this inpainter's checkpoints, and the work of every other."""
         for entry in [*self.store.list(_ROOT)]:
-            if not entry.key.startswith(self.prefix):
+            if entry.key.startswith(self.checkpoints) or not entry.key.startswith(self.prefix):
                 self.store.delete(entry.key)
 
     def _key(self, image_id: int) -> str:

@@ -25,7 +25,7 @@ def test_imported_checkerboards_are_inpainted_to_the_agreement_asked(tmp_path, s
         )
     write_settings(tmp_path, trainer={"workers": 2})
     cereals("init", tmp_path, "--classes", scenes / "classes.txt")
-    cereals("ingest", scenes / "train", cwd=tmp_path)
+    cereals("ingest", scenes / "train/images", cwd=tmp_path)
     cereals("import", "masks", cwd=tmp_path)
 
     with Watched(tmp_path, "inpaint", "--agreement", 0.95, "--json") as inpaint:

@@ -100,7 +100,9 @@ def test_export_keeps_peoples_labels_and_says_where_each_pixel_came_from(blocks)
         uncertainty = filled["uncertainty"][name]
         assert not uncertainty[origin == 1].any()
         assert (uncertainty[origin == 2] <= 128).all() and (uncertainty[origin == 0] >= 128).all()
-    origins = np.bincount(np.ravel([*filled["origin"].values()]))
+    *others, validation = (origin for _, origin in sorted(filled["origin"].items()))
+    origins = np.bincount(np.ravel(others))
+    assert np.unique(validation).tolist() == [0, 1]
     assert (origins[0], origins[2]) == (cut.rejected, cut.kept) and origins.all()
 
 

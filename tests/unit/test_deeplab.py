@@ -12,6 +12,8 @@ from cereals_common.models.build import build_model
 from cereals_common.models.encoders import create
 from cereals_common.models.files import dump_model, load_model
 from cereals_common.models.settings import ModelSettings
+from cereals_common.scoring.maps import score_images
+from cereals_common.scoring.settings import Scoring, ScoringSettings
 from tests.support.models import TINY_TRAINING, Pictures
 
 PIXELS = torch.randint(256, (2, 3, 64, 96), generator=torch.manual_seed(0), dtype=torch.uint8)
@@ -76,7 +78,7 @@ def test_pretrained_norms_stay_as_published(tmp_path, frozen):
 
 
 @pytest.mark.parametrize("architecture", ["deeplabv3+", "mobilenetv2"])
-def test_learns_and_survives_its_file(architecture):
+def test_learns_survives_its_file_and_scores(architecture):
     pictures = Pictures()
     job = replace(pictures.job(), model=settings(architecture))
     job = replace(job, training=TINY_TRAINING.model_copy(update={"learning_rate": 0.02}))
@@ -88,3 +90,8 @@ def test_learns_and_survives_its_file(architecture):
             for model in (trained.model, load_model(dump_model(trained.model)))
         )
     assert torch.equal(before, after)
+    request = Scoring(measure="vote-entropy", region_size=16, seed=0)
+    [(_, maps)] = score_images(
+        trained.model, pictures.images[:1], pictures.load, request, ScoringSettings()
+    )
+    assert maps.information.any() and (maps.clicks > 0).all()

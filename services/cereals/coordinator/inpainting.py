@@ -1,11 +1,11 @@
 """Inpainting the pool with the trainer and the scorer. Each step may be repeated."""
 
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import chain
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cereals.coordinator.steps import Steps
 from cereals.scorer_client import Hints, Inpaint
@@ -19,6 +19,7 @@ from cereals_common.planning import Labelled
 from cereals_common.project import Project
 from cereals_common.records import NO_LABEL, Candidate, PlannedTask
 from cereals_common.selection import draws, sizing
+from cereals_common.threads import ahead
 
 _IMAGES_PER_CALL = 8
 _BUSIER = 2
@@ -47,7 +48,7 @@ def inpaint_pool(steps: Steps, settings: InpaintingSettings) -> Outcome:
     with project.ledger.begin() as tx:
         finished = Finished(images=len(image_ids), cut=cut)
         models.set_cut(tx, results.model_id, finished.model_dump_json())
-    results.delete_others()
+    results.delete_the_rest()
     return Outcome(results, cut, image_ids)
 
 
@@ -59,7 +60,7 @@ def publish_uncertain(project: Project, outcome: Outcome) -> tuple[int, int]:
         labelled = Labelled.of(labels.patches(tx, labels.current(tx, validation=False)))
     density = sizing.vertex_density(labelled.vertices, labelled.pixels, 1)
 
-    def doubtful(image_id: int, rejected: np.ndarray) -> Iterator[Candidate]:
+    def doubtful(image_id: int, rejected: NDArray[np.bool_]) -> Iterator[Candidate]:
         grid = draws.block_grid(images[image_id].size_hw, settings.selection.grid)
         for block in draws.unbought(chain(*grid), bought.get(image_id, ())):
             if (share := float(rejected[block.slices].mean())) > settings.inpainting.publish_above:
@@ -128,9 +129,9 @@ def _fill(steps: Steps, results: Results, settings: InpaintingSettings) -> None:
             Inpaint(model_key=key, model_id=results.model_id, passes=settings.passes, images=images)
         )
 
-    with ThreadPoolExecutor(steps.scorer.replicas) as threads:
-        replies = threads.map(fill, range(0, len(waiting), _IMAGES_PER_CALL))
-        unread = {image_id: why for reply in replies for image_id, why in reply.items()}
+    replicas = steps.scorer.replicas
+    replies = ahead(fill, range(0, len(waiting), _IMAGES_PER_CALL), replicas, 2 * replicas)
+    unread = {image_id: why for reply in replies for image_id, why in reply.items()}
     # An unmounted source must not empty the pool.
     if 2 * len(unread) > len(ids):
         raise CerealsError(f"{len(unread)} of {len(ids)} images fail: {unread[min(unread)]}")
