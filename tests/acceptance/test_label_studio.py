@@ -16,7 +16,7 @@ from cereals.vendor.label_studio.api import open_studio
 from cereals.vendor.label_studio.bridge import Bridge
 from cereals_common.geometry.regions import Region
 from cereals_common.geometry.tracing import brushes
-from cereals_common.ledger import labels, models, rounds
+from cereals_common.ledger import annotations, labels, models, rounds
 from cereals_common.models.files import load_model
 from cereals_common.project import Project
 from tests.support.commands import CEREALS, cereals, write_settings
@@ -55,6 +55,8 @@ class Annotator:
         picture = self.page.locator("img[alt=image]")
         size_hw = picture.evaluate("e => [e.naturalHeight, e.naturalWidth]")
         box = picture.bounding_box()
+        canvas = self.page.locator(".konvajs-content").bounding_box()
+        assert box["x"] >= canvas["x"] - 1 and box["width"] <= canvas["width"] + 1, "it is cropped"
         self.corner, self.scale = (box["x"], box["y"]), box["width"] / size_hw[1]
         return size_hw
 
@@ -131,7 +133,6 @@ def test_the_next_round_trains_on_a_polygon_drawn_in_the_browser(annotator, scen
     with terminal(folder, "run") as (run_says, _), terminal(folder, *bridge) as (says, enter):
         says("Label Studio's token")
         enter(annotator.create_token())
-        says("Tasks to label")
         annotator.page.goto(says(r"http\S+labeling=1"))
         height, width = annotator.look("Label everything inside")
         annotator.polygon(names[2], [(2, 2), (width - 2, 2), (2, height - 2)])
@@ -145,17 +146,20 @@ def test_the_next_round_trains_on_a_polygon_drawn_in_the_browser(annotator, scen
         drawn, model = labels.current(tx, False), models.current(tx)
         assert len(drawn) == 1 and models.recipe_of(tx, model.id).annotation_ids == tuple(drawn)
         assert rounds.published_count(tx) == 2
+        (shapes,) = (annotations.drawing(tx, each).shapes for each in drawn)
         shown = {int(each) for patch in labels.patches(tx, drawn) for each in patch.labels.flat}
     learnt = load_model(project.model_bytes()).class_shares
-    assert shown <= {2, 5} and int(learnt.argmax()) in shown
+    assert [shape.class_id for shape in shapes] == [5, 2]
+    assert 2 in shown and shown <= {2, 5} and int(learnt.argmax()) in shown
 
     with terminal(folder, *bridge) as (says, _):  # it asks for nothing the second time
-        says("Label at")
+        says("Tasks are ready")
 
 
 def test_polygons_brushes_prelabels_and_skips_survive_the_page(annotator, embedded):
     guess = np.random.default_rng(0).integers(3, size=(8, 8), dtype=np.uint8).repeat(8, 0)
-    guess, regions = guess.repeat(8, 1), [Region(100, x, 164, x + 64) for x in (40, 110, 180, 250)]
+    guess, wide = guess.repeat(8, 1), [Region(y, 0, y + 40, 200) for y in (200, 250)]
+    regions = [Region(100, 40, 164, 104), Region(100, 110, 164, 174), *wide]
     embedded.open(**MONEY, tasks={"prelabels": True})
     embedded.publish([*map(planned, regions)], prelabels=[[], brushes(guess, 100, 110), [], []])
     with open_studio(annotator.url, Person(annotator.url).personal_token()) as studio:

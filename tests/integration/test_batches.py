@@ -241,7 +241,7 @@ def test_the_wrong_folder_files_vendor_or_version_is_named(embedded, tmp_path):
     with pytest.raises(UsageError, match="another vendor"):
         one.hand_in()
     (one.folder / "batch.json").write_text('{"version": 2}')
-    with pytest.raises(BadInputError, match="version 2"):
+    with pytest.raises(BadInputError, match="version is 2"):
         one.hand_in()
     (one.folder / "batch.json").unlink()
     with pytest.raises(UsageError, match="has no batch"):

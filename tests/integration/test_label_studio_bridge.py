@@ -19,7 +19,7 @@ from cereals_common.ledger import classes, review
 from cereals_common.ledger.schema import work
 from tests.support.label_studio import Person, outline, rest, studio_url  # noqa: F401
 from tests.support.labeling import MONEY, embedded, noise, planned, square, tiles  # noqa: F401
-from tests.support.servers import wait_for
+from tests.support.servers import free_port, wait_for
 
 # ruff: noqa: F811
 
@@ -132,6 +132,15 @@ def test_a_deleted_task_returns_to_the_queue(desk):
     (following,) = desk.poll(1)
     (taken,) = desk.office.vendor("rival").lease(9).tasks
     assert taken.name == deleted["data"]["task"] != following["data"]["task"]
+
+
+def test_a_label_studio_that_is_away_costs_no_lease(desk):
+    tasks, stop = desk.open(tiles(1)).poll(), threading.Event()
+    with open_studio(f"http://127.0.0.1:{free_port()}", "abc") as away:
+        Bridge(desk.client, away, desk.title, 9, lambda s: (desk.said.append(s), stop.set())).run(
+            stop
+        )
+    assert "does not answer" in desk.said[-1] and desk.poll() == tasks
 
 
 def test_a_running_bridge_makes_a_deleted_project_again(desk):

@@ -73,7 +73,7 @@ def vendor_client(access: Access, own_vendor: str) -> Iterator["Client"]:
             project = _with_private_gateway(access.project)
             token = token or stack.enter_context(_own_token(project, own_vendor))
             running = server.start(project)
-            stack.callback(running.stop, 0)
+            stack.callback(running.stop, 2)
             address = running.address
         yield stack.enter_context(connect(address, token, tls))
 
