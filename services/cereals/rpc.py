@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import grpc
@@ -72,6 +73,9 @@ def serve(
             ("grpc.max_receive_message_length", max_message_bytes),
             # By default a second server could share the port unnoticed, and take half the calls.
             ("grpc.so_reuseport", 0),
+            # By default the calls of a client that has vanished keep their threads for two hours.
+            ("grpc.keepalive_time_ms", 60_000),
+            ("grpc.keepalive_timeout_ms", 120_000),
         ],
     )
     register(server)
@@ -117,12 +121,12 @@ def bearer(token: str) -> tuple[tuple[str, str]]:
 
 
 @contextmanager
-def calling(address: str) -> Iterator[None]:
+def calling(server: str) -> Iterator[None]:
     """On a client, turn a status back into the error that it stands for."""
     try:
         yield
     except grpc.RpcError as error:
-        code, message = error.code(), f"{address}: {error.details()}"
+        code, message = error.code(), f"{server}: {error.details()}"
         status, info = rpc_status.from_call(error), error_details_pb2.ErrorInfo()
         if status and status.details and status.details[0].Unpack(info):  # noqa: SIM102
             if info.reason in Reason.__members__:
@@ -136,25 +140,40 @@ def calling(address: str) -> Iterator[None]:
 class _Guard(grpc.ServerInterceptor):
     def __init__(self, authenticate: Authenticate, public: bool) -> None:
         self._authenticate, self._public = authenticate, public
+        self._health_threads = ThreadPoolExecutor(4, thread_name_prefix="health")
 
     def intercept_service(self, continuation: Any, details: grpc.HandlerCallDetails) -> Any:
-        handler = continuation(details)
-        if handler is None or details.method.startswith(f"/{health.SERVICE_NAME}/"):
-            return handler
-        kind = "_".join(
+        if (handler := continuation(details)) is None:
+            return None
+        asks, answers = (
             "stream" if streams else "unary"
             for streams in (handler.request_streaming, handler.response_streaming)
         )
+        behaviour = getattr(handler, f"{asks}_{answers}")
+        if details.method.startswith(f"/{health.SERVICE_NAME}/"):
+            # Anyone may call it, so it must not use up the threads of those who have a token.
+            apart: Any = partial(behaviour)
+            apart.experimental_thread_pool = self._health_threads
+            apart.experimental_non_blocking = handler.response_streaming
+            return handler._replace(**{f"{asks}_{answers}": apart})
 
-        def unary(request: Any, context: grpc.ServicerContext) -> Any:
+        def answer(requests: Iterator[Any], context: grpc.ServicerContext) -> Any:
+            if (request := requests if asks == "stream" else next(requests, None)) is None:
+                raise RefusedError(Reason.BAD_REQUEST, "the call has no request message")
+            return behaviour(request, context)
+
+        def unary(requests: Iterator[Any], context: grpc.ServicerContext) -> Any:
             with self._call(details.method, context):
-                return getattr(handler, kind)(request, context)
+                return answer(requests, context)
 
-        def stream(request: Any, context: grpc.ServicerContext) -> Iterator[Any]:
+        def stream(requests: Iterator[Any], context: grpc.ServicerContext) -> Iterator[Any]:
             with self._call(details.method, context):
-                yield from getattr(handler, kind)(request, context)
+                yield from answer(requests, context)
 
-        return handler._replace(**{kind: stream if handler.response_streaming else unary})
+        # gRPC holds a thread for a single request until it comes, before any token is checked.
+        # A stream of one looks the same on the wire, and is read only afterwards.
+        guarded = {f"stream_{answers}": stream if handler.response_streaming else unary}
+        return handler._replace(request_streaming=True, **guarded)
 
     @contextmanager
     def _call(self, path: str, context: grpc.ServicerContext) -> Iterator[None]:

@@ -37,7 +37,8 @@ class SelectorClient:
             bought=(to_message(id_, each) for id_, regions in bought.items() for each in regions),
             **asdict(query),
         )
-        with grpc.insecure_channel(self.address, _OPTIONS) as channel, rpc.calling(self.address):
+        server = f"the selector at {self.address}"
+        with grpc.insecure_channel(self.address, _OPTIONS) as channel, rpc.calling(server):
             response = SelectorServiceStub(channel).FindCandidates(
                 request, timeout=_DEADLINE_SECONDS, metadata=rpc.bearer(self.token)
             )

@@ -1,6 +1,7 @@
 """Tokens, TLS and rate limits."""
 
 import subprocess
+import threading
 from contextlib import ExitStack
 
 import grpc
@@ -11,7 +12,7 @@ from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 from grpc_status import rpc_status
 from sqlalchemy import select
 
-from cereals.gateway import tls
+from cereals.gateway import server, tls
 from cereals.gateway.throttle import MAX_IMAGE_STREAMS, Throttle
 from cereals.rpc import bearer
 from cereals.v1 import labeling_pb2 as pb
@@ -52,8 +53,29 @@ def test_every_call_but_health_needs_a_token(embedded):
         reflect = reflection_pb2_grpc.ServerReflectionStub(channel).ServerReflectionInfo
         ask = iter([reflection_pb2.ServerReflectionRequest(list_services="")])
         assert failure(reflect, ask, "").code().name == "UNAUTHENTICATED"
-        health = health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest())
-        assert health.status == health.SERVING
+        health, ask = health_pb2_grpc.HealthStub(channel), health_pb2.HealthCheckRequest()
+        for reply in (health.Check(ask), next(health.Watch(ask, timeout=10))):
+            assert reply.status == reply.SERVING
+
+
+def test_stalled_calls_without_a_token_hold_up_no_vendor(embedded, monkeypatch):
+    monkeypatch.setattr(server, "THREADS", 2)
+    vendor, over = embedded.open().vendor(), threading.Event()
+    service = pb.DESCRIPTOR.services_by_name["LabelingService"].full_name
+
+    def silence():
+        over.wait(30)
+        yield b""
+
+    with grpc.insecure_channel(embedded.address) as channel, ExitStack() as stack:
+        stack.callback(over.set)
+        paths = 2 * ["/grpc.health.v1.Health/Check"] + 2 * [f"/{service}/GetProject"]
+        calls = [channel.stream_unary(path).future(silence()) for path in paths]
+        assert calls[-1].exception(10).code().name == "UNAUTHENTICATED"
+        reply = vendor.stub.GetProject(
+            pb.GetProjectRequest(), metadata=bearer(vendor.token), timeout=10
+        )
+        assert reply.classes
 
 
 def test_tokens_are_hashed_rotated_with_overlap_and_revoked_at_once(office):
