@@ -134,18 +134,28 @@ def _decode_tiff(data: bytes, settings: ImageSettings) -> NDArray[np.uint8]:
 
 
 def _to_rgb(bands: NDArray[Any], settings: ImageSettings) -> NDArray[np.uint8]:
-    """Drop alpha, repeat grey, and scale deeper values by the project's one range."""
+    """Drop alpha, repeat grey, and scale deeper values alike in every image."""
     bands = np.atleast_3d(bands)
     if bands.shape[2] > 4:
         raise BadInputError(f"it has {bands.shape[2]} bands; choose three with images.bands")
     bands = bands[..., :3] if bands.shape[2] >= 3 else bands[..., :1]
-    if bands.dtype != np.uint8:
-        if bands.dtype != np.uint16 and not settings.value_range:
+    if bands.dtype == np.uint16:
+        bands = _scaled(np.arange(1 << 16), settings)[bands]
+    elif bands.dtype != np.uint8:
+        if not settings.value_range:
             raise BadInputError(f"it holds {bands.dtype} values; give their images.value_range")
-        black, white = settings.value_range or (0, 65535)
-        scaled = (bands.astype(np.float32) - black) * (255 / (white - black))
-        bands = np.nan_to_num(scaled, copy=False).clip(0, 255).round().astype(np.uint8)
+        bands = _scaled(bands, settings)
     return bands if bands.shape[2] == 3 else bands.repeat(3, axis=2)
+
+
+def _scaled(values: NDArray[Any], settings: ImageSettings) -> NDArray[np.uint8]:
+    black, white = settings.value_range or (0, 65535)
+    shares = np.nan_to_num((values.astype(np.float32) - black) / (white - black)).clip(0, 1)
+    if not settings.value_range:
+        # Sensors seldom fill 16 bits: in proportion, a 12-bit frame would be 17 shades of black.
+        shares = np.sqrt(shares)
+    scaled: NDArray[np.uint8] = (255 * shares).round().astype(np.uint8)
+    return scaled
 
 
 def _orientation(header: Image.Image) -> int:

@@ -27,8 +27,8 @@ class ImageSettings(Section):
     """Which bands of a multi-band TIFF are red, green and blue, counted from 0."""
     value_range: tuple[float, float] | None = None
     """The values that become black and white in 16-bit and floating-point images, such as
-    `[0, 4095]` for a 12-bit camera. Unset, 16-bit images span 0 to 65535 and floats are set
-    aside."""
+    `[0, 4095]` for a 12-bit camera. Unset, 16-bit images span 0 to 65535 on a square-root curve,
+    and floats are set aside."""
 
     @field_validator("value_range")
     @classmethod

@@ -79,7 +79,7 @@ def test_every_colour_model_becomes_rgb(case):
 @pytest.mark.parametrize("write", [encoded, tiff])
 def test_sixteen_bits_are_scaled_alike_in_every_image(write):
     data = write(np.array([[0, 256, 1000, 4095]], np.uint16))
-    assert decode(data, DEFAULT)[0, :, 0].tolist() == [0, 1, 4, 16]
+    assert decode(data, DEFAULT)[0, :, 0].tolist() == [0, 16, 31, 64]
     assert decode(data, ImageSettings(value_range=(0, 4095)))[0, :, 0].tolist() == [0, 16, 62, 255]
 
 
@@ -159,8 +159,9 @@ def test_noisy_copies_look_alike_and_other_images_do_not():
 def test_pngsuite_decodes_as_pillow_does(shared):
     paths = sorted((shared / "formats/pngsuite").glob("*.png"))
     assert len(paths) > 150
+    linear = ImageSettings(value_range=(0, 65535))
     for path in paths:
         image = ImageOps.exif_transpose(Image.open(path))
         if image.mode == "I;16":
             image = Image.fromarray((np.array(image) >> 8).astype(np.uint8))
-        assert near(decode(path.read_bytes(), DEFAULT), np.array(image.convert("RGB"))), path.name
+        assert near(decode(path.read_bytes(), linear), np.array(image.convert("RGB"))), path.name
