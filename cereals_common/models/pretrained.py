@@ -15,18 +15,17 @@ from cereals_common.models.encoders import find_weights, shared_encoder
 from cereals_common.models.head import Head
 from cereals_common.models.segmenter import Features, Recipe, Segmenter
 from cereals_common.models.settings import ModelSettings
-from cereals_common.models.tiles import cut, grid_size, join
+from cereals_common.models.tiles import SMALL_IMAGE, cut, grid_size, join
 from cereals_common.records import PoolImage
 
 _FEATURES_VERSION = 3
 _ENCODER_RATE = 0.05
 _PLACE_WAVES = 8
-_SMALL_IMAGE = 2**19
 
 
 def default_scale(images: Sequence[PoolImage]) -> float:
     """Small images are enlarged, since their objects are often narrower than a token."""
-    return 1.5 if median(image.height * image.width for image in images) <= _SMALL_IMAGE else 1.0
+    return 1.5 if median(image.height * image.width for image in images) <= SMALL_IMAGE else 1.0
 
 
 class PretrainedSegmenter(Segmenter):

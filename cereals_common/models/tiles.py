@@ -7,6 +7,9 @@ from torch import Tensor
 
 from cereals_common.geometry.regions import Region
 
+SMALL_IMAGE = 2**19
+"""Images of up to this many pixels are enlarged for the encoder, and get finer cells."""
+
 
 def grid_size(size_hw: tuple[int, int], side: int) -> tuple[int, int]:
     """The rows and columns of a grid whose squares are at most `side` pixels."""

@@ -14,7 +14,7 @@ from cereals_common.errors import BadInputError
 from cereals_common.learning.features import FeatureCache
 from cereals_common.models.pretrained import PretrainedSegmenter
 from cereals_common.models.segmenter import Features, Segmenter
-from cereals_common.models.tiles import cut, grid_size
+from cereals_common.models.tiles import SMALL_IMAGE, cut, grid_size
 from cereals_common.records import Load, PoolImage
 from cereals_common.scoring import information
 from cereals_common.scoring.cost import border_clicks, boundaries
@@ -22,9 +22,6 @@ from cereals_common.scoring.feed import Job, Read
 from cereals_common.scoring.pipeline import Pipeline, window_side
 from cereals_common.scoring.settings import Scoring, ScoringSettings
 from cereals_common.selection.maps import Maps
-
-SMALL_IMAGE = 2**19
-"""Images of up to this many pixels get 4-pixel cells, and larger ones 8-pixel cells."""
 
 
 def cell_size(size_hw: tuple[int, int]) -> int:
