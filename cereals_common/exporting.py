@@ -1,8 +1,7 @@
 """Writing a project's labels to files."""
 
-import os
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from heapq import merge
 from itertools import groupby
 from pathlib import Path
@@ -12,18 +11,18 @@ from numpy.typing import NDArray
 from sqlalchemy import Connection
 
 from cereals_common.errors import UsageError
+from cereals_common.formats import coco, cvat, labelme
 from cereals_common.formats.catalogue import WRITERS
 from cereals_common.formats.drawings import Sheet
-from cereals_common.formats.masks import NAMES_FILE, write_mask
+from cereals_common.formats.masks import NAMES_FILE, write_mask, write_names
 from cereals_common.formats.naming import distinct_names, mask_paths
+from cereals_common.formats.outputs import replacing
 from cereals_common.geometry.tracing import brushes, tight_brush
 from cereals_common.inpainting.exporting import LAYERS, Filler
 from cereals_common.ledger import classes, imports, labels
 from cereals_common.project import Project
 from cereals_common.records import NO_LABEL, PoolImage
-from cereals_common.threads import ahead
-
-_THREADS = min(8, os.cpu_count() or 1)
+from cereals_common.threads import FILE_THREADS, Result, ahead
 
 Labelled = tuple[PoolImage, NDArray[np.uint8]]
 
@@ -64,28 +63,15 @@ def export_labels(
         naming = mask_paths if format_name == "masks" else distinct_names
         names = dict(zip(paths, naming([*paths.values()]), strict=True))
         masks = dict(zip(paths, mask_paths([*paths.values()]), strict=True)) if filler else {}
-        folder = folder.resolve()
-        targets = [f"{layer}/{name}" for layer in LAYERS for name in masks.values()]
-        _check_targets(tx, folder, [*targets, *(names.values() if format_name == "masks" else ())])
-        folder.mkdir(parents=True, exist_ok=True)
-        images = labelled_images(tx)
-        if filler:
-            images = ahead(filled, filler.images(tx, images), _THREADS, _THREADS)
-        images = counted(images)
-        if format_name == "masks":
-            (folder / NAMES_FILE).write_text("\n".join([*class_names, ""]), "utf-8")
-            for _ in ahead(
-                lambda each: write_mask(folder / names[each[0].id], each[1]),
-                images,
-                _THREADS,
-                _THREADS,
-            ):
-                pass
-        else:
-            sheets = ahead(
-                lambda each: _sheet(names[each[0].id], each[1]), images, _THREADS, _THREADS
-            )
-            WRITERS[format_name](folder, sheets, class_names)
+        layers = [f"{layer}/{name}" for layer in LAYERS for name in masks.values()]
+        targets = [*layers, *_file_names(format_name, names.values())]
+        if twice := next((name for name, uses in Counter(targets).items() if uses > 1), None):
+            raise UsageError(f"two masks would be {folder / twice}; rename that folder of the pool")
+        with replacing(folder, targets):
+            images = labelled_images(tx)
+            if filler:
+                images = _in_threads(filled, filler.images(tx, images))
+            _write(folder, format_name, counted(images), names, class_names)
     return written
 
 
@@ -104,12 +90,33 @@ def labelled_images(tx: Connection) -> Iterator[Labelled]:
         yield image, ids
 
 
-def _check_targets(tx: Connection, folder: Path, names: Sequence[str]) -> None:
-    targets = Counter(f"{folder}/{name}" for name in names)
-    if twice := next((target for target, uses in targets.items() if uses > 1), None):
-        raise UsageError(f"two masks would be written to {twice}; rename that folder of the pool")
-    if hit := next((image for image in imports.named_images(tx) if str(image) in targets), None):
-        raise UsageError(f"a mask would overwrite the image {hit}; export to another folder")
+def _file_names(format_name: str, images: Iterable[str]) -> set[str]:
+    """What an export would write if every image had labels."""
+    if format_name == "masks":
+        return {NAMES_FILE, *images}
+    if format_name == "labelme":
+        return {name for image in images for name in labelme.file_names(image)}
+    return {coco.FILE if format_name == "coco" else cvat.FILE}
+
+
+def _write(
+    folder: Path,
+    format_name: str,
+    images: Iterator[Labelled],
+    names: Mapping[int, str],
+    class_names: Sequence[str],
+) -> None:
+    if format_name == "masks":
+        write_names(folder, class_names)
+        for _ in _in_threads(lambda each: write_mask(folder / names[each[0].id], each[1]), images):
+            pass
+    else:
+        sheets = _in_threads(lambda each: _sheet(names[each[0].id], each[1]), images)
+        WRITERS[format_name](folder, sheets, class_names)
+
+
+def _in_threads(work: Callable[[Labelled], Result], images: Iterator[Labelled]) -> Iterator[Result]:
+    return ahead(work, images, FILE_THREADS, FILE_THREADS)
 
 
 def _sheet(name: str, ids: NDArray[np.uint8]) -> Sheet:

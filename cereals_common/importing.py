@@ -1,14 +1,14 @@
 """Bringing labels from files into a project: all of them, or none."""
 
+import filecmp
 import hashlib
-import os
 import pickle
 import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from itertools import islice
+from itertools import islice, product
 from pathlib import Path
 from typing import IO
 
@@ -29,12 +29,12 @@ from cereals_common.geometry.splitting import labelled_parts
 from cereals_common.ledger import classes, holdout, imports, pool
 from cereals_common.project import Project
 from cereals_common.records import NO_LABEL, Bought, PoolImage
-from cereals_common.threads import ahead
+from cereals_common.threads import FILE_THREADS, ahead
 
-_THREADS = min(8, os.cpu_count() or 1)
 _IMAGES_PER_INSERT = 200
 _PROBLEMS_SHOWN = 10
 _MOST_PROBLEMS = 200
+_FOLDERS_COMPARED = 4
 
 Matched = Mapping[int, Sequence[tuple[Named, Drawing]]]
 
@@ -73,6 +73,7 @@ class _Prepared:
     digest: bytes | None = None
     rows: imports.Packed | None = None
     class_ids: frozenset[int] = frozenset()
+    gaps: bool = False
     copies: bool = False
 
 
@@ -138,6 +139,8 @@ def import_labels(
                 "add the images first, with `cereals ingest`"
             )
         prepared = _prepare_all(reader, [*images.values()], spool, result, report)
+        if format_name == "masks" and not found.classes:
+            _check_two_tone(prepared, legend)
         _store(project, spool, prepared, earlier, validation, result)
     _summarise(result, prepared, legend, found.drawings[0].objects)
     return result
@@ -182,14 +185,14 @@ def _has_closer_namesake(drawing: Drawing, image: Named, matcher: Matcher) -> bo
 
     `val/masks/1.png` must not land on `train/images/1.jpg` when `val/images/1.jpg` exists.
     """
-    parts = str(image).split("/")
-    for at, folder in enumerate(drawing.image.split("/")[:-1][: len(parts) - 1]):
-        if folder == parts[at] or is_mask(f"{folder}/.png"):
-            continue
-        namesake = Path("/".join([*parts[:at], folder, *parts[at + 1 :]]))
-        with suppress(OSError, ValueError):
-            differs = namesake.stat().st_size != Path(str(image)).stat().st_size
-            if differs and namesake != drawing.file and matcher.find(str(namesake)) == image:
+    own, given = str(image).split("/"), drawing.image.split("/")[:-1]
+    others = [name for name in given[-_FOLDERS_COMPARED:] if not is_mask(f"{name}/.png")]
+    places = [at for at, name in enumerate(own[:-1]) if name not in given][-_FOLDERS_COMPARED:]
+    for at, folder in product(places, others):
+        namesake = "/".join([*own[:at], folder, *own[at + 1 :]])
+        with suppress(OSError, ValueError, BadInputError):
+            differs = not filecmp.cmp(namesake, str(image), shallow=False)
+            if differs and Path(namesake) != drawing.file and matcher.find(namesake) == image:
                 return True
     return False
 
@@ -230,7 +233,8 @@ class _Reader:
             return _Prepared(image.id, origin, context.skipped)
         digest = hashlib.sha256(patch.labels.data).digest()
         class_ids = frozenset({fill, *(shape.class_id for shape in shapes)})
-        prepared = _Prepared(image.id, origin, context.skipped, digest, None, class_ids)
+        gaps = bool(patch.labels.max() == NO_LABEL)
+        prepared = _Prepared(image.id, origin, context.skipped, digest, None, class_ids, gaps)
         if image.id in self.earlier and self.earlier[image.id].digest == digest:
             return prepared
         for region in self.vendors.get(image.id, ()):
@@ -251,7 +255,7 @@ def _prepare_all(
 ) -> list[_Prepared]:
     """Read everything before anything is stored. The rows wait on disk, not in memory."""
     prepared, problems = [], _Problems()
-    for done, each in enumerate(ahead(reader.prepare, images, _THREADS, 2 * _THREADS), 1):
+    for done, each in enumerate(ahead(reader.prepare, images, FILE_THREADS, 2 * FILE_THREADS), 1):
         report(done, len(images))
         if isinstance(each, BadInputError):
             problems.add(each)
@@ -263,6 +267,18 @@ def _prepare_all(
         prepared.append(replace(each, rows=None))
     problems.check()
     return prepared
+
+
+def _check_two_tone(prepared: Sequence[_Prepared], legend: Legend) -> None:
+    """Refuse black and white masks of two classes, whose objects would pass for unlabelled."""
+    present = set[int]().union(*(each.class_ids for each in prepared)) - {NO_LABEL}
+    declared = legend.values or legend.colours
+    if len(legend.names) == 2 and not declared and present == {0} and any(e.gaps for e in prepared):
+        black, white = legend.names
+        raise BadInputError(
+            f"the masks hold only 0 and 255, which may mean {white!r} or no label; set "
+            f"labels.values to {{0: {black}, 255: {white}}}, or to {{0: {black}, 255: null}}"
+        )
 
 
 def _store(

@@ -1,5 +1,6 @@
 """Working ahead of a consumer, in bounded memory."""
 
+import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -7,6 +8,9 @@ from typing import TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+FILE_THREADS = min(8, os.cpu_count() or 1)
+"""For reading or writing labels, where each thread holds a whole image's."""
 
 
 def ahead(

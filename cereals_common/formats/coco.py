@@ -22,6 +22,8 @@ from cereals_common.geometry.shapes import Polygon, Shape
 from cereals_common.geometry.tracing import tight_brush
 from cereals_common.records import NO_LABEL
 
+FILE = "annotations.json"
+
 
 def select(files: Sequence[Path]) -> list[Path]:
     # Categories count only if they hide the rest: YOLO exports come with a short list of their own.
@@ -65,7 +67,7 @@ def write(folder: Path, sheets: Iterable[Sheet], names: Sequence[str]) -> None:
     ]
     images: list[dict[str, Any]] = []
     count = 0
-    with (folder / "annotations.json").open("w") as file:
+    with (folder / FILE).open("w") as file:
         file.write(f'{{"info": {{}}, "categories": {json.dumps(categories)}, "annotations": [')
         for image_id, sheet in enumerate(sheets, 1):
             height, width = sheet.size_hw

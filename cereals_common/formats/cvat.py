@@ -18,6 +18,7 @@ from cereals_common.geometry.raster import clip, to_runs
 from cereals_common.geometry.regions import Region
 from cereals_common.geometry.shapes import Brush, Polygon, Shape
 
+FILE = "annotations.xml"
 MAX_DEPTH = 32
 _OUTLINES = ("polygon", "mask", "ellipse")
 
@@ -47,7 +48,7 @@ def write(folder: Path, sheets: Iterable[Sheet], names: Sequence[str]) -> None:
     for name in [*names, IGNORE]:
         label = SubElement(labels, "label")
         SubElement(label, "name").text, SubElement(label, "type").text = name, "any"
-    with (folder / "annotations.xml").open("w", encoding="utf-8") as file:
+    with (folder / FILE).open("w", encoding="utf-8") as file:
         file.write(
             '<?xml version="1.0" encoding="utf-8"?>\n<annotations>\n<version>1.1</version>\n'
         )

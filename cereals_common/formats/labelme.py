@@ -43,13 +43,18 @@ def read(files: Sequence[Path]) -> Found:
     return Found(found, sorted(classes))
 
 
+def file_names(image: str) -> tuple[str, str]:
+    """What an image's file is called, and what else if another image has taken that."""
+    return str(Path(image).with_suffix(".json")), f"{image}.json"
+
+
 def write(folder: Path, sheets: Iterable[Sheet], names: Sequence[str]) -> None:
     """A file for each image, named like it. A polygon with holes becomes a mask."""
-    written: set[Path] = set()
+    taken: set[Path] = set()
     for sheet in sheets:
-        path = (folder / sheet.image).with_suffix(".json")
-        path = folder / f"{sheet.image}.json" if path in written else path
-        written.add(path)
+        usual, other = (folder / name for name in file_names(sheet.image))
+        path = other if usual in taken else usual
+        taken.add(path)
         shapes: list[dict[str, Any]] = [
             {"label": name_of(shape.class_id, names), "group_id": None, "flags": {}} | outline
             for shape in sheet.shapes

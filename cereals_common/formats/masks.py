@@ -12,11 +12,13 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from cereals_common.errors import BadInputError
+from cereals_common.formats.classes import read_classes
 from cereals_common.formats.drawings import Drawing, Found, Reading, Size, check_size
-from cereals_common.formats.files import read_bytes
+from cereals_common.formats.files import nearest, read_bytes
 from cereals_common.formats.images import decoding, encode_png, open_header
-from cereals_common.formats.legend import Legend
+from cereals_common.formats.legend import IGNORE, Legend
 from cereals_common.formats.naming import MASK_SUFFIXES, is_mask
+from cereals_common.formats.outputs import RECORD
 from cereals_common.geometry.shapes import Shape
 from cereals_common.geometry.tracing import brushes
 from cereals_common.records import NO_LABEL
@@ -39,7 +41,18 @@ def select(files: Sequence[Path]) -> list[Path]:
 
 
 def read(files: Sequence[Path]) -> Found:
-    return Found([Drawing(f, str(f.with_suffix("")), partial(_shapes, f), False) for f in files])
+    listed = next(nearest(Path(os.path.commonpath([f.parent for f in files])), NAMES_FILE), None)
+    names = [entry.name for entry in read_classes(listed)] if listed else []
+    ours = bool(listed and listed.with_name(RECORD).exists())
+    build = partial(_shapes, names, ours)
+    return Found(
+        [Drawing(f, str(f.with_suffix("")), partial(build, f), False) for f in files], names
+    )
+
+
+def write_names(folder: Path, names: Sequence[str]) -> None:
+    """Say which class each id of a folder's masks is."""
+    (folder / NAMES_FILE).write_text("".join(f"{name}\n" for name in names), "utf-8")
 
 
 def write_mask(path: Path, labels: NDArray[np.uint8]) -> None:
@@ -96,8 +109,21 @@ def look_up(found: Sequence[Any], table: Mapping[Any, Entry], kind: str, fix: st
     return [table[key] for key in found]
 
 
-def _shapes(file: Path, size_hw: Size, reading: Reading) -> list[Shape]:
-    return [*brushes(read_mask(read_bytes(file), size_hw, reading))]
+def _shapes(
+    names: Sequence[str], ours: bool, file: Path, size_hw: Size, reading: Reading
+) -> list[Shape]:
+    """Ids follow the names that come with them. The settings' maps are for other tools' masks."""
+    data, legend = read_bytes(file), reading.legend
+    if names and (ours or not (legend.values or legend.has_colour_map)):
+        mask = open_mask(data, size_hw, reading)
+        if mask.mode in ("L", "P"):
+            return [*brushes(by_value(mask, partial(_ids_of_names, legend, names)))]
+    return [*brushes(read_mask(data, size_hw, reading))]
+
+
+def _ids_of_names(legend: Legend, names: Sequence[str], values: list[int]) -> list[int]:
+    table = dict(enumerate(names)) | {NO_LABEL: IGNORE}
+    return [*map(legend.class_id, look_up(values, table, "value", f"add it to {NAMES_FILE}"))]
 
 
 def _translate(pixels: NDArray[Any], ids_of: Callable[[list[Any]], list[int]]) -> NDArray[np.uint8]:

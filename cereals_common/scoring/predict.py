@@ -7,18 +7,17 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from cereals_common.errors import BadInputError, NotFoundError, UsageError
+from cereals_common.errors import BadInputError, NotFoundError
 from cereals_common.formats.files import list_files, reading
 from cereals_common.formats.images import IMAGE_SUFFIXES, decode
-from cereals_common.formats.masks import write_mask
-from cereals_common.formats.naming import is_mask, mask_paths
+from cereals_common.formats.masks import NAMES_FILE, write_mask, write_names
+from cereals_common.formats.naming import mask_paths
+from cereals_common.formats.outputs import replacing
+from cereals_common.formats.roles import find_masks
 from cereals_common.formats.settings import ImageSettings
 from cereals_common.models.segmenter import Segmenter
 from cereals_common.models.tiles import cut
 from cereals_common.threads import ahead
-
-MARKER = ".predicted"
-"""Says that a folder's masks are a model's, and so may be overwritten."""
 
 
 @torch.inference_mode()
@@ -31,19 +30,16 @@ def predict(model: Segmenter, pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
     return labels.cpu().numpy()
 
 
-def mask_targets(images: Path, out: Path) -> dict[Path, str]:
-    """For each image at or below a path, where in `out` its mask goes."""
-    if out.exists() and not (out / MARKER).exists() and list_files(out):
-        raise UsageError(
-            f"{out} holds files that were not predicted, and might lose them; name a new folder"
-        )
-    source, output = images if images.is_dir() else images.parent, out.resolve()
+def mask_targets(images: Path, settings: ImageSettings) -> dict[Path, str]:
+    """For each image at or below a path, the name of its mask."""
+    source = images if images.is_dir() else images.parent
+    names = {path: path.relative_to(source).as_posix() for path in list_files(images)}
+    masks = find_masks(names.values(), lambda name: (source / name).read_bytes(), settings)
     names = {
-        path: path.relative_to(source).as_posix()
-        for path in list_files(images)
-        if path.suffix.lower() in IMAGE_SUFFIXES and not path.resolve().is_relative_to(output)
+        path: name
+        for path, name in names.items()
+        if path.suffix.lower() in IMAGE_SUFFIXES and (path == images or name not in masks)
     }
-    names = {path: name for path, name in names.items() if path == images or not is_mask(name)}
     if not names:
         raise NotFoundError(f"{images} has no images ({', '.join(sorted(IMAGE_SUFFIXES))})")
     sourced = [(str(source.resolve()), name) for name in names.values()]
@@ -53,7 +49,7 @@ def mask_targets(images: Path, out: Path) -> dict[Path, str]:
 def predict_files(
     model: Segmenter, targets: Mapping[Path, str], out: Path, settings: ImageSettings
 ) -> Iterator[tuple[Path, BadInputError | None]]:
-    """Write masks and `classes.txt`, and give each image as it is done, with its error if any."""
+    """Write masks and class names, and give each image as it is done, with its error if any."""
 
     def read(path: Path) -> NDArray[np.uint8] | BadInputError:
         try:
@@ -62,12 +58,11 @@ def predict_files(
         except BadInputError as error:
             return error
 
-    out.mkdir(parents=True, exist_ok=True)
-    (out / MARKER).touch()
-    (out / "classes.txt").write_text("".join(f"{name}\n" for name in model.classes), "utf-8")
-    for path, pixels in zip(targets, ahead(read, targets, threads=2, depth=2), strict=True):
-        if isinstance(pixels, BadInputError):
-            yield path, pixels
-        else:
-            write_mask(out / targets[path], predict(model, pixels))
-            yield path, None
+    with replacing(out, [NAMES_FILE, *targets.values()]):
+        write_names(out, model.classes)
+        for path, pixels in zip(targets, ahead(read, targets, threads=2, depth=2), strict=True):
+            if isinstance(pixels, BadInputError):
+                yield path, pixels
+            else:
+                write_mask(out / targets[path], predict(model, pixels))
+                yield path, None

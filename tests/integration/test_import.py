@@ -213,6 +213,59 @@ def test_export_neither_overwrites_an_image_nor_pairs_old_labels_with_new_pixels
     assert name.startswith("0.png.") and name != "0.png"
 
 
+@pytest.mark.parametrize(
+    ("name", "file"),
+    [
+        ("masks", "0.png"),
+        ("coco", "annotations.json"),
+        ("cvat", "annotations.xml"),
+        ("labelme", "0.json"),
+    ],
+)
+def test_export_replaces_only_what_it_wrote(tmp_path, name, file):
+    project = start(tmp_path / "p", noise(tmp_path / "images", "0.png"))
+    import_labels(project, save(tmp_path / "x.xml", cvat_document(SQUARE)))
+    assert [export_labels(project, tmp_path / "out", name) for _ in range(2)] == [1, 1]
+    for folder in ("out", "originals"):
+        own = save(tmp_path / folder / file, "mine")
+        with pytest.raises(UsageError, match=f"would overwrite .*{folder}/{file}"):
+            export_labels(project, tmp_path / folder, name)
+        assert own.read_text() == "mine"
+
+
+def test_withdrawn_labels_do_not_linger_in_an_export(tmp_path):
+    project = start(tmp_path / "p", noise(tmp_path / "images", "0.png", "1.png"))
+    for frames in [(SQUARE, SQUARE), (SQUARE, "")]:
+        import_labels(project, save(tmp_path / "x.xml", cvat_document(*frames)))
+        export_labels(project, tmp_path / "out")
+    assert [*masks_in(tmp_path / "out")] == ["0.png"]
+
+
+@pytest.mark.parametrize("labels", [{}, {"values": {0: "b", 255: "c"}}])
+def test_exported_masks_keep_their_classes_in_another_project(tmp_path, labels):
+    first = start(tmp_path / "1", images := noise(tmp_path / "images", "0.png"))
+    import_labels(first, save(tmp_path / "x.xml", cvat_document(SQUARE)))
+    export_labels(first, tmp_path / "out")
+    import_labels(second := start(tmp_path / "2", images, "cba", **labels), tmp_path / "out")
+    assert stored(second)["0.png"].diagonal().tolist() == [255, 2, 2, 2, 255, 255, 255, 255]
+
+
+def test_white_objects_on_black_never_pass_for_unlabelled(tmp_path):
+    images = noise(tmp_path / "images", "0.png")
+    mask = save(tmp_path / "masks/0.png", np.eye(8, dtype=np.uint8) * 255)
+    with pytest.raises(BadInputError, match=r"only 0 and 255.*\{0: a, 255: b\}"):
+        import_labels(start(tmp_path / "p", images, "ab"), mask)
+    import_labels(project := start(tmp_path / "p", images, "ab", values={0: "a", 255: "b"}), mask)
+    assert (stored(project)["0.png"] == np.eye(8)).all()
+
+
+def test_labels_kept_elsewhere_never_land_on_another_clips_frame(tmp_path):
+    noise(tmp_path / "clips", "monday/0.png", "friday/0.png")  # of one size in bytes
+    mask = save(tmp_path / "work/batch 1/masks/friday/0.png", np.ones((8, 8), np.uint8))
+    with pytest.raises(BadInputError, match="add the images first"):
+        import_labels(start(tmp_path / "p", tmp_path / "clips/monday"), mask)
+
+
 def test_command_validates_on_all_or_on_a_share(tmp_path):
     images = noise(tmp_path / "images", *(f"{n}.png" for n in range(10)), size_hw=(32, 32))
     path = save(tmp_path / "x.xml", cvat_document(*[SQUARE] * 10, size_hw=(32, 32)))

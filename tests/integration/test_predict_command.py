@@ -42,7 +42,7 @@ def test_masks_are_upright_and_named_after_their_images(model_file, images, tmp_
     Image.fromarray(np.rot90(PICTURES.pixels[2])).save(images / "b.JPG", exif=exif, quality=95)
     result = predict(images, tmp_path / "out", "--model", model_file, "--json")
     assert json.loads(result.stdout) == {"masks": 2, "classes": ["a", "b", "c"], "failed": {}}
-    assert (tmp_path / "out/classes.txt").read_text() == "a\nb\nc\n"
+    assert (tmp_path / "out/class_names.txt").read_text() == "a\nb\nc\n"
     for name, truth in ("day 1/a b+é.png", PICTURES.masks[1]), ("b.png", PICTURES.masks[2]):
         assert (np.asarray(Image.open(tmp_path / "out" / name)) == truth).mean() > 0.93
 
@@ -65,6 +65,13 @@ def test_a_second_run_does_not_predict_on_its_own_masks(model_file, images):
     for _ in range(2):
         assert predict(images, images / "out", "--model", model_file).exit_code == 0
     assert masks(images / "out") == ["day 1/a b+é.png"]
+
+
+def test_a_prediction_that_someone_corrected_is_kept(model_file, images, tmp_path):
+    predict(images, tmp_path / "out", "--model", model_file)
+    (mask := tmp_path / "out/day 1/a b+é.png").write_bytes(b"corrected")
+    error = predict(images, tmp_path / "out", "--model", model_file).exception
+    assert isinstance(error, UsageError) and mask.read_bytes() == b"corrected"
 
 
 def test_one_file_is_enough(model_file, images, tmp_path):

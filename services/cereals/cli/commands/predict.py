@@ -24,15 +24,15 @@ def predict(
 ) -> None:
     """Write the model's mask of each image to DIR/<image path>.png, as class ids.
 
-    DIR must be new, empty, or left by an earlier prediction. Unreadable images are named and
-    skipped, and the exit status is then 1.
+    Your own files in DIR are never replaced. Unreadable images are named and skipped, and the exit
+    status is then 1.
     """
     from cereals_common.models.files import load_model
     from cereals_common.scoring.predict import mask_targets, predict_files
     from cereals_common.settings import load_settings
 
     settings = load_settings(project)
-    targets = mask_targets(images, out)
+    targets = mask_targets(images, settings.images)
     segmenter = load_model(model or _current_model(project), factory=settings.model.factory)
     failed = {}
     with progress() as report:

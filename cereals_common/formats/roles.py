@@ -1,0 +1,50 @@
+"""Telling the masks in a folder from its images."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection
+from pathlib import PurePosixPath
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cereals_common.errors import BadInputError
+from cereals_common.formats.images import decoding, open_header
+from cereals_common.formats.masks import NAMES_FILE
+from cereals_common.formats.naming import is_mask
+from cereals_common.formats.settings import ImageSettings
+
+_MOST_MASK_COLOURS = 64
+
+
+def find_masks(
+    paths: Collection[str], read: Callable[[str], bytes], settings: ImageSettings
+) -> set[str]:
+    """Which of all the files below a source are masks, reading one of each folder's suspects.
+
+    A suspect is named like a mask, or is a PNG below the `NAMES_FILE` of an export or prediction.
+    """
+    outputs = tuple(p.removesuffix(NAMES_FILE) for p in paths if f"/{p}".endswith(f"/{NAMES_FILE}"))
+    suspects = defaultdict(list)
+    for path in paths:
+        if (named := is_mask(path)) or (path.endswith(".png") and path.startswith(outputs)):
+            suspects[PurePosixPath(path).parent, named].append(path)
+    masks = set()
+    for (_, named), own in suspects.items():
+        try:
+            with decoding():
+                sample = open_header(read(min(own)), settings.max_pixels)
+                fits = (named or sample.mode == "L") and not _is_photo(np.atleast_3d(sample))
+        except BadInputError:
+            fits = named
+        masks.update(own if fits else ())
+    return masks
+
+
+def _is_photo(pixels: NDArray[Any]) -> bool:
+    """Many colours, most unlike their neighbours; even a blurred mask is mostly flat."""
+    rows = pixels[:: max(1, len(pixels) // 32)]
+    changes = (rows[:, 1:] != rows[:, :-1]).any(axis=2)
+    if 2 * changes.sum() <= changes.size:
+        return False
+    return len(np.unique(rows.reshape(-1, rows.shape[2]), axis=0)) > _MOST_MASK_COLOURS
