@@ -17,6 +17,7 @@ from cereals_common.geometry.regions import Region
 from cereals_common.geometry.tracing import brushes
 from cereals_common.ledger import classes, review, vendors
 from cereals_common.ledger.schema import work
+from tests.integration.test_gateway_access import certificate
 from tests.support.commands import cereals
 from tests.support.labeling import MONEY, embedded, noise, planned, square, tiles  # noqa: F401
 
@@ -272,8 +273,12 @@ def test_in_a_projects_folder_the_commands_need_no_gateway_and_no_token(embedded
     assert "is revoked" in cereals("batch", "import", folder, cwd=here, status=2)
 
 
-def test_elsewhere_the_token_comes_from_a_variable(embedded, tmp_path):
-    embedded.open().publish(tiles(1))
-    export = "batch", "export", "out", "--gateway", embedded.address, "--json"
+def test_elsewhere_they_use_tls_and_a_token_from_a_variable(embedded, tmp_path):
+    (ours, key), theirs = certificate(tmp_path, "gateway"), certificate(tmp_path, "vendor")
+    (tmp_path / "both.pem").write_bytes(b"".join(path.read_bytes() for path in theirs))
+    embedded.open(gateway={"certificate": ours, "private_key": key, "client_ca": theirs[0]})
+    embedded.publish(tiles(1))
+    access = "--gateway", embedded.address, "--ca", ours, "--certificate", "both.pem"
     token = {"CEREALS_TOKEN": embedded.do(vendors.add, "acme")}
-    assert json.loads(cereals(*export, cwd=tmp_path, env=token))["tasks"] == 1
+    made = cereals("batch", "export", "out", *access, "--json", cwd=tmp_path, env=token)
+    assert json.loads(made)["tasks"] == 1
