@@ -135,8 +135,9 @@ def _print(outcome: "Outcome", best: dict[str, Any]) -> None:
         own, missing = trial.selection, len(outcome.budgets) - len(trial.scores)
         fusion = strategy_of(own).fusion if strategy_of(own).measure else None
         notes = {"current": own == outcome.current, "default": own == DEFAULT, "stopped": missing}
+        notes[own.strategy] = own.strategy != DEFAULT.strategy
         rows.append(
-            [own.strategy, own.region_size, fusion, own.alpha if fusion == "g3" else None]
+            [own.region_size, fusion, own.alpha if fusion == "g3" else None]
             + [f"{score:.1%}" for score in trial.scores]
             + [None] * missing
             + [", ".join(note for note, applies in notes.items() if applies)]
@@ -144,10 +145,10 @@ def _print(outcome: "Outcome", best: dict[str, Any]) -> None:
     kind = "clicks (simulated from masks)" if outcome.simulated_clicks else "clicks"
     say(f"Mean mIoU on one seed, up to each share of the {kind} of {outcome.images:,} images:")
     budgets = [f"{budget:.1%}" for budget in outcome.budgets]
-    print_table(["strategy", "region size", "fusion", "α", *budgets, ""], rows)
+    print_table(["side", "fusion", "α", *budgets, ""], rows)
     if rematch := outcome.rematch:
         say(
-            f"\nOn new seeds the leader gains {100 * rematch.gain:+.1f} points of mIoU over the "
+            f"\nOn new seeds the leader is {100 * rematch.gain:+.1f} points of mIoU from the "
             f"current settings; noise explains up to {100 * rematch.noise:.1f}."
         )
     advice = "Keep the current settings" if outcome.best == outcome.current else "Change to these"
