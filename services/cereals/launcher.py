@@ -76,9 +76,9 @@ def _connect() -> client.ApiClient:
     configuration = client.Configuration()
     try:
         if path := os.environ.get("KUBECONFIG"):
-            config.load_kube_config(path, client_configuration=configuration)
+            config.load_kube_config(path, client_configuration=configuration)  # type: ignore[no-untyped-call]
         else:
-            config.load_incluster_config(configuration)
+            config.load_incluster_config(configuration)  # type: ignore[no-untyped-call]
     except config.ConfigException as error:
         raise UsageError(
             f"no Kubernetes credentials ({error}); run this in the coordinator's pod, "

@@ -36,7 +36,7 @@ class JsonFormatter(logging.Formatter):
             "logger": record.name,
             "message": record.getMessage(),
         }
-        extra = {key: value for key, value in vars(record).items() if key not in _STANDARD_FIELDS}
+        extra = {k: v for k, v in vars(record).items() if k not in _STANDARD_FIELDS and k[0] != "_"}
         if record.exc_info:
             entry["exception"] = self.formatException(record.exc_info)
         return json.dumps(extra | entry, default=str)

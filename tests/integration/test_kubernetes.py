@@ -4,6 +4,7 @@ import shlex
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import yaml
 
 from cereals.launcher import run_job
 from cereals_common.cluster import KubernetesSettings
@@ -42,12 +43,20 @@ def test_install_upgrade_rollback_uninstall(plane, version):
     wait_for(lambda: {chart.component_of(pod) for pod in namespace.get("pods")} == expected)
 
     def live_seed():
-        return chart.config_file(namespace.get("configmaps"), "cereals.yaml").get("seed")
+        [config] = namespace.get("configmaps")
+        return yaml.safe_load(config["data"]["cereals.yaml"]).get("seed")
 
     namespace.deploy({"settings": {"seed": 7}, "scorer": {"gpus": 1}}, release, version)
     assert live_seed() == 7
     namespace.helm("rollback", release, version=version)
     assert live_seed() is None
+
+    # As the operations guide does around a restore.
+    namespace.kubectl("scale", "deploy", "-l", "cereals-installation", "--replicas=0")
+    force = ["--force-conflicts"] if version == "helm" else []
+    namespace.helm("upgrade", release, chart.CHART, "-f", chart.TRIAL, *force, version=version)
+    assert [each["spec"]["replicas"] for each in namespace.get("deployments")] == [1, 1, 1, 1]
+
     namespace.helm("uninstall", release, version=version)
     assert namespace.get("deployments") == namespace.get("rayservices") == []
     assert len(namespace.get("persistentvolumeclaims")) == 2
