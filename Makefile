@@ -4,7 +4,7 @@ BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 PYTEST := $(WRAP) $(BIN)/pytest $(ARGS)
 
-.PHONY: install demo tools test test-faults test-install lint generate
+.PHONY: install demo tools test test-faults test-install label-studio test-label-studio lint generate
 
 install: .venv/.installed
 
@@ -21,6 +21,22 @@ test-faults: .venv/.dev tools
 # The demo, installed from a wheel and from git.
 test-install: .venv/.dev
 	$(PYTEST) -m long tests/acceptance/test_loop.py
+
+STUDIO := .venv-label-studio/bin/label-studio
+
+# On loopback, and with nothing sent to its makers.
+label-studio: $(STUDIO)
+	COLLECT_ANALYTICS=false LATEST_VERSION_CHECK=false SENTRY_DSN= FRONTEND_SENTRY_DSN= \
+		$(STUDIO) start --internal-host 127.0.0.1
+
+# The bridge against a real Label Studio, and its page in Chromium.
+test-label-studio: .venv/.dev $(STUDIO)
+	$(PYTEST) -m long tests/integration/test_label_studio_bridge.py tests/acceptance/test_label_studio.py
+
+# Its pins clash with ours, so it has an environment of its own.
+$(STUDIO):
+	$(PYTHON) -m venv .venv-label-studio
+	.venv-label-studio/bin/pip install --quiet label-studio==1.23.2
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

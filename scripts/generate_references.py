@@ -1,6 +1,7 @@
 """Writes docs/settings.md and docs/commands.md from the code; `--check` only compares."""
 
 import json
+import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -42,7 +43,8 @@ def settings_page(section: type[Section], name: str = "") -> Iterator[str]:
         if inner:
             below[key + ".NAME" * (inner[0] is not field.annotation)] = inner[0]
         else:
-            yield f"| `{key}` | {default_of(field)} | {one_line(field.description)}{choices(field)} |"
+            meaning = one_line(field.description) + choices(field)
+            yield f"| `{key}` | {default_of(field)} | {meaning} |"
     for key, kind in below.items():
         yield from settings_page(kind, key)
 
@@ -51,7 +53,9 @@ def default_of(field: FieldInfo) -> str:
     if field.is_required():
         return "required"
     value = field.get_default(call_default_factory=True)
-    return "" if value in (None, "", (), {}) else f"`{json.dumps(value, default=str).strip(chr(34))}`"
+    return (
+        "" if value in (None, "", (), {}) else f"`{json.dumps(value, default=str).strip(chr(34))}`"
+    )
 
 
 def choices(field: FieldInfo) -> str:
@@ -68,11 +72,14 @@ def commands_page(command: Any, name: str) -> Iterator[str]:
         return
     context = typer.Context(command)
     usage = " ".join(command.collect_usage_pieces(context)[1:])
+    usage = usage.replace("{", "").replace("}", "").upper()
     yield f"\n## `{f'{name} {usage}'.strip()}`\n\n{one_line(command.help)}"
     records = [p.get_help_record(context) for p in command.params if p.name != "project"]
     if rows := [record for record in records if record and record[1] != "[required]"]:
         yield "\n| | |\n|---|---|"
-        yield from (f"| `{one_line(option)}` | {one_line(meaning)} |" for option, meaning in rows)
+        for option, meaning in rows:
+            option = re.sub(r" <[^|]*>", "" if option[0] != "-" else " VALUE", option)
+            yield f"| `{one_line(option)}` | {one_line(meaning)} |"
 
 
 def one_line(text: str | None) -> str:
