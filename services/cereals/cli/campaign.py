@@ -1,5 +1,6 @@
 """The whole system in one process, shown in a terminal."""
 
+from concurrent.futures import Future
 from contextlib import ExitStack
 from functools import partial
 
@@ -11,6 +12,7 @@ from cereals.coordinator.loop import Coordinator, open_tasks, report
 from cereals.coordinator.training import retrain
 from cereals.gateway import server as gateway_server
 from cereals.project_metrics import ProjectMetrics
+from cereals.scorer_client import ScorerClient
 from cereals.telemetry import configure_logging, serve_metrics
 from cereals.vendor import robot
 from cereals_common.errors import UsageError
@@ -38,14 +40,16 @@ def run_campaign(project: Project, rounds: int | None, answers: Dataset | None) 
         metrics = serve_metrics(
             settings.metrics.host, settings.metrics.port, ProjectMetrics(project)
         )
+        scorer = Future[ScorerClient]()
+        console = console_server.start(project, lambda call: scorer.result(60).prelabel(call))
+        started.callback(console.stop)
+        say(f"Console  {console.link}")
         say(f"Gateway  {gateway.address}")
         say(f"Metrics  http://{settings.metrics.host}:{metrics.server_port}/metrics")
         show = started.enter_context(progress())
         show("starting Ray", 0, 0)
         coordinator = started.enter_context(wiring.coordinator(project))
-        console = console_server.start(project, coordinator.steps.scorer.prelabel)
-        started.callback(console.stop)
-        say(f"Console  {console.link}")
+        scorer.set_result(coordinator.steps.scorer)
         if answers:
             work = partial(robot.work, gateway.address, _robot_token(project), answers)
             vendor = wiring.in_background(partial(work, coordinator.stop))
