@@ -21,7 +21,8 @@ from cereals_common.formats.settings import ImageSettings
 IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".webp"})
 _FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP")
 _TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-_PLAIN_TIFF = (tifffile.PHOTOMETRIC.MINISBLACK, tifffile.PHOTOMETRIC.RGB)
+_INVERTED = tifffile.PHOTOMETRIC.MINISWHITE
+_PLAIN_TIFF = (tifffile.PHOTOMETRIC.MINISBLACK, _INVERTED, tifffile.PHOTOMETRIC.RGB)
 _MAX_BYTES_PER_PIXEL = 8
 
 Image.MAX_IMAGE_PIXELS = None  # `images.max_pixels` is the limit
@@ -118,6 +119,10 @@ def _decode_tiff(data: bytes, settings: ImageSettings) -> NDArray[np.uint8]:
             raise BadInputError(
                 f"{page.nbytes:,} bytes of bands are more than images.max_pixels allows"
             )
+        if (pages := len(file.series[0])) > 1:
+            raise BadInputError(
+                f"it is a stack of {pages} pages; save each as an image, or all as bands of one"
+            )
         if page.photometric not in _PLAIN_TIFF or page.bitspersample < 8:
             # Pillow knows TIFF's colour models, and turns the image upright itself.
             return np.array(open_header(data, settings.max_pixels).convert("RGB"))
@@ -130,7 +135,9 @@ def _decode_tiff(data: bytes, settings: ImageSettings) -> NDArray[np.uint8]:
                     f"images.bands is {settings.bands}, but it has {bands.shape[2]} bands"
                 )
             bands = bands[..., settings.bands]
-        return _upright(_to_rgb(bands, settings), page.tags.valueof("Orientation", 1))
+        pixels = _to_rgb(bands, settings)
+        pixels = ~pixels if page.photometric == _INVERTED else pixels
+        return _upright(pixels, page.tags.valueof("Orientation", 1))
 
 
 def _to_rgb(bands: NDArray[Any], settings: ImageSettings) -> NDArray[np.uint8]:

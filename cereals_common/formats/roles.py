@@ -34,17 +34,18 @@ def find_masks(
         try:
             with decoding():
                 sample = open_header(read(min(own)), settings.max_pixels)
-                fits = (named or sample.mode == "L") and not _is_photo(np.atleast_3d(sample))
+                fits = _is_like_a_mask(np.atleast_3d(sample), named)
         except BadInputError:
             fits = named
         masks.update(own if fits else ())
     return masks
 
 
-def _is_photo(pixels: NDArray[Any]) -> bool:
-    """Many colours, most unlike their neighbours; even a blurred mask is mostly flat."""
-    rows = pixels[:: max(1, len(pixels) // 32)]
+def _is_like_a_mask(pixels: NDArray[Any], named: bool) -> bool:
+    """Ours are grey, with few values. Others may be blurred, but are still mostly flat."""
+    rows, bands = pixels[:: max(1, len(pixels) // 32)], pixels.shape[2]
     changes = (rows[:, 1:] != rows[:, :-1]).any(axis=2)
-    if 2 * changes.sum() <= changes.size:
-        return False
-    return len(np.unique(rows.reshape(-1, rows.shape[2]), axis=0)) > _MOST_MASK_COLOURS
+    if named and 2 * changes.sum() <= changes.size:
+        return True
+    colours = len(np.unique(rows.reshape(-1, bands), axis=0))
+    return (named or bands == 1) and colours <= _MOST_MASK_COLOURS

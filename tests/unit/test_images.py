@@ -24,9 +24,9 @@ def picture(height=40, width=56, seed=0):
     return np.array(Image.fromarray(coarse).resize((width, height), Image.Resampling.BICUBIC))
 
 
-def tiff(bands, **options):
+def tiff(bands, photometric="minisblack", **options):
     buffer = io.BytesIO()
-    tifffile.imwrite(buffer, bands, photometric="minisblack", **options)
+    tifffile.imwrite(buffer, bands, photometric=photometric, **options)
     return buffer.getvalue()
 
 
@@ -93,6 +93,16 @@ def test_five_bands_are_read_as_the_settings_say(planes):
         decode(data, DEFAULT)
     with pytest.raises(BadInputError, match="has 5 bands"):
         decode(data, ImageSettings(bands=(0, 1, 5)))
+
+
+def test_stack_is_never_read_as_its_first_page():
+    with pytest.raises(BadInputError, match="stack of 5 pages"):
+        decode(tiff(np.zeros((5, 8, 8), np.uint8)), DEFAULT)
+
+
+def test_inverted_sixteen_bits_are_not_clipped():
+    data = tiff(np.array([[0, 256, 1000, 65535]], np.uint16), photometric="miniswhite")
+    assert decode(data, DEFAULT)[0, :, 0].tolist() == [255, 239, 224, 0]
 
 
 def test_floats_need_their_range():

@@ -23,4 +23,6 @@ def test_photo_is_no_mask_whatever_it_is_called():
 def test_export_inside_a_source_is_no_part_of_it():
     files = {"day/1.png": MASK, "out/class_names.txt": b"a", "out/day/1.png": MASK}
     assert masks_among(files) == {"out/day/1.png"}
-    assert not masks_among({"class_names.txt": b"a", "day/1.png": GREY_PHOTO})
+    assert not masks_among(
+        {"class_names.txt": b"a", "day/1.png": encoded(np.pad(NOISE[..., 0], 32))}
+    )
