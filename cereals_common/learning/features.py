@@ -10,6 +10,7 @@ from pathlib import Path
 import safetensors.torch
 import torch
 
+from cereals_common.formats.settings import ImageSettings
 from cereals_common.geometry.regions import Region
 from cereals_common.models.pretrained import PretrainedSegmenter
 from cereals_common.models.segmenter import Features, Segmenter
@@ -27,8 +28,19 @@ class FeatureCache:
     Training evicts what it has used least lately. Each process may overshoot the cap by 5%.
     """
 
-    def __init__(self, folder: Path | None, cap: float, memory: float = 2**28) -> None:
-        """Both caps are in bytes; the memory is that of the model's device."""
+    def __init__(
+        self,
+        folder: Path | None,
+        cap: float,
+        memory: float = 2**28,
+        images: ImageSettings | None = None,
+    ) -> None:
+        """Both caps are in bytes; the memory is that of the model's device.
+
+        `images` is how files become pixels, on which their features depend too.
+        """
+        chosen = (*(images.bands or ()), *(images.value_range or ())) if images else ()
+        self._decoding = "".join(f"_{number}" for number in chosen)
         self._files = FolderStore(folder) if folder and cap else None
         self._cap, self._memory_cap = cap, memory
         self._memory: OrderedDict[str, Features] = OrderedDict()
@@ -43,7 +55,7 @@ class FeatureCache:
             return None
         tiles = []
         for tile in cut(image.size_hw, model.tile_side):
-            if (found := self._read(_key(model, image, tile), model.device, False)) is None:
+            if (found := self._read(self._key(model, image, tile), model.device, False)) is None:
                 return None
             tiles.append(found)
         if len(tiles) == 1:
@@ -57,7 +69,7 @@ class FeatureCache:
             rows, columns = grid_size(image.size_hw, model.tile_side)
             parts = zip(*(split(maps, rows, columns) for maps in features), strict=True)
             for tile, part in zip(cut(image.size_hw, model.tile_side), parts, strict=True):
-                self._write(_key(model, image, tile), part, False)
+                self._write(self._key(model, image, tile), part, False)
 
     def tile(
         self, model: Segmenter, image: PoolImage, tile: Region, encode: Callable[[], Features]
@@ -65,7 +77,7 @@ class FeatureCache:
         """The features of one tile that training needs, encoded if they are not here."""
         if not model.frozen:
             return encode()
-        key = _key(model, image, tile)
+        key = self._key(model, image, tile)
         if (features := self._read(key, model.device, True)) is None:
             self._write(key, features := encode(), True)
         return features
@@ -121,10 +133,10 @@ class FeatureCache:
             self._uncounted += size
             return True
 
-
-def _key(model: Segmenter, image: PoolImage, tile: Region) -> str:
-    assert isinstance(model, PretrainedSegmenter)
-    return f"{model.fingerprint}/{image.sha256}-{tile.top}-{tile.left}.safetensors"
+    def _key(self, model: Segmenter, image: PoolImage, tile: Region) -> str:
+        assert isinstance(model, PretrainedSegmenter)
+        name = f"{image.sha256}{self._decoding}-{tile.top}-{tile.left}"
+        return f"{model.fingerprint}/{name}.safetensors"
 
 
 def _size(features: Features) -> int:

@@ -3,6 +3,7 @@ import os
 import pytest
 import torch
 
+from cereals_common.formats.settings import ImageSettings
 from cereals_common.learning.features import FeatureCache
 from cereals_common.learning.tiles import Tile, TileReader, sample_tile
 from cereals_common.models.build import build_model
@@ -48,6 +49,14 @@ def test_another_encoder_misses(tmp_path, other):
     fill(cache, build(), pictures)
     assert cache.get(build(head_width=8), pictures.images[0]) is not None
     assert cache.get(build(**other), pictures.images[0]) is None
+
+
+def test_another_value_range_misses(tmp_path):
+    model, pictures = build(), Pictures(1)
+    fill(FeatureCache(tmp_path, 1e9), model, pictures)
+    for images, hit in [(ImageSettings(), True), (ImageSettings(value_range=(0, 4095)), False)]:
+        cache = FeatureCache(tmp_path, 1e9, images=images)
+        assert (cache.get(model, pictures.images[0]) is not None) == hit
 
 
 def test_at_the_cap_training_evicts_and_scoring_does_not(tmp_path):
