@@ -10,9 +10,15 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from cereals_common.errors import BadInputError, NotFoundError, UsageError
+from cereals_common.errors import (
+    BadInputError,
+    CerealsError,
+    NotFoundError,
+    UnavailableError,
+    UsageError,
+)
 from cereals_common.formats.images import IMAGE_SUFFIXES, probe
-from cereals_common.formats.naming import is_mask
+from cereals_common.formats.roles import find_masks
 from cereals_common.formats.settings import ImageSettings
 from cereals_common.ledger import files, holdout
 from cereals_common.ledger.files import File
@@ -50,14 +56,13 @@ def ingest(
     retry: bool = False,
     report: Callable[[int, int], None] = lambda done, total: None,
 ) -> Ingested:
-    """Read the files that are new or have changed, and with `retry` those that were set aside."""
+    """Read the files that are new, changed or were unreadable; with `retry`, all set aside."""
     store = project.source(url)
-    listed, masks = _list(store, url, every)
+    listed, masks = _list(store, url, every, project.settings.images)
     with project.ledger.exclusive("ingest"):
         with project.ledger.begin() as tx:
             source = files.add_source(tx, url, every)
-            if retry:
-                files.retry(tx, source)
+            files.retry(tx, source, everything=retry)
         with project.ledger.read() as tx:
             known = files.stamps(tx, source)
         stale = [path for path, stamp in known.items() if _stamp(listed.get(path)) != stamp]
@@ -80,21 +85,24 @@ def ingest(
                 with project.ledger.begin() as tx:
                     new += files.register(tx, source, batch)
         if new:
-            with project.ledger.begin() as tx:
-                holdout.spread(tx, project.settings.validation)
+            holdout.spread(project.ledger, project.settings.validation)
     duplicates = len(fresh) - new - len(set_aside)
     return Ingested(new, duplicates, len(listed) - len(fresh), set_aside, masks)
 
 
-def _list(store: Store, url: str, every: int) -> tuple[dict[str, Stored], list[str]]:
+def _list(
+    store: Store, url: str, every: int, settings: ImageSettings
+) -> tuple[dict[str, Stored], list[str]]:
     """The images by path, and the masks. Finding none is an error, as of a missing mount."""
     if not url.startswith("s3://") and not Path(url).is_dir():
         raise UsageError(f"{url} is not a folder; give a folder of images or an s3:// prefix")
+    entries = {entry.key: entry for entry in store.list("")}
     folders, masks = defaultdict(list), []
-    for entry in store.list(""):
+    found = find_masks(entries, store.get, settings)
+    for entry in entries.values():
         folder, _, name = entry.key.rpartition("/")
         if name.lower().endswith(tuple(IMAGE_SUFFIXES)) and not name.startswith("._"):
-            if is_mask(entry.key):
+            if entry.key in found:
                 masks.append(entry.key)
             else:
                 folders[folder].append(entry)
@@ -127,8 +135,12 @@ def _read(store: Store, url: str, settings: ImageSettings, path: str, entry: Sto
             raise BadInputError(f"{entry.size:,} bytes is over the limit of {MAX_FILE_BYTES:,}")
         data = store.get(path)
         info = probe(data, settings)
-    except (BadInputError, NotFoundError, OSError) as error:
+    except BadInputError as error:
         return File(path, _stamp(entry), str(error))
+    except UnavailableError:
+        raise
+    except (CerealsError, OSError) as error:
+        return File(path, _stamp(entry), files.unreadable(error))
     sha256 = hashlib.sha256(data).hexdigest()
     image = PoolImage(0, sha256, f"{url}/{path}", info.height, info.width, info.look)
     return File(path, _stamp(entry), image)

@@ -1,6 +1,8 @@
 """A project: its settings, ledger, store and sources, opened from its folder."""
 
+import fcntl
 import hashlib
+import os
 import secrets
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -11,8 +13,14 @@ from typing import TYPE_CHECKING
 from pydantic import SecretStr
 
 from cereals_common.deployment import S3Settings
-from cereals_common.errors import BadInputError, NotFoundError, UsageError
-from cereals_common.ledger import classes, models
+from cereals_common.errors import (
+    BadInputError,
+    CerealsError,
+    NotFoundError,
+    UnavailableError,
+    UsageError,
+)
+from cereals_common.ledger import classes, files, models
 from cereals_common.ledger.database import Ledger
 from cereals_common.ledger.upgrade import upgrade
 from cereals_common.records import PoolImage
@@ -108,15 +116,15 @@ class Project:
             data = self.source(folder or "/").get(name)
             if hashlib.sha256(data).hexdigest() == image.sha256:
                 return data
-            problem = "was overwritten after it was ingested"
-        except NotFoundError:
-            problem = "was deleted after it was ingested"
-        except OSError as error:
-            problem = f"cannot be read: {error.strerror}"
+            problem: CerealsError = BadInputError("the file was overwritten after it was ingested")
+        except UnavailableError as error:
+            problem = error
+        except (CerealsError, OSError) as error:
+            problem = BadInputError(files.unreadable(error))
         try:
             return self.store.get(image_key(image.sha256))
         except NotFoundError:
-            raise BadInputError(f"the file {problem}") from None
+            raise problem from None
 
     def load(self, image: PoolImage) -> "NDArray[np.uint8]":
         from cereals_common.formats.images import decode
@@ -140,11 +148,12 @@ class Project:
         if given:
             return given.get_secret_value()
         path = self.state / f"{name}-token"
-        if not path.exists():
-            self.state.mkdir(mode=0o700, exist_ok=True)
-            path.touch(mode=0o600)
-            path.write_text(secrets.token_urlsafe(32))
-        return path.read_text()
+        self.state.mkdir(mode=0o700, exist_ok=True)
+        with os.fdopen(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), "r+") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)  # services that start together must agree on it
+            if not (token := file.read()):
+                file.write(token := secrets.token_urlsafe(32))
+        return token
 
 
 def _open(url: str, settings: S3Settings) -> Store:

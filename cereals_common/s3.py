@@ -17,6 +17,7 @@ from cereals_common.errors import CerealsError, NotFoundError, UnavailableError,
 from cereals_common.store import Stored
 
 _CONNECTIONS = 64
+_PASSING = (408, 429, 500, 502, 503, 504)
 
 
 class S3Store:
@@ -96,7 +97,7 @@ def _client(settings: S3Settings) -> Minio:
         timeout=urllib3.Timeout(connect=5, read=60),
         maxsize=_CONNECTIONS,
         ca_certs=str(settings.ca_file or os.environ.get("SSL_CERT_FILE") or certifi.where()),
-        retries=urllib3.Retry(total=4, backoff_factor=0.2, status_forcelist=[500, 502, 503, 504]),
+        retries=urllib3.Retry(total=4, backoff_factor=0.2, status_forcelist=_PASSING),
     )
     try:
         return Minio(

@@ -87,7 +87,7 @@ class FolderStore:
             below = f"{Path(folder).relative_to(self.root).as_posix()}/".removeprefix("./")
             for name in names:
                 if not name.startswith("."):
-                    with suppress(FileNotFoundError):
+                    with suppress(OSError):  # as of a link that leads nowhere, or to itself
                         stat = os.stat(f"{folder}/{name}")  # noqa: PTH116, twice as fast
                         yield Stored(below + name, stat.st_size, stat.st_mtime)
 

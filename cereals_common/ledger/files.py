@@ -5,9 +5,12 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
+from cereals_common.errors import NotFoundError
 from cereals_common.ledger.database import upsert
 from cereals_common.ledger.schema.pool import files, images, sources
 from cereals_common.records import PoolImage
+
+_UNREADABLE = "the file cannot be read: "
 
 
 @dataclass(frozen=True)
@@ -76,11 +79,22 @@ def forget(tx: Connection, source: Source, paths: Sequence[str]) -> None:
     _follow_files(tx, {i for i in tx.scalars(these.returning(files.c.image_id)) if i is not None})
 
 
-def retry(tx: Connection, source: Source) -> None:
-    """Have what was set aside read again, as settings or permissions may have changed."""
+def unreadable(error: Exception) -> str:
+    """The reason for setting aside a file whose trouble may pass, so that `retry` knows it."""
+    gone = isinstance(error, NotFoundError)
+    return _UNREADABLE + ("it was deleted, or its source is not mounted" if gone else str(error))
+
+
+def retry(tx: Connection, source: Source, everything: bool) -> None:
+    """Have the files that could not be read tried again, or else all that were set aside."""
+    reason = "" if everything else _UNREADABLE
     unusable = select(images.c.id).where(images.c.set_aside.is_not(None))
-    bad = files.c.image_id.is_(None) | files.c.image_id.in_(unusable)
-    tx.execute(delete(files).where(files.c.source_id == source.id, bad))
+    for bad in (
+        files.c.image_id.is_(None) & files.c.set_aside.startswith(reason),
+        files.c.image_id.in_(unusable.where(images.c.set_aside.startswith(reason))),
+    ):
+        # Adding 0 keeps the planner off the source's every file.
+        tx.execute(delete(files).where(files.c.source_id + 0 == source.id, bad))
 
 
 def _follow_files(tx: Connection, image_ids: Collection[int]) -> None:

@@ -1,7 +1,7 @@
 """Keeping validation clean: its images, and the others of their groups, leave the pool."""
 
 import re
-from collections.abc import Callable, Collection, Hashable, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from itertools import islice
@@ -11,7 +11,9 @@ from numpy.typing import NDArray
 from sqlalchemy import Connection, bindparam, select, update
 
 from cereals_common.formats.looks import near_duplicates
+from cereals_common.ledger.database import Ledger
 from cereals_common.ledger.schema.pool import images
+from cereals_common.ledger.schema.work import annotations, tasks
 from cereals_common.schedule import ValidationSettings
 
 Mask = NDArray[np.bool_]
@@ -80,22 +82,35 @@ def choose(
 def hold_out(tx: Connection, image_ids: Iterable[int], settings: ValidationSettings) -> int:
     """Make these the validation images; returns how many others left the pool with them."""
     _set_role(tx, image_ids, "validation")
-    return spread(tx, settings)
+    _set_role(tx, leaving := _mates(tx, settings), "held-out")
+    return len(leaving)
 
 
-def spread(tx: Connection, settings: ValidationSettings) -> int:
-    """Hold out the pool images that share a group with a validation image, and count them."""
-    if not validation_ids(tx):
-        return 0
+def spread(ledger: Ledger, settings: ValidationSettings) -> None:
+    """Hold out the images that have joined a validation image's group.
+
+    However the pool grows, a folder that is being labelled for training does not turn into a clip,
+    which would take its paid labels out of training.
+    """
+    begun = select(tasks.c.image_id).union(select(annotations.c.image_id))
+    with ledger.read() as tx:  # it reads the whole pool, for which no vendor should wait
+        leaving = _mates(tx, settings, tx.scalars(begun).all())
+    with ledger.begin() as tx:
+        _set_role(tx, leaving, "held-out")
+
+
+def _mates(tx: Connection, settings: ValidationSettings, begun: Sequence[int] = ()) -> list[int]:
+    """The pool images in a validation image's group; `auto` spares the folders of `begun`."""
+    if not tx.scalar(select(images.c.id).filter_by(role="validation").limit(1)):
+        return []
     pool = _catalogue(tx, settings)
     mates = pool.grouped_with(pool.validation)
     if settings.group == "auto":
         others = ~pool.validation
         mates &= (mates & others).sum() <= _AUTO_FOLDER_SHARE * others.sum()
+        mates &= ~pool.grouped_with(np.isin(pool.ids, begun) & pool.in_pool)
     mates = reduce(np.logical_or, map(pool.alike, np.flatnonzero(pool.validation)), mates)
-    leaving = pool.ids[mates & pool.in_pool]
-    _set_role(tx, leaving, "held-out")
-    return len(leaving)
+    return [int(image_id) for image_id in pool.ids[mates & pool.in_pool]]
 
 
 def _catalogue(tx: Connection, settings: ValidationSettings) -> _Catalogue:

@@ -32,14 +32,19 @@ def get(tx: Connection, image_id: int) -> PoolImage:
     return PoolImage(*row)
 
 
+def batches(ids: Iterable[int]) -> Iterator[list[int]]:
+    """Each id once and in order, in as many lists as a query's limit on parameters asks for."""
+    ordered = sorted({int(each) for each in ids})
+    return (ordered[at : at + _IDS_PER_QUERY] for at in range(0, len(ordered), _IDS_PER_QUERY))
+
+
 def by_id(tx: Connection, image_ids: Iterable[int]) -> dict[int, PoolImage]:
     """The images, in id order."""
-    wanted = sorted({int(image_id) for image_id in image_ids})
     query = select(*IMAGE_COLUMNS).order_by(images.c.id)
     return {
         row.id: PoolImage(*row)
-        for at in range(0, len(wanted), _IDS_PER_QUERY)
-        for row in tx.execute(query.where(images.c.id.in_(wanted[at : at + _IDS_PER_QUERY])))
+        for batch in batches(image_ids)
+        for row in tx.execute(query.where(images.c.id.in_(batch)))
     }
 
 
@@ -56,6 +61,10 @@ def count(tx: Connection) -> int:
     total = select(func.count()).select_from(images)
     unusable = total.where(images.c.set_aside.is_not(None))
     return tx.execute(total).scalar_one() - tx.execute(unusable).scalar_one()
+
+
+def newest_id(tx: Connection) -> int:
+    return tx.scalar(select(func.max(images.c.id))) or 0
 
 
 def set_aside(tx: Connection, reasons: Mapping[int, str]) -> None:

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from cereals_common.settings import Settings
 
 log = logging.getLogger(__name__)
-_IDS_PER_QUERY = 10_000
+_ROWS_PER_FETCH = 10_000
 
 
 def publish(
@@ -119,9 +119,9 @@ def bought(tx: Connection, image_ids: Iterable[int] | None = None) -> dict[int, 
         .where(annotations.c.task_id.is_(None), annotations.c.verdict == "accepted")
     )
     found: defaultdict[int, list[Region]] = defaultdict(list)
-    for ids in [None] if image_ids is None else _batches(image_ids):
+    for ids in [None] if image_ids is None else pool.batches(image_ids):
         own = offered if ids is None else offered.where(tasks.c.image_id.in_(ids))
-        for image_id, candidates in tx.execute(own.execution_options(yield_per=_IDS_PER_QUERY)):
+        for image_id, candidates in tx.execute(own.execution_options(yield_per=_ROWS_PER_FETCH)):
             found[image_id] += [candidate.region for candidate in candidates]
         given = imported if ids is None else imported.where(annotations.c.image_id.in_(ids))
         for image_id, *box in tx.execute(given):
@@ -137,11 +137,6 @@ def get(tx: Connection, task_id: int, lock: bool = False) -> Task:
     return Task.read(row)
 
 
-def _batches(ids: Iterable[int]) -> Iterator[list[int]]:
-    ordered = sorted({int(each) for each in ids})
-    return (ordered[at : at + _IDS_PER_QUERY] for at in range(0, len(ordered), _IDS_PER_QUERY))
-
-
 def _free(
     tx: Connection, planned: Sequence[PlannedTask], role: str
 ) -> Iterator[tuple[int, PoolImage]]:
@@ -151,7 +146,7 @@ def _free(
     query = select(*pool.IMAGE_COLUMNS).filter_by(role=role)
     allowed = {
         row.id: PoolImage(*row)
-        for batch in _batches(ids)
+        for batch in pool.batches(ids)
         for row in tx.execute(query.where(images.c.id.in_(batch)))
     }
     for index, task in enumerate(planned):

@@ -1,18 +1,24 @@
+import errno
 import io
 import os
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from PIL import Image
 
-from cereals_common.errors import BadInputError
+from cereals_common.errors import BadInputError, UnavailableError
+from cereals_common.geometry.regions import Region
 from cereals_common.ingest import ingest
-from cereals_common.ledger import holdout, pool
+from cereals_common.ledger import holdout, pool, tasks
 from cereals_common.project import Project
 from cereals_common.s3 import S3Store
 from cereals_common.schedule import ValidationSettings
+from cereals_common.store import FolderStore
 from tests.support.commands import as_typed, write_settings
+from tests.support.labeling import planned
+from tests.support.servers import free_port
 
 
 def picture(seed, noise=0, format="PNG"):
@@ -95,6 +101,7 @@ def test_linked_folders_are_followed_once(project, source, tmp_path):
     write(tmp_path, {"elsewhere/a.png": picture(1), "source/b.png": picture(2)})
     (source / "link").symlink_to(tmp_path / "elsewhere")
     (source / "loop").symlink_to(source)
+    (source / "itself.png").symlink_to(source / "itself.png")
 
     found = ingest(project, str(source))
     assert (found.new, found.duplicates) == (2, 0)
@@ -150,3 +157,57 @@ def test_in_one_folder_only_near_duplicates_are_held_out(project, source):
     with project.ledger.begin() as tx:
         assert holdout.hold_out(tx, [1], ValidationSettings()) == 3
     assert len(selectable(project)) == 8
+
+
+def test_a_file_that_could_not_be_read_is_tried_again_by_a_rescan(project, source, monkeypatch):
+    def fail(*_):
+        raise OSError(errno.EIO, "Input/output error")
+
+    write(source, {"a.png": picture(1), "text.png": b"not an image"})
+    with monkeypatch.context() as patch:
+        patch.setattr(FolderStore, "get", fail)
+        assert "Input/output error" in ingest(project, str(source)).set_aside["a.png"]
+    assert ingest(project, str(source)).new == 1
+
+    [image] = selectable(project)
+    away = source.rename(source.with_name("unmounted"))
+    with pytest.raises(BadInputError) as caught:
+        project.read(image)
+    with project.ledger.begin() as tx:
+        pool.set_aside(tx, {image.id: str(caught.value)})
+    away.rename(source)
+
+    assert ingest(project, str(source)).unchanged == 1, "what is no image is not read again"
+    assert selectable(project) == [image]
+
+
+def test_a_kept_image_is_served_while_its_bucket_is_down(tmp_path, source):
+    down = {"url": "s3://camera", "endpoint": f"http://127.0.0.1:{free_port()}"}
+    write_settings(tmp_path, sources={"camera": down})
+    project = Project.create(tmp_path, [("a", None)])
+    write(source, {"a.png": picture(1), "b.png": picture(2)})
+    ingest(project, str(source))
+    kept, other = selectable(project)
+    project.keep(kept)
+
+    assert project.read(replace(kept, uri="s3://camera/a.png")) == picture(1)
+    with pytest.raises(UnavailableError):
+        project.read(replace(other, uri="s3://camera/b.png"))
+
+
+def test_a_folder_that_is_being_labelled_stays_in_a_pool_that_outgrows_it(project, source):
+    write(source, {f"first/{n}.png": picture(n) for n in range(4)})
+    ingest(project, str(source))
+    with project.ledger.begin() as tx:
+        holdout.hold_out(tx, [1], ValidationSettings())
+        tasks.publish(tx, [planned(Region(0, 0, 8, 8), image=2)], project.settings, 1)
+    write(source, {f"second/{n}.png": picture(n) for n in range(4, 12)})
+    ingest(project, str(source))
+
+    assert len(selectable(project)) == 11
+
+
+def test_a_token_file_that_a_full_disk_left_empty_is_filled(project):
+    (project.state / "internal-token").touch()
+    assert len(project.internal_token) > 16
+    assert Project.open(project.folder).internal_token == project.internal_token

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable
 
-from cereals_common.errors import NotFoundError, UsageError
+from cereals_common.errors import CerealsError, UnavailableError
 from cereals_common.ingest import ingest, source_url
 from cereals_common.ledger import files, models, rounds
 from cereals_common.project import Project
@@ -12,7 +12,7 @@ log = logging.getLogger(__name__)
 
 
 def rescan(project: Project) -> None:
-    """Ingest what is new in every source. One that is missing changes nothing."""
+    """Ingest what is new in every source. One that is missing or refuses changes nothing."""
     with project.ledger.read() as tx:
         sources = {source.url: source.every for source in files.listing(tx)}
     for source in project.settings.sources.values():
@@ -20,7 +20,9 @@ def rescan(project: Project) -> None:
     for url, every in sources.items():
         try:
             found = ingest(project, url, every)
-        except (NotFoundError, UsageError) as error:
+        except UnavailableError:
+            raise
+        except CerealsError as error:
             log.warning("%s", error)
             continue
         if found.new or found.set_aside:
