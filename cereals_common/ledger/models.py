@@ -96,6 +96,18 @@ def add(
     return get(tx, tx.execute(row.returning(models.c.id)).scalar_one())
 
 
+def interrupted(tx: Connection, recipe: Recipe) -> Model | None:
+    """The latest order, if it is unfinished and `recipe` only adds labels to it."""
+    latest = tx.execute(_MODELS.order_by(models.c.id.desc()).limit(1)).first()
+    if latest is None or latest.iou is not None:
+        return None
+    ordered = recipe_of(tx, latest.id)
+    labels = {name: getattr(ordered, name) for name in ("annotation_ids", "validation_ids")}
+    still_stand = all(set(ids) <= set(getattr(recipe, name)) for name, ids in labels.items())
+    same = recipe.model_copy(update=labels).sha256 == ordered.sha256
+    return Model(*latest) if still_stand and same else None
+
+
 def get(tx: Connection, model_id: int) -> Model:
     row = tx.execute(_MODELS.where(models.c.id == model_id)).first()
     if row is None:

@@ -1,6 +1,7 @@
 import shutil
 import threading
 from contextlib import ExitStack
+from dataclasses import replace
 from decimal import Decimal
 
 import pytest
@@ -9,8 +10,10 @@ from sqlalchemy import update
 from cereals.coordinator import upkeep
 from cereals.coordinator.checks import check_all
 from cereals.coordinator.loop import waiting_for
+from cereals.coordinator.validation import choose_validation
 from cereals.scorer_client import Score
-from cereals_common.errors import CerealsError, UnavailableError
+from cereals.selector_client import SelectorClient
+from cereals_common.errors import CerealsError, NotFoundError, UnavailableError
 from cereals_common.formats.dataset import open_dataset
 from cereals_common.ingest import ingest
 from cereals_common.ledger import (
@@ -30,7 +33,7 @@ from cereals_common.models.files import load_model
 from cereals_common.project import Project
 from tests.support.commands import write_settings
 from tests.support.direct import direct_coordinator, robot_working, task_counts, wait_until_answered
-from tests.support.servers import wait_for
+from tests.support.servers import free_port, wait_for
 
 
 class Campaign:
@@ -65,6 +68,14 @@ class Campaign:
             wait_for(lambda: task_counts(self.project)["done"] > done)
         with self.project.ledger.begin() as tx:
             tx.execute(waiting.values(state="queued"))
+
+    def begin_round(self, steps):
+        """Start a round, take its first steps, and return it."""
+        with self.project.ledger.begin() as tx:
+            rounds.start(tx)
+        for _ in range(steps):
+            self.coordinator.steps.take(self.read(rounds.latest))
+        return self.read(rounds.latest)
 
     def read(self, query, *arguments):
         with self.project.ledger.read() as tx:
@@ -259,10 +270,7 @@ def test_a_missing_source_fails_the_round_and_sets_nothing_aside(start, tmp_path
 def test_a_round_whose_maps_and_model_are_lost_makes_them_again(start):
     campaign = start()
     campaign.play(1)
-    with campaign.project.ledger.begin() as tx:
-        rounds.start(tx)
-    for _ in ("train", "score"):
-        campaign.coordinator.steps.take(campaign.read(rounds.latest))
+    campaign.begin_round(steps=2)
     for prefix in ("maps", "models"):
         shutil.rmtree(campaign.project.state / "store" / prefix)
 
@@ -273,11 +281,7 @@ def test_a_round_whose_maps_and_model_are_lost_makes_them_again(start):
 
 def test_a_coordinator_that_lost_its_lock_cannot_publish_again(start):
     campaign = start()
-    with campaign.project.ledger.begin() as tx:
-        rounds.start(tx)
-    for _ in ("train", "score"):
-        campaign.coordinator.steps.take(campaign.read(rounds.latest))
-    stale = campaign.read(rounds.latest)
+    stale = campaign.begin_round(steps=2)
     campaign.coordinator.steps.take(stale)
     published = task_counts(campaign.project)
 
@@ -292,3 +296,101 @@ def test_doctor_names_a_labelled_image_that_the_store_has_lost(start):
     campaign.project.store.delete(next(campaign.project.store.list("images/")).key)
 
     assert "lacks its copy of 1 " in check_all(campaign.project)["ledger and store agree"]
+
+
+def test_images_that_leave_the_pool_after_scoring_are_not_chosen(start):
+    campaign = start(validation={"images": 0})
+    campaign.play(1)
+    campaign.begin_round(steps=2)
+    for path in sorted(campaign.images.iterdir())[2:]:
+        path.unlink()
+    upkeep.rescan(campaign.project)
+    before = campaign.read(tasks.bought)
+    campaign.coordinator.run(1)
+
+    after = campaign.read(tasks.bought)
+    assert {1, 2} >= {image for image in after if after[image] != before.get(image)} != set()
+
+
+def test_maps_that_are_lost_twice_end_a_run_of_so_many_rounds(start, monkeypatch):
+    def find_nothing(*_):
+        raise NotFoundError("the selector reads another store")
+
+    campaign = start()
+    campaign.play(1)
+    monkeypatch.setattr(SelectorClient, "find_candidates", find_nothing)
+    with pytest.raises(NotFoundError, match="another store"):
+        campaign.coordinator.run(1)
+
+
+def test_a_selector_that_is_down_is_named(start):
+    campaign = start(selector={"address": f"127.0.0.1:{free_port()}"})
+    assert check_all(campaign.project)["selector"].startswith("the selector at 127.0.0.1:")
+
+
+def test_an_interrupted_fit_is_finished_though_more_labels_have_come(start):
+    def die(model_id):
+        raise UnavailableError("the trainer was killed")
+
+    campaign = start(round={"returned_share": 0.01})
+    campaign.coordinator.run(1)
+    campaign.answer_one()
+    with pytest.raises(UnavailableError):
+        replace(campaign.coordinator.steps, fit=die).take(campaign.begin_round(steps=0))
+    campaign.answer()
+    campaign.coordinator.run(1)
+
+    assert campaign.read(models.current).id == 1
+
+
+def test_an_exhausted_pool_goes_on_when_one_image_replaces_another(start):
+    campaign = start(selection={"region_size": 1000}, budget={"round": "100000 clicks"})
+    first, second, *rest = sorted(campaign.images.iterdir())
+    later = second.read_bytes() + b"\0"
+    for path in (second, *rest):
+        path.unlink()
+    campaign.play(1)
+    assert campaign.coordinator.run() == "pool exhausted"
+    first.write_bytes(later)
+    upkeep.rescan(campaign.project)
+
+    assert campaign.coordinator.run(1) == "the rounds are published"
+
+
+def test_validation_is_not_bought_again_when_its_files_are_deleted(start):
+    campaign = start(validation={"images": 2})
+    campaign.play(1)
+    for image in campaign.read(pool.by_id, campaign.read(holdout.validation_ids)).values():
+        (campaign.images / image.uri).unlink()
+    upkeep.rescan(campaign.project)
+    choose_validation(campaign.project)
+
+    assert campaign.read(holdout.validation_ids) == []
+
+
+def test_a_validation_images_twin_is_held_out_though_its_ingest_was_cut_short(start, monkeypatch):
+    campaign = start(validation={"images": 2})
+    choose_validation(campaign.project)
+    image = campaign.read(pool.get, campaign.read(holdout.validation_ids)[0])
+    (campaign.images / "twin.png").write_bytes(campaign.project.read(image) + b"\0")
+    with monkeypatch.context() as patch:
+        patch.setattr(holdout, "spread", lambda *_: None)
+        upkeep.rescan(campaign.project)
+    twin = campaign.read(pool.newest_id)
+    assert twin in campaign.read(pool.selectable_ids)
+    campaign.coordinator.run(1)
+
+    assert twin not in campaign.read(pool.selectable_ids)
+
+
+def test_one_bad_file_is_set_aside_though_it_is_all_that_is_left_to_score(start):
+    campaign = start(selection={"region_size": 1000}, budget={"round": "100000 clicks"})
+    campaign.play(1)
+    late = campaign.images / "late.png"
+    late.write_bytes(campaign.project.read(campaign.read(pool.get, 1)) + b"\0")
+    upkeep.rescan(campaign.project)
+    assert campaign.read(pool.selectable_ids)[-1] == 25
+    late.write_bytes(b"something else")
+
+    assert campaign.coordinator.run() == "pool exhausted"
+    assert [uri for uri, _ in campaign.read(pool.set_aside_reasons, 9)] == [str(late)]

@@ -40,11 +40,12 @@ class Coordinator:
     def run(self, rounds_to_do: int | None = None, *, patient: bool = False) -> str:
         """Work until told to stop, or until there is no more to do; returns which.
 
-        A dependency that is down is waited for. A `patient` coordinator also tries again after
-        any other failure, and waits for new images when the pool is exhausted.
+        A dependency that is down is waited for, and lost maps or models are remade once. A
+        `patient` coordinator tries again after any failure, and waits for new images when the
+        pool is exhausted.
         """
         threading.Thread(target=self._beat, daemon=True).start()
-        last, retry_seconds = None, 1
+        last, retry_seconds, remade = None, 1, False
         while not self.stop.is_set():
             try:
                 if last is None and rounds_to_do is not None:
@@ -54,13 +55,16 @@ class Coordinator:
                     end, wait = self._act(last, patient)
                 if end:
                     return end
-                retry_seconds = 1
-                self.stop.wait(_POLL_SECONDS if wait else 0)
+                if wait:  # not after any step, since a round that fails may start over
+                    retry_seconds, remade = 1, False
+                    self.stop.wait(_POLL_SECONDS)
             except Exception as error:
                 if self.stop.is_set():
                     break
                 metrics.ROUND_FAILURES.inc()
-                if not (patient or isinstance(error, UnavailableError | NotFoundError)):
+                if isinstance(error, NotFoundError) and not remade:
+                    remade = True
+                elif not (patient or isinstance(error, UnavailableError)):
                     raise
                 unforeseen = not isinstance(error, CerealsError)
                 log.warning("%s; trying again in %d s", error, retry_seconds, exc_info=unforeseen)
@@ -123,7 +127,8 @@ class Coordinator:
         """What has to change before a round that found nothing is worth trying again."""
         out, settings = open_tasks(tasks.counts(tx)), self.project.settings
         # While tasks are out, each halving of them is worth a new model.
-        return pool.count(tx), out.bit_length(), None if out else charges.totals(tx, settings)
+        work = out.bit_length() or charges.totals(tx, settings)
+        return pool.newest_id(tx), pool.set_aside_count(tx), work
 
     def _say(self, doing: str) -> None:
         if doing != self._said:

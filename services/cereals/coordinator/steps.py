@@ -1,7 +1,8 @@
 """The steps of a round. Each may be repeated, and ends with one transaction that moves it on."""
 
 import time
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, replace
 from functools import partial
@@ -16,8 +17,9 @@ from cereals.scorer_client import Prelabel, Score, Scored, ScorerClient
 from cereals.selector_client import SelectorClient
 from cereals_common import planning
 from cereals_common.errors import BadInputError, CerealsError, NotFoundError
+from cereals_common.geometry.regions import Region
 from cereals_common.geometry.shapes import Shape
-from cereals_common.ledger import charges, labels, models, pool, rounds, tasks
+from cereals_common.ledger import charges, holdout, labels, models, pool, rounds, tasks
 from cereals_common.ledger.rounds import Round, ShardRow
 from cereals_common.project import Project
 from cereals_common.records import Bought, Candidate, PlannedTask, PoolImage
@@ -54,11 +56,13 @@ class Steps:
     def train(self, round_: Round) -> str | None:
         project, settings = self.project, self.project.settings
         self.report("training", 0, 0)
+        holdout.spread(project.ledger, settings.validation)  # an ingest may have been cut short
         choose_validation(project)
-        retrain(project, self.fit)
+        retrain(project, self.fit, resume=True)
         with project.ledger.read() as tx:
             model, history = models.current(tx), models.history(tx)
-        if reason := planning.stop_reason(settings, [each.miou for each in history]):
+        by_round = {each.after_round: each.miou for each in history}  # a round may have several
+        if reason := planning.stop_reason(settings, [*by_round.values()]):
             return reason
         campaign = self._campaign(round_.number, with_labels=model is not None)
         if campaign.left and not campaign.left.amount:
@@ -100,9 +104,12 @@ class Steps:
                 self.report("scoring", done, total)
         finally:
             threads.shutdown(cancel_futures=True)
-        # An unmounted source or a broken model must not empty the pool.
+        # An unmounted source or a broken model must not empty the pool, but nor may a few bad
+        # files stop the rounds when they are all that is left to score.
         reasons = [reason for _, scored in doubtful for reason in scored.set_aside.values()]
-        if 2 * len(reasons) > total:
+        with self.project.ledger.read() as tx:
+            least = min(pool.count(tx), 2 * _SMALLEST_SHARD)
+        if 2 * len(reasons) > max(total, least):
             raise CerealsError(f"{len(reasons)} of {total} images cannot be scored: {reasons[0]}")
         for shard, scored in doubtful:
             self._commit(round_, shard, scored, 0)
@@ -117,10 +124,11 @@ class Steps:
         campaign = self._campaign(number, with_labels=model_key is not None)
         with project.ledger.read() as tx:
             rows = rounds.shards_of(tx, number)
+            barred = {**campaign.bought, **_departed(tx, rows)}
         shards = [Shard(row.maps_key or "", row.summary_key or "") for row in rows]
 
         def find(query: Query) -> list[Candidate]:
-            return self.selector.find_candidates(shards, query, campaign.bought).candidates
+            return self.selector.find_candidates(shards, query, barred).candidates
 
         embed = partial(self.scorer.embed, model_key)
         planned = planning.next_tasks(settings, campaign, plan, find, embed)
@@ -134,13 +142,16 @@ class Steps:
         if settings.tasks.prelabels and model_key:
             prelabels = [self._prelabel(model_key, images[t.image_id], t) for t in planned]
 
+        # Before the transaction, which on SQLite holds up every vendor.
+        with project.ledger.read() as tx:
+            room = len(_with_room(tx, campaign.bought, planned))
         held = settings.round.approval
         with project.ledger.begin() as tx:
             count = tasks.publish(tx, checked, settings, number, "validation", held)
             count += tasks.publish(tx, planned, settings, number, "train", held, prelabels)
             if not count:
                 return BUDGET_SPENT if planned else POOL_EXHAUSTED
-            note = "" if len(_with_room(tx, tasks.bought(tx))) else POOL_EXHAUSTED
+            note = "" if room or count < len(checked) + len(planned) else POOL_EXHAUSTED
             rounds.advance(tx, round_, "published", note=note)
         return None
 
@@ -220,12 +231,21 @@ class Steps:
         return self.scorer.prelabel(Prelabel(model_key=model_key, image=image, regions=regions))
 
 
-def _with_room(tx: Connection, bought: Bought) -> NDArray[np.int64]:
-    """The ids of the selectable images that have a pixel left to buy."""
-    full = [
-        image.id
-        for image in pool.by_id(tx, bought).values()
-        if sum(region.pixels for region in bought[image.id]) >= image.height * image.width
-    ]
+def _departed(tx: Connection, shards: Sequence[ShardRow]) -> Bought:
+    """The whole of each image that has been set aside or held out since it joined a shard."""
+    scored = np.concatenate([np.empty(0, np.int64), *(shard.image_ids for shard in shards)])
+    gone = pool.by_id(tx, np.setdiff1d(scored, pool.selectable_ids(tx)))
+    return {image.id: [Region.whole(image.size_hw)] for image in gone.values()}
+
+
+def _with_room(
+    tx: Connection, bought: Bought, planned: Sequence[PlannedTask] = ()
+) -> NDArray[np.int64]:
+    """The ids of the selectable images that have a pixel left to buy, after those planned."""
+    taken = Counter({id_: sum(r.pixels for r in regions) for id_, regions in bought.items()})
+    for task in planned:
+        taken[task.image_id] += task.pixels
+    images = pool.by_id(tx, taken).values()
+    full = [image.id for image in images if taken[image.id] >= image.height * image.width]
     ids = pool.selectable_ids(tx)
     return ids[~np.isin(ids, full)]

@@ -14,9 +14,12 @@ from cereals_common.records import NO_LABEL
 
 
 def retrain(
-    project: Project, fit: Callable[[int], None], final: bool = False
+    project: Project, fit: Callable[[int], None], final: bool = False, resume: bool = False
 ) -> models.Model | None:
-    """The model of today's labels and settings, trained unless it exists; None without labels."""
+    """The model of today's labels and settings, trained unless it exists; None without labels.
+
+    With `resume`, a fit that was interrupted is finished instead, though more labels have come.
+    """
     settings = project.settings
     _forget_lost_models(project)
     with project.ledger.read() as tx:
@@ -36,7 +39,9 @@ def retrain(
             final=final,
         )
     with project.ledger.begin() as tx:
-        model = models.add(tx, recipe, published, totals.clicks, totals.pixels, totals.spent)
+        model = (resume and models.interrupted(tx, recipe)) or models.add(
+            tx, recipe, published, totals.clicks, totals.pixels, totals.spent
+        )
     if model.key is None:
         fit(model.id)
     with project.ledger.read() as tx:

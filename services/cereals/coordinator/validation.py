@@ -3,7 +3,7 @@
 import numpy as np
 
 from cereals_common.geometry.regions import Region
-from cereals_common.ledger import holdout, pool, tasks
+from cereals_common.ledger import holdout, labels, pool, tasks
 from cereals_common.project import Project
 from cereals_common.records import Bought, Candidate, PlannedTask, PoolImage
 from cereals_common.selection import sizing
@@ -18,7 +18,9 @@ def choose_validation(project: Project) -> None:
     """Hold out images to buy a region of, unless there are validation images already."""
     settings = project.settings
     with project.ledger.read() as tx:
-        if holdout.validation_ids(tx):
+        # Labelled images are in the store, so they serve even once their files are gone.
+        exists = holdout.validation_ids(tx) or labels.current(tx, validation=True)
+        if exists or settings.validation.images == 0:
             return
         ids, touched = pool.selectable_ids(tx), [*tasks.bought(tx)]
         if len(ids) < _SMALLEST_POOL:
