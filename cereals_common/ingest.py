@@ -98,7 +98,7 @@ def _list(
         raise UsageError(f"{url} is not a folder; give a folder of images or an s3:// prefix")
     entries = {entry.key: entry for entry in store.list("")}
     folders, masks = defaultdict(list), []
-    found = find_masks(entries, store.get, settings)
+    found = find_masks(entries, partial(_get, store), settings)
     for entry in entries.values():
         folder, _, name = entry.key.rpartition("/")
         if name.lower().endswith(tuple(IMAGE_SUFFIXES)) and not name.startswith("._"):
@@ -133,14 +133,20 @@ def _read(store: Store, url: str, settings: ImageSettings, path: str, entry: Sto
             raise BadInputError("its name is not UTF-8; rename it")
         if entry.size > MAX_FILE_BYTES:
             raise BadInputError(f"{entry.size:,} bytes is over the limit of {MAX_FILE_BYTES:,}")
-        data = store.get(path)
+        data = _get(store, path)
         info = probe(data, settings)
     except BadInputError as error:
         return File(path, _stamp(entry), str(error))
-    except UnavailableError:
-        raise
-    except (CerealsError, OSError) as error:
-        return File(path, _stamp(entry), files.unreadable(error))
     sha256 = hashlib.sha256(data).hexdigest()
     image = PoolImage(0, sha256, f"{url}/{path}", info.height, info.width, info.look)
     return File(path, _stamp(entry), image)
+
+
+def _get(store: Store, path: str) -> bytes:
+    """Only an outage is the whole source's trouble; any other is this file's."""
+    try:
+        return store.get(path)
+    except UnavailableError:
+        raise
+    except (CerealsError, OSError) as error:
+        raise BadInputError(files.unreadable(error)) from None

@@ -163,7 +163,7 @@ def test_a_file_that_could_not_be_read_is_tried_again_by_a_rescan(project, sourc
     def fail(*_):
         raise OSError(errno.EIO, "Input/output error")
 
-    write(source, {"a.png": picture(1), "text.png": b"not an image"})
+    write(source, {"a.png": picture(1), "text.png": b"not an image", "masks/a.png": b""})
     with monkeypatch.context() as patch:
         patch.setattr(FolderStore, "get", fail)
         assert "Input/output error" in ingest(project, str(source)).set_aside["a.png"]
