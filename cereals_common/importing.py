@@ -1,14 +1,12 @@
 """Bringing labels from files into a project: all of them, or none."""
 
-import filecmp
 import hashlib
 import pickle
 import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from itertools import islice, product
+from itertools import islice
 from pathlib import Path
 from typing import IO
 
@@ -21,7 +19,9 @@ from cereals_common.formats.colours import default_colour
 from cereals_common.formats.drawings import Drawing, Reading
 from cereals_common.formats.files import list_files, reading, unpacked
 from cereals_common.formats.legend import Legend
-from cereals_common.formats.naming import Matcher, Named, distinct_names, is_mask
+from cereals_common.formats.naming import Matcher, Named, distinct_names
+from cereals_common.formats.roles import has_closer_namesake
+from cereals_common.formats.settings import ImageSettings
 from cereals_common.geometry.clicks import make_patch
 from cereals_common.geometry.regions import Region
 from cereals_common.geometry.shapes import dump_shapes
@@ -34,7 +34,6 @@ from cereals_common.threads import FILE_THREADS, ahead
 _IMAGES_PER_INSERT = 200
 _PROBLEMS_SHOWN = 10
 _MOST_PROBLEMS = 200
-_FOLDERS_COMPARED = 4
 
 Matched = Mapping[int, Sequence[tuple[Named, Drawing]]]
 
@@ -126,7 +125,8 @@ def import_labels(
         result = Imported(format_name)
         with project.ledger.read() as tx:
             legend = _legend(classes.listing(tx), project)
-            matched = _match(tx, found.drawings, root if root.is_dir() else root.parent, result)
+            folder = root if root.is_dir() else root.parent
+            matched = _match(tx, found.drawings, folder, settings.images, result)
             images, earlier = pool.by_id(tx, matched), imports.standing(tx)
             images = {n: each for n, each in images.items() if only is None or each.sha256 in only}
             reader = _Reader(
@@ -155,7 +155,13 @@ def _legend(known: Sequence[classes.Class], project: Project) -> Legend:
     return Legend(entries, project.settings.labels)
 
 
-def _match(tx: Connection, drawings: Sequence[Drawing], folder: Path, result: Imported) -> Matched:
+def _match(
+    tx: Connection,
+    drawings: Sequence[Drawing],
+    folder: Path,
+    settings: ImageSettings,
+    result: Imported,
+) -> Matched:
     label_files = {str(drawing.file) for drawing in drawings}
     matcher = Matcher(image for image in imports.named_images(tx) if str(image) not in label_files)
     names = [drawing.image.removeprefix(str(folder)).lstrip("/") for drawing in drawings]
@@ -172,29 +178,12 @@ def _match(tx: Connection, drawings: Sequence[Drawing], folder: Path, result: Im
         except BadInputError as error:
             problems.add(error)
             continue
-        if image and not _has_closer_namesake(drawing, image, matcher):
+        if image and not has_closer_namesake(drawing, image, matcher, settings):
             matched[image.key].append((image, drawing))
         else:
             result.missing.append(name)
     problems.check()
     return matched
-
-
-def _has_closer_namesake(drawing: Drawing, image: Named, matcher: Matcher) -> bool:
-    """Whether the labels are for another file of that name, which was never ingested.
-
-    `val/masks/1.png` must not land on `train/images/1.jpg` when `val/images/1.jpg` exists.
-    """
-    own, given = str(image).split("/"), drawing.image.split("/")[:-1]
-    others = [name for name in given[-_FOLDERS_COMPARED:] if not is_mask(f"{name}/.png")]
-    places = [at for at, name in enumerate(own[:-1]) if name not in given][-_FOLDERS_COMPARED:]
-    for at, folder in product(places, others):
-        namesake = "/".join([*own[:at], folder, *own[at + 1 :]])
-        with suppress(OSError, ValueError, BadInputError):
-            differs = not filecmp.cmp(namesake, str(image), shallow=False)
-            if differs and Path(namesake) != drawing.file and matcher.find(namesake) == image:
-                return True
-    return False
 
 
 @dataclass(frozen=True)

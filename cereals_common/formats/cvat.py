@@ -98,10 +98,10 @@ def _shapes(image: Element, size_hw: Size, reading: Reading) -> Iterator[Shape]:
     for element in sorted(image, key=lambda element: int(element.get("z_order", 0))):
         if element.tag not in (*_OUTLINES, "box"):
             reading.skipped[element.tag] += 1
-        elif not element.get("label"):
+            continue
+        if not (name := element.get("label")):
             reading.skipped["shape with no label"] += 1
-        else:
-            yield _shape(element, reading.legend.class_id(element.attrib["label"]), size_hw)
+        yield _shape(element, reading.legend.class_id(name or IGNORE), size_hw)
 
 
 def _shape(element: Element, class_id: int, size_hw: Size) -> Shape:

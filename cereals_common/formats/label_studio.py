@@ -15,6 +15,7 @@ from cereals_common.formats import drawings
 from cereals_common.formats.drawings import Drawing, Found, Reading, Size
 from cereals_common.formats.files import opening_with, read_json, reading
 from cereals_common.formats.images import IMAGE_SUFFIXES
+from cereals_common.formats.legend import IGNORE
 from cereals_common.geometry.raster import to_runs
 from cereals_common.geometry.shapes import Polygon, Shape
 from cereals_common.geometry.tracing import tight_brush
@@ -61,7 +62,7 @@ def shapes_of(results: Sequence[Result], size_hw: Size, reading: Reading) -> Ite
             continue
         if (name := names.get(result.get("id", index))) is None:
             reading.skipped["shape with no label"] += 1
-            continue
+            name = IGNORE  # it is something, so it must not pass for background
         class_id, degrees = reading.legend.class_id(name), value.get("rotation", 0)
         stated = result.get("original_height"), result.get("original_width")
         # Percentages hold for a scaled copy of the image, but not for a turned one.

@@ -1,20 +1,23 @@
-"""Telling the masks in a folder from its images."""
+"""What names alone cannot settle: which files are masks, and which image labels are for."""
 
+import filecmp
 from collections import defaultdict
 from collections.abc import Callable, Collection
-from pathlib import PurePosixPath
-from typing import Any
+from contextlib import suppress
+from itertools import product
+from pathlib import Path, PurePosixPath
 
 import numpy as np
-from numpy.typing import NDArray
 
 from cereals_common.errors import BadInputError
+from cereals_common.formats.drawings import Drawing
 from cereals_common.formats.images import decoding, open_header
 from cereals_common.formats.masks import NAMES_FILE
-from cereals_common.formats.naming import is_mask
+from cereals_common.formats.naming import Matcher, Named, is_mask
 from cereals_common.formats.settings import ImageSettings
 
 _MOST_MASK_COLOURS = 64
+_FOLDERS_COMPARED = 4
 
 
 def find_masks(
@@ -33,16 +36,42 @@ def find_masks(
     for (_, named), own in suspects.items():
         try:
             with decoding():
-                sample = open_header(read(min(own)), settings.max_pixels)
-                fits = _is_like_a_mask(np.atleast_3d(sample), named)
+                fits = _is_like_a_mask(read(min(own)), named, settings)
         except BadInputError:
             fits = named
         masks.update(own if fits else ())
     return masks
 
 
-def _is_like_a_mask(pixels: NDArray[Any], named: bool) -> bool:
+def has_closer_namesake(
+    drawing: Drawing, image: Named, matcher: Matcher, settings: ImageSettings
+) -> bool:
+    """Whether the labels are for another image of that name, which was never ingested.
+
+    `val/masks/1.png` must not land on `train/images/1.jpg` when `val/images/1.jpg` exists.
+    """
+    own, given = str(image).split("/"), drawing.image.split("/")[:-1]
+    others = [name for name in given[-_FOLDERS_COMPARED:] if not is_mask(f"{name}/.png")]
+    places = [at for at, name in enumerate(own[:-1]) if name not in given][-_FOLDERS_COMPARED:]
+    for at, folder in product(places, others):
+        namesake = Path("/".join([*own[:at], folder, *own[at + 1 :]]))
+        with suppress(BadInputError), decoding():
+            if (
+                namesake != drawing.file
+                and not filecmp.cmp(namesake, str(image), shallow=False)
+                and matcher.find(str(namesake)) == image
+                and not (
+                    namesake.suffix == drawing.file.suffix
+                    and _is_like_a_mask(namesake.read_bytes(), True, settings)
+                )
+            ):
+                return True
+    return False
+
+
+def _is_like_a_mask(data: bytes, named: bool, settings: ImageSettings) -> bool:
     """Ours are grey, with few values. Others may be blurred, but are still mostly flat."""
+    pixels = np.atleast_3d(open_header(data, settings.max_pixels))
     rows, bands = pixels[:: max(1, len(pixels) // 32)], pixels.shape[2]
     changes = (rows[:, 1:] != rows[:, :-1]).any(axis=2)
     if named and 2 * changes.sum() <= changes.size:

@@ -260,10 +260,17 @@ def test_white_objects_on_black_never_pass_for_unlabelled(tmp_path):
 
 
 def test_labels_kept_elsewhere_never_land_on_another_clips_frame(tmp_path):
-    noise(tmp_path / "clips", "monday/0.png", "friday/0.png")  # of one size in bytes
-    mask = save(tmp_path / "work/batch 1/masks/friday/0.png", np.ones((8, 8), np.uint8))
+    noise(tmp_path / "clips", "monday/0.png", "friday/0.png", size_hw=(9, 9))  # of one length
+    mask = save(tmp_path / "work/batch 1/masks/friday/0.png", np.ones((9, 9), np.uint8))
     with pytest.raises(BadInputError, match="add the images first"):
         import_labels(start(tmp_path / "p", tmp_path / "clips/monday"), mask)
+
+
+def test_older_masks_beside_the_images_are_no_namesakes(tmp_path):
+    project = start(tmp_path / "p", noise(tmp_path / "images", "0.png"))
+    save(tmp_path / "drawn/0.png", np.zeros((8, 8), np.uint8))
+    corrected = save(tmp_path / "corrected/drawn/0.png", np.ones((8, 8), np.uint8))
+    assert import_labels(project, corrected).new == 1
 
 
 def test_command_validates_on_all_or_on_a_share(tmp_path):

@@ -209,6 +209,17 @@ def test_label_studio_reads_each_area_and_labels_given_apart(tmp_path):
     assert (found == filled(EIGHT, (0, 2, 0, 4, 4), (1, 0, 7, 8, 8), (2, 5, 3, 7, 5))).all()
 
 
+def test_shape_with_no_class_leaves_its_pixels_unlabelled(tmp_path):
+    corner = {"x": 0, "y": 0, "width": 25, "height": 25}
+    square = {"points": [[12.5, 12.5], [50, 12.5], [50, 50], [12.5, 50]], "polygonlabels": ["a"]}
+    documents = {
+        "x.json": studio((1, "polygonlabels", square), (2, "rectangle", corner)),
+        "x.xml": cvat_document(SQUARE + '<box label="" xtl="0" ytl="0" xbr="2" ybr="2"/>'),
+    }
+    for name, document in documents.items():
+        assert one(tmp_path / name, document).diagonal()[:4].tolist() == [255, 255, 0, 0]
+
+
 def test_label_studio_takes_the_latest_annotation_and_no_prediction(tmp_path):
     def annotation(name, **fields):
         value = {"points": box(0, 0, 100, 100), "polygonlabels": [name]}
