@@ -117,8 +117,9 @@ def feature_cache(settings: Settings) -> FeatureCache:
     folder = settings.cache_dir or home / "cereals" / "features"
     cap = settings.training.cache_gb * 1e9
     if not torch.cuda.is_available():
-        return FeatureCache(folder, cap)
-    return FeatureCache(folder, cap, _GPU_MEMORY_SHARE * torch.cuda.mem_get_info()[1])
+        return FeatureCache(folder, cap, images=settings.images)
+    memory = _GPU_MEMORY_SHARE * torch.cuda.mem_get_info()[1]
+    return FeatureCache(folder, cap, memory, settings.images)
 
 
 def quality_of(trained: Trained) -> Quality:

@@ -31,7 +31,8 @@ from cereals_common.scoring.shard import score_shard
 class Calls:
     def __init__(self, project: Project) -> None:
         self._project, self._settings = project, project.settings
-        cache = FeatureCache(project.cache_dir, project.settings.training.cache_gb * 1e9)
+        cap = project.settings.training.cache_gb * 1e9
+        cache = FeatureCache(project.cache_dir, cap, images=project.settings.images)
         # On a GPU, encoding beats the disk, and a cache would turn CUDA graphs off.
         self._cache = cache if best_device().type == "cpu" else None
         self._inpainter = lru_cache(maxsize=1)(lambda key: load_inpainter(project.store.get(key)))

@@ -1,6 +1,6 @@
 """Running one service by itself, as a pod does."""
 
-import threading
+import time
 from contextlib import ExitStack, suppress
 from enum import StrEnum
 from functools import partial
@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from cereals_common.project import Project
 
 app = typer.Typer()
+# A signal that lands on another thread is handled only when the main one next wakes.
+_WAKE_SECONDS = 0.5
 
 
 class Service(StrEnum):
@@ -47,13 +49,16 @@ def serve(service: Service, project: ProjectDir = Path()) -> None:
 
             coordinator = started.enter_context(wiring.coordinator(opened))
             ready(ProjectMetrics(opened))
-            end = wiring.in_background(partial(coordinator.run, patient=True)).result()
-            log.info("no more rounds: %s", end)
+            rounds = wiring.in_background(partial(coordinator.run, patient=True))
+            while not rounds.done():
+                time.sleep(_WAKE_SECONDS)
+            log.info("no more rounds: %s", rounds.result())
         else:
             address = _listen(service, opened, started)
             ready()
             log.info("the %s is listening on %s", service, address)
-        threading.Event().wait()
+        while True:
+            time.sleep(_WAKE_SECONDS)
 
 
 def _listen(service: Service, project: "Project", started: ExitStack) -> str:
