@@ -23,7 +23,9 @@ def fit_ordered(
 ) -> None:
     """Every worker calls this, and the one that `leads` writes. It resumes from a checkpoint."""
     store, settings = project.store, project.settings
-    cache = FeatureCache(project.cache_dir, settings.training.cache_gb * 1e9, images=settings.images)
+    cache = FeatureCache(
+        project.cache_dir, settings.training.cache_gb * 1e9, images=settings.images
+    )
     with project.ledger.read() as tx:
         recipe = models.recipe_of(tx, model_id)
         job = _job(tx, recipe)

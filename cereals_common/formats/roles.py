@@ -32,7 +32,7 @@ def find_masks(
     for path in paths:
         if (named := is_mask(path)) or (path.endswith(".png") and path.startswith(outputs)):
             suspects[PurePosixPath(path).parent, named].append(path)
-    masks = set()
+    masks = set[str]()
     for (_, named), own in suspects.items():
         try:
             with decoding():
@@ -71,7 +71,7 @@ def has_closer_namesake(
 
 def _is_like_a_mask(data: bytes, named: bool, settings: ImageSettings) -> bool:
     """Ours are grey, with few values. Others may be blurred, but are still mostly flat."""
-    pixels = np.atleast_3d(open_header(data, settings.max_pixels))
+    pixels = np.atleast_3d(np.asarray(open_header(data, settings.max_pixels)))
     rows, bands = pixels[:: max(1, len(pixels) // 32)], pixels.shape[2]
     changes = (rows[:, 1:] != rows[:, :-1]).any(axis=2)
     if named and 2 * changes.sum() <= changes.size:

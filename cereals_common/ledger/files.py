@@ -36,7 +36,7 @@ def listing(tx: Connection) -> list[Source]:
 def add_source(tx: Connection, url: str, every: int) -> Source:
     row = upsert(tx, sources).values(url=url, every=every)
     row = row.on_conflict_do_update(index_elements=["url"], set_={"every": every})
-    return Source(*tx.execute(row.returning(sources)).one())
+    return Source(tx.execute(row.returning(sources.c.id)).scalar_one(), url, every)
 
 
 def stamps(tx: Connection, source: Source) -> dict[str, str]:

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import reduce
 from itertools import islice
 
 import numpy as np
@@ -109,7 +108,8 @@ def _mates(tx: Connection, settings: ValidationSettings, begun: Sequence[int] = 
         others = ~pool.validation
         mates &= (mates & others).sum() <= _AUTO_FOLDER_SHARE * others.sum()
         mates &= ~pool.grouped_with(np.isin(pool.ids, begun) & pool.in_pool)
-    mates = reduce(np.logical_or, map(pool.alike, np.flatnonzero(pool.validation)), mates)
+    for at in np.flatnonzero(pool.validation):
+        mates |= pool.alike(int(at))
     return [int(image_id) for image_id in pool.ids[mates & pool.in_pool]]
 
 

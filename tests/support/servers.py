@@ -84,15 +84,20 @@ class Postgres(Server):
     def start(self):
         import psycopg
 
-        user = "nobody" if os.geteuid() == 0 else None  # PostgreSQL refuses to run as root
+        user, wrap = None, []
+        if os.geteuid() == 0:  # PostgreSQL refuses to run as root
+            if all(f.stat().st_mode & 1 for f in Path(program("postgres")).resolve().parents):
+                user = "nobody"
+            else:  # nobody could not reach it
+                wrap = ["unshare", "--user", "--map-user=1", "--map-group=1"]
         if not (self.folder / "data").exists():
             if user:
                 shutil.chown(self.folder, user)
             initdb = [program("initdb"), "-NA", "trust", "-U", "cereals", "-E", "UTF8", "data"]
-            self.launch([*initdb, "--no-locale"], user=user)
+            self.launch([*wrap, *initdb, "--no-locale"], user=user)
             assert self.process.wait() == 0, (self.folder / "log").read_text()
         listen = ["-h", "127.0.0.1", "-p", str(self.port), "-k", ""]
-        self.launch([program("postgres"), "-D", "data", *listen], user=user)
+        self.launch([*wrap, program("postgres"), "-D", "data", *listen], user=user)
         wait_for(lambda: psycopg.connect(self.url("postgres")), errors=psycopg.Error).close()
 
     def url(self, database):

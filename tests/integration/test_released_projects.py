@@ -1,0 +1,40 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+from cereals_common.ledger import labels, models
+from cereals_common.models.files import load_model
+from cereals_common.project import Project
+from cereals_common.release import VERSION
+from cereals_common.scoring.predict import predict
+from tests.support.released import contents
+from tests.support.servers import ROOT
+
+SAVED = sorted((ROOT / "tests/released").glob("*.zip"))
+
+
+def test_this_release_has_saved_a_project():
+    assert VERSION in [path.stem for path in SAVED]
+
+
+@pytest.mark.parametrize("saved", SAVED, ids=lambda path: path.stem)
+def test_a_released_project_opens_whole_though_its_source_is_gone(saved, tmp_path):
+    shutil.unpack_archive(saved, tmp_path / "project")
+    project = Project.open(tmp_path / "project")
+
+    assert contents(project) == json.loads((project.folder / "contents.json").read_text())
+    with project.ledger.read() as tx:
+        recipe, miou = models.recipe_of(tx, models.current(tx).id), models.current(tx).miou
+        validation = [*labels.patches(tx, recipe.validation_ids)]
+    model = load_model(project.model_bytes(), "cpu")
+    truth = np.concatenate([patch.labels.ravel() for patch in validation])
+    found = np.concatenate(
+        [predict(model, project.load(p.image))[p.region.slices].ravel() for p in validation]
+    )
+    ious = [
+        ((truth == c) & (found == c)).sum() / ((truth == c) | (found == c)).sum()
+        for c in np.unique(truth)
+    ]
+    assert np.mean(ious) == pytest.approx(miou, abs=0.02)
