@@ -7,20 +7,18 @@ ARG BASE=docker.io/library/python:3.11-slim-bookworm
 
 FROM ${BASE} AS build
 ENV PIP_NO_CACHE_DIR=1 PATH=/opt/venv/bin:$PATH
-RUN python3 -m venv /opt/venv
 WORKDIR /source
-COPY constraints.txt .
+COPY constraints.txt pyproject.toml ./
 ARG TORCH_INDEX
-RUN pip install --constraint constraints.txt ${TORCH_INDEX:+--index-url $TORCH_INDEX} torch torchvision
-COPY pyproject.toml README.md LICENSE ./
+RUN python3 -m venv /opt/venv \
+    && python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['dependencies'], sep='\n')" > requirements.txt \
+    && pip install -c constraints.txt --no-deps ${TORCH_INDEX:+--index-url $TORCH_INDEX} torch torchvision \
+    && pip install -c constraints.txt -r requirements.txt
+# Apart from its dependencies, so that a new release is a small layer.
+COPY README.md LICENSE ./
 COPY cereals_common cereals_common
 COPY services services
-RUN pip install --constraint constraints.txt .
-
-FROM build AS weights
-ARG ENCODERS
-COPY scripts/download_weights.py .
-RUN python download_weights.py /opt/weights $ENCODERS
+RUN pip install --no-deps --prefix /opt/cereals .
 
 FROM ${BASE} AS runtime
 # KubeRay's probes call wget.
@@ -29,6 +27,7 @@ RUN apt-get update \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --create-home --uid 10001 cereals
 COPY --from=build /opt/venv /opt/venv
+COPY --from=build /opt/cereals /opt/venv
 # USER names the account where a platform assigns its own uid.
 ENV PATH=/opt/venv/bin:$PATH HOME=/home/cereals USER=cereals PYTHONUNBUFFERED=1 \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility
@@ -37,8 +36,13 @@ WORKDIR /home/cereals
 ENTRYPOINT ["cereals"]
 CMD ["--help"]
 
+FROM runtime AS weights
+ARG ENCODERS
+COPY scripts/download_weights.py .
+RUN python download_weights.py /tmp/weights $ENCODERS
+
 FROM runtime AS offline
-COPY --from=weights /opt/weights /opt/weights
+COPY --from=weights /tmp/weights /opt/weights
 ENV CEREALS_MODEL__WEIGHTS=/opt/weights
 
 FROM runtime
