@@ -1,6 +1,7 @@
 """Options and output that the commands share. Users' text is never read as markup."""
 
 import json
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -27,7 +28,8 @@ Report = Callable[[str, int, int], None]
 def console(stderr: bool) -> "Console":
     from rich.console import Console
 
-    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    width = None if (sys.stderr if stderr else sys.stdout).isatty() else 240  # a pipe has no edge
+    return Console(stderr=stderr, width=width, markup=False, emoji=False, highlight=False)
 
 
 def printable(value: object) -> str:
@@ -58,7 +60,7 @@ def print_table(
         table.add_column(heading, justify="right" if figures else "left", overflow="fold")
     for row in cells:
         table.add_row(*row)
-    console(False).print(table, width=None if console(False).is_terminal else 200, crop=False)
+    console(False).print(table)
 
 
 @contextmanager
