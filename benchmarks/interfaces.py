@@ -12,6 +12,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import torch
 
 sys.path.append(str(Path(__file__).parents[1]))
 
@@ -100,8 +101,8 @@ def measure(folder, count):
         *("export masks", "export coco --format coco", "batch export batch"),
         *("batch import batch --release", "predict scenes/val/images predicted --model model"),
     )
-    shares = np.random.default_rng(0).dirichlet(np.ones(8), SIZE_HW).astype(np.float32)
-    shares = np.ascontiguousarray(shares.transpose(2, 0, 1))
+    logits = 4 * torch.randn(1, 8, 8, 8, generator=torch.Generator().manual_seed(0))
+    shares = torch.nn.functional.interpolate(logits, SIZE_HW, mode="bicubic").softmax(1)
     api = timed(select_regions, range(count), lambda _: shares, count=count, region_size=32)
     return figures | calls(folder, token) | {"select_regions": api}
 

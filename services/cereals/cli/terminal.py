@@ -1,7 +1,6 @@
 """Options and output that the commands share. Users' text is never read as markup."""
 
 import json
-import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -28,13 +27,14 @@ Report = Callable[[str, int, int], None]
 def console(stderr: bool) -> "Console":
     from rich.console import Console
 
-    width = None if (sys.stderr if stderr else sys.stdout).isatty() else 240  # a pipe has no edge
-    return Console(stderr=stderr, width=width, markup=False, emoji=False, highlight=False)
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
 
 
 def printable(value: object) -> str:
     """Text without the control characters that a terminal would obey."""
-    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in str(value))
+    if (text := str(value)).isprintable():
+        return text
+    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
 
 
 def say(message: str, *, stderr: bool = False) -> None:
@@ -49,18 +49,23 @@ def print_json(document: object) -> None:
 def print_table(
     headings: Sequence[str], rows: Iterable[Sequence[object]], title: str | None = None
 ) -> None:
-    """None shows as a dash, and a column of figures is set to the right."""
-    from rich import box
-    from rich.table import Table
+    """None shows as a dash, and a column of figures is set to the right.
 
-    cells = [["-" if cell is None else printable(cell) for cell in row] for row in rows]
-    table = Table(box=box.SIMPLE_HEAD, title=title, title_justify="left", show_edge=False)
-    for at, heading in enumerate(headings):
-        figures = all(row[at].strip("0123456789.,%×-s ") == "" for row in cells)
-        table.add_column(heading, justify="right" if figures else "left", overflow="fold")
-    for row in cells:
-        table.add_row(*row)
-    console(False).print(table)
+    Rich's tables take half a minute over a statement of 100,000 lines.
+    """
+    cells = [["-" if cell is None else _one_line(cell) for cell in row] for row in rows]
+    columns = []
+    for heading, *column in zip(headings, *cells, strict=True):
+        width = max(map(len, (heading, *column)))
+        figures = not any(cell.strip("0123456789.,%×-s ") for cell in column)
+        align = str.rjust if figures else str.ljust
+        columns.append([align(cell, width) for cell in (heading, "-" * len(heading), *column)])
+    lines = ["   ".join(row).rstrip() for row in zip(*columns, strict=True)]
+    print(*([printable(title)] if title else []), *lines, sep="\n", flush=True)
+
+
+def _one_line(cell: object) -> str:
+    return printable(cell).replace("\n", " ")
 
 
 @contextmanager
