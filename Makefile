@@ -1,5 +1,5 @@
 # Each target makes what it needs inside this folder, without root.
-PYTHON ?= $(firstword $(shell command -v python3.11; command -v python3.12) python3)
+PYTHON ?= $(firstword $(shell command -v python3.11 || command -v python3.12 || true) python3)
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 PYTEST := $(WRAP) $(BIN)/pytest $(ARGS)

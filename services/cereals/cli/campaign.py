@@ -25,7 +25,6 @@ ROBOT = "robot"
 
 def run_campaign(project: Project, rounds: int | None, answers: Dataset | None) -> None:
     """Run rounds, with a robot vendor if there are `answers` for it."""
-    configure_logging(json=False)
     if answers:  # a robot has no stragglers, and whole rounds make its run repeatable
         whole = project.settings.round.model_copy(update={"returned_share": 1})
         project = Project(project.folder, project.settings.model_copy(update={"round": whole}))
@@ -47,6 +46,7 @@ def run_campaign(project: Project, rounds: int | None, answers: Dataset | None) 
         say(f"Gateway  {gateway.address}")
         say(f"Metrics  http://{settings.metrics.host}:{metrics.server_port}/metrics")
         show = started.enter_context(progress())
+        configure_logging(json=False)  # only now does stderr print above the bar, not through it
         show("starting Ray", 0, 0)
         coordinator = started.enter_context(wiring.coordinator(project))
         scorer.set_result(coordinator.steps.scorer)
