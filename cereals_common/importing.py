@@ -218,7 +218,7 @@ class _Reader:
             shapes = drawing.shapes(image.size_hw, context)
         fill = self.legend.background if drawing.objects else NO_LABEL
         patch = make_patch(image, Region.whole(image.size_hw), shapes, fill) if shapes else None
-        if patch is None or patch.labels.min() == NO_LABEL:
+        if patch is None or not patch.has_labels:
             return _Prepared(image.id, origin, context.skipped)
         digest = hashlib.sha256(patch.labels.data).digest()
         class_ids = frozenset({fill, *(shape.class_id for shape in shapes)})

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from cereals_common.errors import UsageError
 from cereals_common.pricing import Budget, RateCard
-from cereals_common.records import NO_LABEL, Bought, Candidate, Patch, PlannedTask, PoolImage
+from cereals_common.records import Bought, Candidate, Patch, PlannedTask, PoolImage
 from cereals_common.scoring.settings import Scoring
 from cereals_common.section import Section
 from cereals_common.selection import draws, sizing
@@ -54,7 +54,7 @@ class Labelled:
             clicks += patch.clicks
             vertices += patch.clicks if patch.vertices_xy is None else len(patch.vertices_xy)
             pixels += patch.region.pixels
-            any_class = any_class or bool(patch.labels.min() != NO_LABEL)
+            any_class = any_class or patch.has_labels
         return cls(clicks, vertices, pixels, any_class)
 
     def __bool__(self) -> bool:

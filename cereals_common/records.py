@@ -48,6 +48,11 @@ class Patch:
     vertices_xy: NDArray[np.float32] | None
     """(n, 2) in the image's frame, without those that the border forced; None where unknown."""
 
+    @property
+    def has_labels(self) -> bool:
+        """False where every pixel is void or unsure."""
+        return bool(self.labels.min() != NO_LABEL)
+
 
 @dataclass(frozen=True, slots=True)
 class Candidate:

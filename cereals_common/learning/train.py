@@ -134,7 +134,7 @@ def _train_whole(
 
 
 def _check_labels(job: TrainingJob) -> None:
-    if all(patch.labels.min() == NO_LABEL for patch in job.patches):
+    if not any(patch.has_labels for patch in job.patches):
         raise BadInputError("no pixel has a label yet, so there is nothing to train on")
     for patch in (*job.patches, *job.validation):
         highest = patch.labels.max(initial=0, where=patch.labels != NO_LABEL)

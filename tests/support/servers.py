@@ -3,7 +3,6 @@
 import os
 import shutil
 import signal
-import socket
 import subprocess
 import sys
 import tempfile
@@ -13,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from cereals.local_ray import free_port
 from cereals_common.deployment import StoreSettings
 from cereals_common.errors import CerealsError
 
@@ -26,12 +26,6 @@ def find_program(name):
 
 def program(name):
     return find_program(name) or pytest.skip(f"{name} is not installed; `make tools` installs it")
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 def wait_for(condition, seconds=120, errors=()):

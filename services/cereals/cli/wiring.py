@@ -33,9 +33,8 @@ def coordinator(project: Project) -> Iterator[Coordinator]:
             started.enter_context(local_ray(settings.trainer.workers))
         scorer_url, selector_address = settings.scorer.url, settings.selector.address
         if scorer_url is None:
-            from cereals.scorer import (
-                app,
-            )  # Ray may be imported only once `local_ray` has set it up
+            # Ray may be imported only once `local_ray` has set it up.
+            from cereals.scorer import app
 
             scorer_url = app.start(project)
         if selector_address is None:

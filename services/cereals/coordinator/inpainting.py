@@ -17,7 +17,7 @@ from cereals_common.inpainting.uncertainty import LEVELS, Cut, choose_cut
 from cereals_common.ledger import charges, classes, labels, models, pool, rounds, tasks
 from cereals_common.planning import Labelled
 from cereals_common.project import Project
-from cereals_common.records import NO_LABEL, Candidate, PlannedTask
+from cereals_common.records import Candidate, PlannedTask
 from cereals_common.selection import draws, sizing
 from cereals_common.threads import ahead
 
@@ -83,7 +83,7 @@ def _trained(steps: Steps, settings: InpaintingSettings) -> int:
     project, own = steps.project, steps.project.settings
     with project.ledger.read() as tx:
         ids = labels.current(tx, validation=False)
-        labelled = {p.image.id for p in labels.patches(tx, ids) if p.labels.min() != NO_LABEL}
+        labelled = {p.image.id for p in labels.patches(tx, ids) if p.has_labels}
         if not labelled:
             raise CerealsError("there are no labels yet; see `cereals import` and `cereals run`")
         bare = ~np.isin(pool.selectable_ids(tx), [*labelled])

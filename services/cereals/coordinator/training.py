@@ -10,7 +10,6 @@ from cereals_common.learning.pool_sample import pool_sample
 from cereals_common.ledger import charges, classes, labels, models, pool, rounds
 from cereals_common.planning import round_seed
 from cereals_common.project import Project
-from cereals_common.records import NO_LABEL
 
 
 def retrain(
@@ -24,7 +23,7 @@ def retrain(
     _forget_lost_models(project)
     with project.ledger.read() as tx:
         annotation_ids = labels.current(tx, validation=False)
-        if not any(patch.labels.min() != NO_LABEL for patch in labels.patches(tx, annotation_ids)):
+        if not any(patch.has_labels for patch in labels.patches(tx, annotation_ids)):
             return None
         published, totals = rounds.published_count(tx), charges.totals(tx, settings)
         selectable = map(int, pool.selectable_ids(tx))
