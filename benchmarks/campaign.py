@@ -19,9 +19,9 @@ import psutil
 sys.path.append(str(Path(__file__).parents[1]))
 
 from cereals.cli.terminal import print_table
-from cereals_common.formats.dataset import open_dataset
-from cereals_common.formats.masks import write_mask
-from cereals_common.formats.scenes import generate_scenes
+from cereals_common.data.dataset import open_dataset
+from cereals_common.data.formats.masks import write_mask
+from cereals_common.experiments.scenes import generate_scenes
 from cereals_common.inpainting.study import truth_of
 from cereals_common.records import NO_LABEL
 from cereals_common.settings import load_settings

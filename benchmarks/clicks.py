@@ -16,21 +16,21 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from cereals_common.formats.dataset import open_dataset
-from cereals_common.formats.scenes import generate_scenes
+from cereals_common.data.dataset import open_dataset
+from cereals_common.experiments.comparison import RunLimits, compare, run_to_end, with_seeds
+from cereals_common.experiments.oracle import Oracle, feature_cache
+from cereals_common.experiments.overrides import settings_with
+from cereals_common.experiments.results import SimulationResults
+from cereals_common.experiments.scenes import generate_scenes
+from cereals_common.experiments.simulation import RunConfig
 from cereals_common.settings import load_settings
-from cereals_common.simulation.comparison import Limits, compare, play, with_seeds
-from cereals_common.simulation.overrides import settings_with
-from cereals_common.simulation.replay import Replay, feature_cache
-from cereals_common.simulation.results import Results
-from cereals_common.simulation.rounds import Contender
-from cereals_common.store import FolderStore
+from cereals_common.storage.store import FolderStore
 
 SETS = {
-    "camvid": Limits(clicks=0.15),
-    "roads": Limits(clicks=0.15),
-    "dubai": Limits(clicks=0.45),
-    "objects": Limits(clicks=0.6),
+    "camvid": RunLimits(clicks=0.15),
+    "roads": RunLimits(clicks=0.15),
+    "dubai": RunLimits(clicks=0.45),
+    "objects": RunLimits(clicks=0.6),
 }
 SETTINGS = load_settings(Path())
 STRATEGIES = ("value-per-click", "cereals", "random-images", "random-regions")
@@ -43,32 +43,32 @@ CONTENDERS = {
 
 
 @lru_cache(maxsize=1)
-def replay_of(name: str, out: Path) -> Replay:
+def replay_of(name: str, out: Path) -> Oracle:
     folder = (
         out / "data" if name == "objects" else Path(os.environ["CEREALS_TEST_DATA"], "data", name)
     )
-    return Replay(open_dataset(folder, SETTINGS), feature_cache(SETTINGS), FolderStore(out / name))
+    return Oracle(open_dataset(folder, SETTINGS), feature_cache(SETTINGS), FolderStore(out / name))
 
 
-def full_miou(name: str, out: Path, contender: Contender) -> float:
-    return replay_of(name, out).full(contender.settings).miou
+def full_miou(name: str, out: Path, config: RunConfig) -> float:
+    return replay_of(name, out).full(config.settings).miou
 
 
-def run(name: str, out: Path, contender: Contender, full: float) -> None:
-    play(replay_of(name, out), contender, SETS[name], full)
+def run(name: str, out: Path, config: RunConfig, full: float) -> None:
+    run_to_end(replay_of(name, out), config, SETS[name], full)
 
 
-def summary(name: str, out: Path, contenders: dict[str, Contender], seeds: int) -> Results:
-    return compare(replay_of(name, out), name, contenders, seeds, SETS[name])
+def summary(name: str, out: Path, configs: dict[str, RunConfig], seeds: int) -> SimulationResults:
+    return compare(replay_of(name, out), name, configs, seeds, SETS[name])
 
 
 def measure(
-    sets: list[str], contenders: dict[str, Contender], seeds: int, jobs: int, out: Path
-) -> list[Results]:
+    sets: list[str], configs: dict[str, RunConfig], seeds: int, jobs: int, out: Path
+) -> list[SimulationResults]:
     """Workers fill each set's store, from which the summary then reads every round."""
     if "objects" in sets and not (out / "data" / "classes.txt").exists():
         generate_scenes(out / "data", 240, kind="objects")
-    seeded = [with_seeds(contender, seeds) for contender in contenders.values()]
+    seeded = [with_seeds(config, seeds) for config in configs.values()]
     threads = max(1, (os.cpu_count() or 1) // jobs)
     with ProcessPoolExecutor(jobs, get_context("spawn"), torch.set_num_threads, (threads,)) as pool:
         fulls = {name: pool.map(partial(full_miou, name, out), seeded[0]) for name in sets}
@@ -78,10 +78,10 @@ def measure(
             runs += (pool.submit(run, name, out, each, full) for each in chain(*seeded))
         for started in runs:
             started.result()
-        return [*pool.map(partial(summary, out=out, contenders=contenders, seeds=seeds), sets)]
+        return [*pool.map(partial(summary, out=out, configs=configs, seeds=seeds), sets)]
 
 
-def print_table(results: list[Results]) -> None:
+def print_table(results: list[SimulationResults]) -> None:
     def row(title: str, shares: list[float | None]) -> None:
         cells = ("-" if share is None else f"{100 * share:.1f}" for share in shares)
         print(f"{title:32}", *(f"{cell:>8}" for cell in cells))
@@ -102,8 +102,8 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("simulation"))
     parser.add_argument("--json", action="store_true")
     given = parser.parse_args()
-    contenders = {label: Contender(CONTENDERS[label]) for label in given.contenders}
-    results = measure(given.sets, contenders, given.seeds, given.jobs, given.out)
+    configs = {label: RunConfig(CONTENDERS[label]) for label in given.configs}
+    results = measure(given.sets, configs, given.seeds, given.jobs, given.out)
     if given.json:
         print(json.dumps({each.dataset: each.summary() for each in results}))
     else:

@@ -63,7 +63,7 @@ def fill(project, count):
 
 def add_rounds(tx, settings, count, image_ids):
     for number in range(1, count + 1):
-        recipe = models.Recipe(
+        recipe = models.TrainingOrder(
             model=settings.model,
             training=settings.training,
             classes=settings.classes,
@@ -73,7 +73,7 @@ def add_rounds(tx, settings, count, image_ids):
             seed=0,
         )
         model = models.add(tx, recipe, number, number, number, Decimal(number))
-        models.finish(tx, model.id, models.Fit("", "", number / count, [0.5] * 19, None), 1)
+        models.finish(tx, model.id, models.FitResult("", "", number / count, [0.5] * 19, None), 1)
         rounds.start(tx)
         rounds.advance(tx, rounds.latest(tx), "published", model_id=model.id)
         if number > count - settings.retention.rounds:

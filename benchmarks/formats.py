@@ -17,12 +17,12 @@ from typing import Any
 
 import numpy as np
 
-from cereals_common.formats.catalogue import READERS, WRITERS
-from cereals_common.formats.cityscapes import TRAINING_NAMES
-from cereals_common.formats.dataset import open_dataset
-from cereals_common.formats.drawings import Sheet
-from cereals_common.formats.images import encode_png
-from cereals_common.formats.scenes import generate_scenes
+from cereals_common.data.dataset import open_dataset
+from cereals_common.data.formats.catalogue import READERS, WRITERS
+from cereals_common.data.formats.cityscapes import TRAINING_NAMES
+from cereals_common.data.formats.drawings import Sheet
+from cereals_common.data.images import encode_png
+from cereals_common.experiments.scenes import generate_scenes
 from cereals_common.geometry.raster import rasterise
 from cereals_common.geometry.regions import Region
 from cereals_common.geometry.shapes import Polygon

@@ -29,7 +29,7 @@ sys.path.append(str(Path(__file__).parents[1]))
 
 from cereals.cli.terminal import print_table
 from cereals.vendor.client import connect
-from cereals_common.ingest import ingest
+from cereals_common.data.ingest import ingest
 from cereals_common.ledger import charges, review, tasks, vendors
 from cereals_common.ledger.schema.pool import images
 from cereals_common.project import Project

@@ -17,18 +17,18 @@ from pathlib import Path
 from statistics import mean, median
 from typing import Any
 
-from cereals_common.formats.dataset import Dataset, open_dataset
+from cereals_common.data.dataset import Dataset, open_dataset
+from cereals_common.experiments.oracle import feature_cache
+from cereals_common.experiments.overrides import settings_with
 from cereals_common.geometry.regions import Region
 from cereals_common.inpainting.inpainter import Inpainter
-from cereals_common.inpainting.settings import InpaintingSettings
 from cereals_common.inpainting.study import labelled_blocks, study, truth_of
 from cereals_common.learning.features import FeatureCache
 from cereals_common.learning.job import TrainingJob
 from cereals_common.learning.train import train
 from cereals_common.records import Patch
 from cereals_common.settings import Settings, load_settings
-from cereals_common.simulation.overrides import settings_with
-from cereals_common.simulation.replay import feature_cache
+from cereals_common.settings.inpainting import InpaintingSettings
 
 REQUESTS = (0.95, 0.97, 0.98, 0.99)
 

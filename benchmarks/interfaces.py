@@ -20,7 +20,7 @@ from cereals.cli.terminal import print_table
 from cereals.v1 import labeling_pb2 as pb
 from cereals.vendor.client import connect
 from cereals_common.api import select_regions
-from cereals_common.formats.scenes import generate_scenes
+from cereals_common.experiments.scenes import generate_scenes
 from cereals_common.ledger import pool, vendors
 from cereals_common.models.build import build_model
 from cereals_common.models.files import dump_model

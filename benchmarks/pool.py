@@ -22,9 +22,9 @@ import numpy as np
 sys.path.append(str(Path(__file__).parents[1]))
 
 from cereals.cli.terminal import print_table
-from cereals_common.formats.scenes import generate_scenes
-from cereals_common.importing import import_labels
-from cereals_common.ingest import ingest
+from cereals_common.data.importing import import_labels
+from cereals_common.data.ingest import ingest
+from cereals_common.experiments.scenes import generate_scenes
 from cereals_common.ledger import rounds
 from cereals_common.project import Project
 from tests.support.commands import write_settings

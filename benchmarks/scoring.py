@@ -39,19 +39,19 @@ from torch.utils.data import DataLoader
 sys.path.append(str(Path(__file__).parents[1]))
 
 from cereals.cli.terminal import print_table, say
-from cereals_common.formats.images import decode, encode_png
-from cereals_common.formats.settings import ImageSettings
+from cereals_common.data.images import decode, encode_png
 from cereals_common.models import devices
 from cereals_common.models.build import build_model
 from cereals_common.models.files import dump_model
 from cereals_common.models.segmenter import Segmenter, resize
-from cereals_common.models.settings import ModelSettings
 from cereals_common.records import PoolImage
 from cereals_common.scoring import gpu_jpeg
+from cereals_common.scoring.cuda_graphs import CudaGraphRunner, can_capture
 from cereals_common.scoring.maps import MapHead, score_images
 from cereals_common.scoring.pipeline import batch_length
-from cereals_common.scoring.replay import Replay, can_replay
-from cereals_common.scoring.settings import Measure, Scoring, ScoringSettings
+from cereals_common.settings.data import ImageSettings
+from cereals_common.settings.model import ModelSettings
+from cereals_common.settings.scoring import Measure, Scoring, ScoringSettings
 
 SIZE_HW, CLASSES = (1024, 2048), [f"class {n}" for n in range(19)]
 SETTINGS, ENTROPY = ScoringSettings(), Scoring(measure="entropy", region_size=128)
@@ -109,13 +109,13 @@ def pipeline(
 @torch.inference_mode()
 def alone(model: Segmenter, batch: torch.Tensor, count: int) -> None:
     head, generator = MapHead(model, ENTROPY, SETTINGS.passes), torch.Generator(model.device)
-    replay = Replay(generator)
+    replay = CudaGraphRunner(generator)
 
     def work(pixels: torch.Tensor) -> torch.Tensor:
         return head(model.encode(pixels), SIZE_HW, SIZE_HW, generator)
 
     for _ in range(count // len(batch)):
-        maps = replay("same", work, batch) if can_replay(model) else work(batch)
+        maps = replay("same", work, batch) if can_capture(model) else work(batch)
     maps.cpu()
     replay.release()
 
@@ -222,7 +222,7 @@ def measure_serve(model: Segmenter, jpegs: Sequence[bytes], count: int) -> dict[
     """One shard through Ray Serve, with images and maps in MinIO, against the same in-process."""
     from cereals.local_ray import local_ray
     from cereals.scorer import app
-    from cereals.scorer_client import Score, ScorerClient
+    from cereals.scorer_client import ScoreCall, ScorerClient
     from cereals_common.project import Project
     from tests.support.servers import Minio
 
@@ -242,7 +242,7 @@ def measure_serve(model: Segmenter, jpegs: Sequence[bytes], count: int) -> dict[
             images.append(PoolImage(n, hashlib.sha256(data).hexdigest(), uri, *SIZE_HW))
         stack.enter_context(local_ray())
         client = ScorerClient(app.start(project), project.internal_token)
-        call = partial(Score, model_key="model", scoring=ENTROPY, prefix="maps/")
+        call = partial(ScoreCall, model_key="model", scoring=ENTROPY, prefix="maps/")
         client.score(call(images=images[:1]))
         start = time.perf_counter()
         if set_aside := client.score(call(images=images[1:])).set_aside:

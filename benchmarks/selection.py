@@ -28,21 +28,21 @@ sys.path.append(str(Path(__file__).parents[1]))
 
 from cereals.selector import server
 from cereals.selector_client import SelectorClient
-from cereals_common import planning
-from cereals_common.deployment import SelectorSettings
+from cereals_common import round
 from cereals_common.geometry.regions import Region
-from cereals_common.pricing import Budget
 from cereals_common.records import PoolImage
-from cereals_common.s3 import S3Store
-from cereals_common.scoring.settings import Scoring
 from cereals_common.selection.fusion import Extremes, Query, fuse
 from cereals_common.selection.maps import Maps, load_maps
-from cereals_common.selection.settings import Fusion
 from cereals_common.selection.shards import read_summary, write_shard, write_summary
 from cereals_common.selection.suppression import suppress
 from cereals_common.selection.windows import sum_windows
 from cereals_common.settings import Settings
-from cereals_common.store import Store
+from cereals_common.settings.deployment import SelectorSettings
+from cereals_common.settings.money import Budget
+from cereals_common.settings.scoring import Scoring
+from cereals_common.settings.selection import Fusion
+from cereals_common.storage.s3 import S3Store
+from cereals_common.storage.store import Store
 from tests.support.servers import Minio
 
 SIZE_HW, CELL, REGION, SHARD, TOKEN = (1024, 2048), 8, 128, 2000, "benchmark"
@@ -168,7 +168,7 @@ def opened_per_picked(found):
 def default_selection(client, pool):
     """A round's tasks, with random vectors in place of the scorer's embeddings."""
     regions = QUERY.count // 4
-    plan = planning.Plan(
+    plan = round.Plan(
         scoring=Scoring(region_size=REGION),
         region_size=REGION,
         allowance=Budget(Decimal(regions * REGION**2), "pixels"),
@@ -176,9 +176,9 @@ def default_selection(client, pool):
         regions_per_task=1,
         vertex_density=0,
     )
-    return planning.next_tasks(
+    return round.next_tasks(
         Settings(),
-        planning.Campaign(2, pool, pool.bought, ()),
+        round.Campaign(2, pool, pool.bought, ()),
         plan,
         lambda query: client.find_candidates(pool.shards, query, pool.bought).candidates,
         lambda places: np.random.default_rng(0).standard_normal((len(places), 384), np.float32),

@@ -14,15 +14,15 @@ from torch import Tensor
 
 from cereals_common.errors import BadInputError, UsageError
 from cereals_common.geometry.regions import Region
-from cereals_common.predictions import Prediction, Reading, read_prediction
 from cereals_common.records import Candidate, PoolImage
+from cereals_common.scoring.predictions import CheckedPrediction, Prediction, read_prediction
 from cereals_common.selection.diversity import diverse_order
 from cereals_common.selection.maps import Maps
 from cereals_common.selection.search import Query, find_candidates
 from cereals_common.selection.shards import write_shard
 from cereals_common.selection.sizing import side_for
 from cereals_common.selection.strategies import STRATEGIES
-from cereals_common.store import FolderStore
+from cereals_common.storage.store import FolderStore
 
 __all__ = ["Pick", "Prediction", "Region", "select_regions"]
 
@@ -76,7 +76,7 @@ def select_regions(
     if not (pool and count):
         return []
 
-    def read(index: int, classes: int | None = None) -> Reading:
+    def read(index: int, classes: int | None = None) -> CheckedPrediction:
         with torch.no_grad():
             given = predict(pool[index])
         try:
@@ -116,7 +116,7 @@ class _Survey:
     has_features: bool
 
 
-def _survey(read: Callable[[int, int | None], Reading], pool_size: int) -> _Survey:
+def _survey(read: Callable[[int, int | None], CheckedPrediction], pool_size: int) -> _Survey:
     shares: list[Tensor] = []
     vertices = pixels = 0
     for index in np.random.default_rng(0).permutation(pool_size)[:_SAMPLED_IMAGES].tolist():
@@ -129,7 +129,10 @@ def _survey(read: Callable[[int, int | None], Reading], pool_size: int) -> _Surv
 
 
 def _diversify(
-    found: list[Candidate], read: Callable[[int], Reading], class_shares: Tensor, count: int
+    found: list[Candidate],
+    read: Callable[[int], CheckedPrediction],
+    class_shares: Tensor,
+    count: int,
 ) -> list[Candidate]:
     found = sorted(found, key=lambda candidate: candidate.image_id)
     vectors = [

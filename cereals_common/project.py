@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING
 
 from pydantic import SecretStr
 
-from cereals_common.deployment import S3Settings
 from cereals_common.errors import (
     BadInputError,
     CerealsError,
@@ -25,7 +24,8 @@ from cereals_common.ledger.database import Ledger
 from cereals_common.ledger.upgrade import upgrade
 from cereals_common.records import PoolImage
 from cereals_common.settings import Settings, load_settings
-from cereals_common.store import FolderStore, Store, image_key
+from cereals_common.settings.deployment import S3Settings
+from cereals_common.storage.store import FolderStore, Store, image_key
 
 if TYPE_CHECKING:
     import numpy as np
@@ -56,7 +56,7 @@ class Project:
         if not project.settings.ledger.url:
             project.state.mkdir(mode=0o700, parents=True, exist_ok=True)
         if project.settings.store.url:
-            from cereals_common.s3 import S3Store
+            from cereals_common.storage.s3 import S3Store
 
             S3Store(project.settings.store.url, project.settings.store).create_bucket()
         first = [*coloured] or [(name, None) for name in project.settings.classes]
@@ -127,7 +127,7 @@ class Project:
             raise problem from None
 
     def load(self, image: PoolImage) -> "NDArray[np.uint8]":
-        from cereals_common.formats.images import decode
+        from cereals_common.data.images import decode
 
         return decode(self.read(image), self.settings.images)
 
@@ -159,6 +159,6 @@ class Project:
 def _open(url: str, settings: S3Settings) -> Store:
     if not url.startswith("s3://"):
         return FolderStore(Path(url))
-    from cereals_common.s3 import S3Store
+    from cereals_common.storage.s3 import S3Store
 
     return S3Store(url, settings)

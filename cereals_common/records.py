@@ -26,7 +26,7 @@ class PoolImage:
     uri: str
     height: int
     width: int
-    look: int = 0
+    perceptual_hash: int = 0
     """A signed 64-bit perceptual hash; near-duplicates differ in few bits. 0 is unknown."""
 
     @property

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from cereals_common.models.encoders import find_weights
-from cereals_common.models.settings import ModelSettings
+from cereals_common.settings.model import ModelSettings
 
 if __name__ == "__main__":
     folder, settings = Path(sys.argv[1]), ModelSettings()

@@ -11,8 +11,8 @@ import typer
 from pydantic.fields import FieldInfo
 
 from cereals.cli.main import app
-from cereals_common.section import Section
 from cereals_common.settings import Settings
+from cereals_common.settings.section import Section
 
 DOCS = Path(__file__).parents[1] / "docs"
 GENERATED = "<!-- Made by `make generate`; change the code's docstrings instead. -->"

@@ -11,11 +11,11 @@ from pathlib import Path
 
 sys.path.append(str(Path(__file__).parents[1]))
 
-from cereals_common.demo import demo_project
-from cereals_common.formats.dataset import open_dataset
-from cereals_common.formats.scenes import generate_scenes
-from cereals_common.release import VERSION
+from cereals_common.data.dataset import open_dataset
+from cereals_common.data.demo import demo_project
+from cereals_common.experiments.scenes import generate_scenes
 from cereals_common.settings import load_settings
+from cereals_common.storage.release import VERSION
 from tests.support.commands import write_settings
 from tests.support.direct import direct_coordinator, robot_working, wait_until_answered
 from tests.support.models import TINY

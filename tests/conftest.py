@@ -81,7 +81,7 @@ def project(tmp_path):
 @pytest.fixture(scope="session")
 def scenes(tmp_path_factory):
     """A small generated set with true polygons, which no test changes."""
-    from cereals_common.formats.scenes import generate_scenes
+    from cereals_common.experiments.scenes import generate_scenes
 
     folder = tmp_path_factory.mktemp("scenes")
     generate_scenes(folder, 24, seed=1, size_hw=(96, 128))

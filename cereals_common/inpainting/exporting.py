@@ -10,25 +10,25 @@ from numpy.typing import NDArray
 from sqlalchemy import Connection
 
 from cereals_common.errors import NotFoundError
-from cereals_common.inpainting.results import Finished, Results
-from cereals_common.inpainting.uncertainty import LEVELS, Cut, Inpainted
+from cereals_common.experiments.results import parse
+from cereals_common.inpainting.results import Finished, InpaintingResults
+from cereals_common.inpainting.uncertainty import LEVELS, Inpainted, Threshold
 from cereals_common.ledger import labels, models, pool
 from cereals_common.records import NO_LABEL, PoolImage
-from cereals_common.simulation.results import parse
-from cereals_common.store import Store
+from cereals_common.storage.store import Store
 
 LAYERS = ("origin", "uncertainty")
 NOBODY, PERSON, MACHINE = range(3)
 
-Mask = NDArray[np.uint8]
+LabelMask = NDArray[np.uint8]
 
 
 @dataclass(frozen=True)
 class Filler:
     """Fills images from the last inpainting that was finished."""
 
-    results: Results
-    cut: Cut
+    results: InpaintingResults
+    cut: Threshold
     image_ids: frozenset[int]
 
     @classmethod
@@ -36,16 +36,16 @@ class Filler:
         if not (last := models.last_cut(tx)):
             raise NotFoundError("nothing is inpainted yet; run `cereals inpaint`")
         model_id, done = last[0], parse(Finished, last[1].encode(), "the inpainting in the ledger")
-        results = Results(store, model_id)
-        if not {*models.recipe_of(tx, model_id).annotation_ids} <= {*labels.current(tx, None)}:
+        results = InpaintingResults(store, model_id)
+        if not {*models.order_of(tx, model_id).annotation_ids} <= {*labels.current(tx, None)}:
             raise NotFoundError("labels that it used were withdrawn; run `cereals inpaint` again")
         if len(stored := results.image_ids()) < done.images:
             raise NotFoundError("the store has lost inpainted labels; run `cereals inpaint` again")
         return cls(results, done.cut, frozenset(stored & {*pool.selectable_ids(tx).tolist()}))
 
     def images(
-        self, tx: Connection, labelled: Iterator[tuple[PoolImage, Mask]]
-    ) -> Iterator[tuple[PoolImage, Mask]]:
+        self, tx: Connection, labelled: Iterator[tuple[PoolImage, LabelMask]]
+    ) -> Iterator[tuple[PoolImage, LabelMask]]:
         """The labelled images, and with blank labels those that only the machine has done."""
         blanks = (
             (image, np.full(image.size_hw, NO_LABEL, np.uint8))
@@ -54,7 +54,7 @@ class Filler:
         both = merge(labelled, blanks, key=lambda each: each[0].id)
         return (next(same) for _, same in groupby(both, key=lambda each: each[0].id))
 
-    def fill(self, image: PoolImage, people: Mask) -> tuple[Mask, Mask, Mask]:
+    def fill(self, image: PoolImage, people: LabelMask) -> tuple[LabelMask, LabelMask, LabelMask]:
         """The labels, and then the `LAYERS`."""
         if image.id in self.image_ids:
             found = self.results.get(image.id)

@@ -13,8 +13,7 @@ from cereals_common.inpainting.hiding import hide
 from cereals_common.inpainting.inpainter import Inpainter
 from cereals_common.inpainting.light import LightInpainter, fit_segmenter, rehearse
 from cereals_common.inpainting.published import HintedDeepLab, PublishedInpainter, with_random_hints
-from cereals_common.inpainting.settings import InpaintingSettings
-from cereals_common.inpainting.uncertainty import LEVELS, Counts, Marks
+from cereals_common.inpainting.uncertainty import LEVELS, CalibrationCounts, Counts
 from cereals_common.learning import workers
 from cereals_common.learning.features import FeatureCache
 from cereals_common.learning.job import Hooks, TrainingJob
@@ -24,8 +23,9 @@ from cereals_common.learning.tiles import Tile
 from cereals_common.models.archive import pack, snapshot, unpack
 from cereals_common.models.build import build_model
 from cereals_common.models.devices import best_device, seeded
-from cereals_common.models.settings import ModelSettings
 from cereals_common.records import Load, Patch, PoolImage
+from cereals_common.settings.inpainting import InpaintingSettings
+from cereals_common.settings.model import ModelSettings
 
 _CALIBRATION_IMAGES = 1000
 
@@ -37,7 +37,7 @@ def fit_inpainter(
     cache: FeatureCache | None = None,
     hooks: Hooks | None = None,
     bare_share: float = 0,
-) -> tuple[Inpainter, Marks]:
+) -> tuple[Inpainter, CalibrationCounts]:
     """An inpainter, and its marks on labels that were neither targets nor hints.
 
     `bare_share` of the images to fill have no labels, so as many are hidden whole, up to half.
@@ -88,7 +88,7 @@ def _mark(
     cache: FeatureCache | None,
     settings: InpaintingSettings,
     hooks: Hooks,
-) -> Marks:
+) -> CalibrationCounts:
     hints, answers = (
         {image: [*own] for image, own in groupby(patches, key=lambda patch: patch.image)}
         for patches in (seen, hidden)
@@ -100,4 +100,6 @@ def _mark(
         inpainted = model.inpaint(image, hints.get(image, ()), load, cache, settings.passes)
         return inpainted.marks(Tile(image, Region.whole(image.size_hw), answers[image]).labels())
 
-    return Marks.of(sum(workers.share_out(mark, images), np.zeros((2, LEVELS), np.int64)))
+    return CalibrationCounts.of(
+        sum(workers.share_out(mark, images), np.zeros((2, LEVELS), np.int64))
+    )

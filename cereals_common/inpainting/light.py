@@ -18,9 +18,9 @@ from cereals_common.inpainting.inpainter import Inpainter, tile_of
 from cereals_common.inpainting.seams import close_seams
 from cereals_common.learning.cells import class_shares, labelled_cells
 from cereals_common.learning.features import FeatureCache
-from cereals_common.learning.head_fit import deal
+from cereals_common.learning.head_fit import batch_indices
 from cereals_common.learning.job import Hooks, TrainingJob
-from cereals_common.learning.loop import Fit, Loop
+from cereals_common.learning.loop import Loop, Stage
 from cereals_common.learning.losses import segmentation_loss
 from cereals_common.learning.tiles import Tile, TileReader, labelled_tiles
 from cereals_common.learning.train import train
@@ -120,10 +120,10 @@ def rehearse(
     generator = torch.Generator(segmenter.device).manual_seed(job.seed)
     steps = max(_FEWEST_STEPS, _EPOCHS * len(table.rows) // settings.batch_cells)
     steps = min(steps, settings.steps or steps)
-    deck = deal(len(table.rows), steps, settings.batch_cells, generator)
+    batches = batch_indices(len(table.rows), steps, settings.batch_cells, generator)
     groups: list[tuple[list[nn.Parameter], float]] = [([*head.parameters()], _LEARNING_RATE)]
-    fit = Fit(
-        "hint head", head, groups, steps, lambda i: [deck[i]], loss, _WEIGHT_DECAY, light=True
+    fit = Stage(
+        "hint head", head, groups, steps, lambda i: [batches[i]], loss, _WEIGHT_DECAY, light=True
     )
     Loop(Hooks(hooks.progress), steps).run(fit)
     return model

@@ -14,9 +14,9 @@ from cereals_common.learning.tiles import Tile
 from cereals_common.models.deeplab import DeepLab
 from cereals_common.models.devices import send
 from cereals_common.models.segmenter import Segmenter
-from cereals_common.models.settings import ModelSettings
 from cereals_common.models.tiles import grid_size
 from cereals_common.records import NO_LABEL, Load
+from cereals_common.settings.model import ModelSettings
 
 _BLOCKS_ACROSS_A_CROP = (3, 11)
 

@@ -6,12 +6,12 @@ import numpy as np
 from markupsafe import Markup
 from numpy.typing import NDArray
 
-from cereals_common.formats.colours import default_colour
-from cereals_common.formats.dataset import Dataset
+from cereals_common.data.dataset import Dataset
+from cereals_common.data.formats.colours import default_colour
 from cereals_common.geometry.regions import Region
 from cereals_common.geometry.segments import SIZES
 from cereals_common.inpainting.study import Study, truth_of
-from cereals_common.inpainting.uncertainty import Cut, Inpainted
+from cereals_common.inpainting.uncertainty import Inpainted, Threshold
 from cereals_common.records import NO_LABEL, PoolImage
 from cereals_common.report import plots
 from cereals_common.report.figures import short_percent
@@ -49,7 +49,7 @@ def _chart(name: str, points: plots.Points) -> plots.Chart:
 
 
 def _pictures(
-    dataset: Dataset, image: PoolImage, found: Inpainted, cut: Cut
+    dataset: Dataset, image: PoolImage, found: Inpainted, cut: Threshold
 ) -> tuple[str, Region, str, list[str]]:
     """An image's name, frame and photograph, and overlays of hints, result and errors."""
     truth, kept = truth_of(dataset, image), found.kept(cut)

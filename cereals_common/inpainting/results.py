@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+from cereals_common.data.images import encode_png
 from cereals_common.errors import BadInputError
-from cereals_common.formats.images import encode_png
-from cereals_common.inpainting.uncertainty import Cut, Inpainted, Marks
-from cereals_common.simulation.results import Versioned, parse
-from cereals_common.store import Store
-from cereals_common.threads import ahead
+from cereals_common.experiments.results import Versioned, parse
+from cereals_common.inpainting.uncertainty import CalibrationCounts, Inpainted, Threshold
+from cereals_common.storage.prefetch import ahead
+from cereals_common.storage.store import Store
 
 _ROOT = "inpainting/"
 _THREADS = 8
@@ -21,11 +21,11 @@ class Finished(Versioned):
     """What the ledger holds of a run that went through the whole pool."""
 
     images: int
-    cut: Cut
+    cut: Threshold
 
 
 @dataclass(frozen=True)
-class Results:
+class InpaintingResults:
     """Those of one model. Each image is one object, so a run resumes at the first one missing."""
 
     store: Store
@@ -44,8 +44,8 @@ class Results:
         """Of the model's marks on the labels that were hidden from it."""
         return f"{self.prefix}hidden.json"
 
-    def hidden(self) -> Marks:
-        return parse(Marks, self.store.get(self.hidden_key), self.hidden_key)
+    def hidden(self) -> CalibrationCounts:
+        return parse(CalibrationCounts, self.store.get(self.hidden_key), self.hidden_key)
 
     def image_ids(self) -> set[int]:
         entries = self.store.list(f"{self.prefix}images/")

@@ -8,20 +8,26 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from cereals_common.formats.dataset import Dataset
+from cereals_common.data.dataset import Dataset
 from cereals_common.geometry.raster import rasterise
 from cereals_common.geometry.regions import Region
 from cereals_common.geometry.segments import count_segments, errors_by_size
 from cereals_common.inpainting.fitting import fit_inpainter
 from cereals_common.inpainting.inpainter import Inpainter
-from cereals_common.inpainting.settings import InpaintingSettings
-from cereals_common.inpainting.uncertainty import Counts, Cut, Inpainted, Marks, choose_cut
+from cereals_common.inpainting.uncertainty import (
+    CalibrationCounts,
+    Counts,
+    Inpainted,
+    Threshold,
+    choose_threshold,
+)
 from cereals_common.learning.evaluation import confusion, summarise
 from cereals_common.learning.features import FeatureCache
 from cereals_common.learning.job import Hooks, TrainingJob
 from cereals_common.records import NO_LABEL, Patch, PoolImage
 from cereals_common.selection import draws
 from cereals_common.settings import Settings
+from cereals_common.settings.inpainting import InpaintingSettings
 
 _SHOWN = 3
 
@@ -46,13 +52,13 @@ class Sums:
 @dataclass(frozen=True)
 class Study:
     model: Inpainter
-    hidden: Marks
+    hidden: CalibrationCounts
     sums: Sums
     shown: Sequence[tuple[PoolImage, Inpainted]]
 
-    def cut(self, settings: InpaintingSettings) -> Cut:
+    def cut(self, settings: InpaintingSettings) -> Threshold:
         """As `cereals inpaint` chooses it, knowing no label but the hints."""
-        return choose_cut(self.sums.counts, self.hidden, settings)
+        return choose_threshold(self.sums.counts, self.hidden, settings)
 
     def coverage(self, level: int) -> float:
         """Of the pixels that have a true class, those that people or the machine label."""

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cereals_common.errors import BadInputError
-from cereals_common.inpainting.settings import InpaintingSettings
+from cereals_common.experiments.results import Record, Versioned
 from cereals_common.records import NO_LABEL
-from cereals_common.simulation.results import Record, Versioned
+from cereals_common.settings.inpainting import InpaintingSettings
 
 LEVELS = 256
 Counts = NDArray[np.int64]
@@ -24,7 +24,7 @@ class Inpainted:
     levels: NDArray[np.uint8]
     """(H, W): 255 times the root of the uncertainty, which keeps small ones apart."""
 
-    def kept(self, cut: "Cut") -> NDArray[np.uint8]:
+    def kept(self, cut: "Threshold") -> NDArray[np.uint8]:
         return np.where(self.levels <= cut.level, self.labels, np.uint8(NO_LABEL))
 
     def counts(self) -> Counts:
@@ -38,7 +38,7 @@ class Inpainted:
         return np.stack([np.bincount(self.levels[at], minlength=LEVELS) for at in wheres])
 
 
-class Marks(Versioned):
+class CalibrationCounts(Versioned):
     """`Inpainted.marks`, summed over images."""
 
     judged: tuple[int, ...]
@@ -49,7 +49,7 @@ class Marks(Versioned):
         return cls(judged=marks[0].tolist(), right=marks[1].tolist())
 
 
-class Cut(Record):
+class Threshold(Record):
     """Which machine labels are kept."""
 
     level: int
@@ -67,7 +67,9 @@ class Cut(Record):
         return (max(self.level, 0) / self.peak) ** 2
 
 
-def choose_cut(counts: Counts, hidden: Marks, settings: InpaintingSettings) -> Cut:
+def choose_threshold(
+    counts: Counts, hidden: CalibrationCounts, settings: InpaintingSettings
+) -> Threshold:
     """The cut for labels with these counts by level.
 
     Hidden labels are seldom as hard as the unlabelled pixels. So they give only each level's
@@ -86,4 +88,6 @@ def choose_cut(counts: Counts, hidden: Marks, settings: InpaintingSettings) -> C
         raise BadInputError("the labels are too few to calibrate on; add more, or give a threshold")
     count = int(counts[: level + 1].sum())
     agreement = float(expected[level]) if count and expected is not None else None
-    return Cut(level=level, peak=peak, kept=count, rejected=kept[-1] - count, agreement=agreement)
+    return Threshold(
+        level=level, peak=peak, kept=count, rejected=kept[-1] - count, agreement=agreement
+    )

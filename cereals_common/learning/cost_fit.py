@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 
 from cereals_common.learning.cells import CellTable
-from cereals_common.learning.head_fit import deal
-from cereals_common.learning.loop import Fit, Loop
-from cereals_common.learning.settings import TrainingSettings
+from cereals_common.learning.head_fit import batch_indices
+from cereals_common.learning.loop import Loop, Stage
 from cereals_common.models.devices import compute_dtype
 from cereals_common.models.segmenter import Segmenter
+from cereals_common.settings.training import TrainingSettings
 
 COST_CELLS = 2**17
 _STEPS = 200
@@ -35,7 +35,7 @@ def fit_cost(
     with torch.no_grad():
         model.cost.out.bias.copy_(((vertices.sum() + 1) / pixels.sum()).log())
     steps, classes = min(_STEPS, settings.steps or _STEPS), len(model.classes)
-    deck = deal(len(rows), steps, settings.batch_cells, generator)
+    batches = batch_indices(len(rows), steps, settings.batch_cells, generator)
 
     def loss(pick: Tensor) -> Tensor:
         drawn = rows.index_select(0, pick)
@@ -43,4 +43,4 @@ def fit_cost(
         return (density.exp() * pixels[pick] - density * vertices[pick]).mean()
 
     groups = [([*model.cost.parameters()], 1e-2)]
-    loop.run(Fit(name, model.cost, groups, steps, lambda i: [deck[i]], loss, 0.1, light=True))
+    loop.run(Stage(name, model.cost, groups, steps, lambda i: [batches[i]], loss, 0.1, light=True))

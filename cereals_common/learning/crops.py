@@ -13,10 +13,10 @@ from torch import Tensor
 
 from cereals_common.geometry.regions import Region
 from cereals_common.learning import workers
-from cereals_common.learning.settings import TrainingSettings
 from cereals_common.learning.tiles import Tile, labelled_tiles
 from cereals_common.models.segmenter import Segmenter
 from cereals_common.records import NO_LABEL, Load, Patch
+from cereals_common.settings.training import TrainingSettings
 
 _ZOOM = 1.3
 _SHORTEST_EPOCH = 25

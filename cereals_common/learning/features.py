@@ -10,13 +10,13 @@ from pathlib import Path
 import safetensors.torch
 import torch
 
-from cereals_common.formats.settings import ImageSettings
 from cereals_common.geometry.regions import Region
 from cereals_common.models.pretrained import PretrainedSegmenter
 from cereals_common.models.segmenter import Features, Segmenter
 from cereals_common.models.tiles import cut, grid_size, join, split
 from cereals_common.records import PoolImage
-from cereals_common.store import FolderStore
+from cereals_common.settings.data import ImageSettings
+from cereals_common.storage.store import FolderStore
 
 _RECOUNTS = 20
 

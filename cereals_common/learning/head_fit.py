@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 
 from cereals_common.learning.cells import CellTable
-from cereals_common.learning.loop import Fit, Loop
+from cereals_common.learning.loop import Loop, Stage
 from cereals_common.learning.losses import segmentation_loss
-from cereals_common.learning.settings import TrainingSettings
 from cereals_common.models.devices import autocast, compute_dtype
 from cereals_common.models.head import Head, dropout_mask
+from cereals_common.settings.training import TrainingSettings
 
 _LEARNING_RATE = 3e-3
 _WEIGHT_DECAY = 0.05
@@ -55,7 +55,9 @@ def fit_head(
     device = head.mean.device
     generator = torch.Generator(device).manual_seed(seed)
     each = batch // len(sources)
-    decks = [deal(len(source.rows), steps, each, generator) for source in sources]
+    batches_by_source = [
+        batch_indices(len(source.rows), steps, each, generator) for source in sources
+    ]
     # Rows land on random places of a batch, so fixed masks drop random units at no cost.
     coarse = _STUDENT_DROPOUT if len(sources) > 1 else _COARSE_DROPOUT
     layers = [(head.coarse, coarse), (head.fine, _FINE_DROPOUT)]
@@ -73,12 +75,12 @@ def fit_head(
         return segmentation_loss(head(rows * first, masks)[0], shares)
 
     loop.run(
-        Fit(
+        Stage(
             name,
             head,
             [([*head.parameters()], _LEARNING_RATE)],
             steps,
-            batch=lambda step: [deck[step] for deck in decks],
+            batch=lambda step: [batches[step] for batches in batches_by_source],
             loss=loss,
             weight_decay=_WEIGHT_DECAY,
             light=True,
@@ -86,7 +88,7 @@ def fit_head(
     )
 
 
-def deal(rows: int, steps: int, batch: int, generator: torch.Generator) -> Tensor:
+def batch_indices(rows: int, steps: int, batch: int, generator: torch.Generator) -> Tensor:
     """Row numbers (steps, batch)."""
     shape, device = (steps, batch), generator.device
     return torch.randint(rows, shape, generator=generator, device=device, dtype=torch.int32)

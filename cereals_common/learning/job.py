@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from cereals_common.learning.settings import TrainingSettings
 from cereals_common.models.segmenter import Segmenter
-from cereals_common.models.settings import ModelSettings
 from cereals_common.records import Patch, PoolImage
+from cereals_common.settings.model import ModelSettings
+from cereals_common.settings.training import TrainingSettings
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ _PROGRESS_STEPS = 20
 
 
 @dataclass(frozen=True)
-class Fit:
+class Stage:
     """One stage of training."""
 
     name: str
@@ -49,7 +49,7 @@ class Loop:
         if hooks.resume:
             self._saved, self._done = unpack("checkpoint", hooks.resume, "the checkpoint")
 
-    def run(self, fit: Fit) -> None:
+    def run(self, fit: Stage) -> None:
         device = fit.groups[0][0][0].device
         graphed = fit.light and device.type == "cuda"
         optimiser = torch.optim.AdamW(
@@ -91,7 +91,7 @@ class Loop:
         if start < fit.steps:
             self._save(fit, fit.steps, {})
 
-    def _restore(self, fit: Fit, optimiser: torch.optim.Optimizer) -> int:
+    def _restore(self, fit: Stage, optimiser: torch.optim.Optimizer) -> int:
         if fit.name not in self._done:
             return 0
         fit.module.load_state_dict(self._below(f"{fit.name}/"))
@@ -109,7 +109,7 @@ class Loop:
     def _below(self, prefix: str) -> dict[str, Tensor]:
         return {k.removeprefix(prefix): v for k, v in self._saved.items() if k.startswith(prefix)}
 
-    def _save(self, fit: Fit, done: int, moments: Mapping[int, Mapping[str, Tensor]]) -> None:
+    def _save(self, fit: Stage, done: int, moments: Mapping[int, Mapping[str, Tensor]]) -> None:
         if self._hooks.save:
             self._done[fit.name] = done
             self._saved = {k: v for k, v in self._saved.items() if not k.startswith("moments/")}

@@ -11,7 +11,7 @@ from cereals_common.learning.crops import Crops
 from cereals_common.learning.evaluation import evaluate
 from cereals_common.learning.head_fit import pseudo_labels
 from cereals_common.learning.job import TrainingJob
-from cereals_common.learning.loop import Fit, Loop
+from cereals_common.learning.loop import Loop, Stage
 from cereals_common.learning.losses import segmentation_loss
 from cereals_common.learning.tiles import TileReader
 from cereals_common.models.devices import seeded
@@ -44,18 +44,20 @@ def supervised(model: Segmenter, pixels: Tensor, labels: Tensor) -> Tensor:
     return segmentation_loss(logits, cell_shares(model, labels), model.recipe.jaccard)
 
 
-def taught_by(teacher: Segmenter) -> CropLoss:
+def distillation_loss(teacher: Segmenter) -> CropLoss:
     """A loss that also holds the model, on recoloured crops, to a teacher's unlabelled cells."""
 
     def loss(model: Segmenter, pixels: Tensor, labels: Tensor) -> Tensor:
         shares = cell_shares(model, labels)
         with torch.no_grad():
-            taught = pseudo_labels(cell_logits(teacher, pixels)) * (1 - shares.sum(1, keepdim=True))
+            pseudo_labelled = pseudo_labels(cell_logits(teacher, pixels)) * (
+                1 - shares.sum(1, keepdim=True)
+            )
         gain = 1 + _JITTER * (2 * torch.rand(len(pixels), 1, 1, 1, device=pixels.device) - 1)
         logits = cell_logits(model, (pixels * gain).clamp(max=255).to(torch.uint8))
-        return segmentation_loss(logits, shares) + taught.sum(1).mean() * segmentation_loss(
-            logits, taught
-        )
+        return segmentation_loss(logits, shares) + pseudo_labelled.sum(
+            1
+        ).mean() * segmentation_loss(logits, pseudo_labelled)
 
     return loss
 
@@ -89,7 +91,7 @@ def fit_network(
     steps = settings.steps or min(_MOST_STEPS, recipe.epochs * crops.epoch)
     decay = recipe.weight_decay, recipe.decay_power
     _set_training(model, True)
-    loop.run(Fit("network", best, groups, steps, batch, seeded_loss, *decay, stop=stop))
+    loop.run(Stage("network", best, groups, steps, batch, seeded_loss, *decay, stop=stop))
     _set_training(model, False)
 
 

@@ -4,7 +4,7 @@ import heapq
 from collections.abc import Iterable
 from hashlib import blake2b
 
-from cereals_common.learning.settings import TrainingSettings
+from cereals_common.settings.training import TrainingSettings
 
 
 def pool_sample(ids: Iterable[int], settings: TrainingSettings, seed: int) -> list[int]:

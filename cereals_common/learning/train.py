@@ -21,15 +21,15 @@ from cereals_common.learning.head_fit import (
 )
 from cereals_common.learning.job import Hooks, Trained, TrainingJob
 from cereals_common.learning.loop import Loop
-from cereals_common.learning.network_fit import CropLoss, fit_network, supervised, taught_by
+from cereals_common.learning.network_fit import CropLoss, distillation_loss, fit_network, supervised
 from cereals_common.learning.tiles import Tile, TileReader, labelled_tiles
 from cereals_common.models.build import build_model
 from cereals_common.models.devices import autocast, best_device
 from cereals_common.models.pretrained import PretrainedSegmenter, default_scale
 from cereals_common.models.segmenter import Segmenter
-from cereals_common.models.settings import ModelSettings
 from cereals_common.models.tiles import grid_size
 from cereals_common.records import NO_LABEL, Load
+from cereals_common.settings.model import ModelSettings
 
 _POOL_CELLS = 2**18
 _SHARE_IMAGES = 64
@@ -55,12 +55,12 @@ def train(
     if not isinstance(model, PretrainedSegmenter):
         return _train_whole(model, job, load, loop, supervised)
     reader = TileReader(model, load, cache)
-    twin = _train_heads(model, job, reader, loop)
-    frozen = Trained(twin, model, evaluate(reader, job.validation, twin, model))
+    student = _train_heads(model, job, reader, loop)
+    frozen = Trained(student, model, evaluate(reader, job.validation, student, model))
     if not (fine_tuned or (final and device.type == "cuda")):
         return frozen
-    loss = taught_by(twin) if job.training.self_training else supervised
-    tuned = _train_whole(twin.thawed(), job, load, loop, loss)
+    loss = distillation_loss(student) if job.training.self_training else supervised
+    tuned = _train_whole(student.unfrozen(), job, load, loop, loss)
     return tuned if fine_tuned else max(tuned, frozen, key=lambda fit: fit.metrics.miou or 0)
 
 
@@ -93,14 +93,22 @@ def _train_heads(
     model.class_shares.copy_(logits.float().softmax(1).mean(0))
     if pool is None or not settings.self_training or _mostly_labelled(job):
         return model
-    twin = deepcopy(model, {id(model.encoders): model.encoders})
+    student = deepcopy(model, {id(model.encoders): model.encoders})
     for turn in range(1, _SELF_TRAININGS + 1):
-        taught = Examples(pool, pseudo_labels(logits if turn == 1 else apply_head(twin.head, pool)))
+        pseudo_labelled = Examples(
+            pool, pseudo_labels(logits if turn == 1 else apply_head(student.head, pool))
+        )
         name, short = f"self-training {turn}", ceil(steps / _SELF_TRAININGS)
         fit_head(
-            name, twin.head, [labelled, taught], short, settings.batch_cells, loop, job.seed + turn
+            name,
+            student.head,
+            [labelled, pseudo_labelled],
+            short,
+            settings.batch_cells,
+            loop,
+            job.seed + turn,
         )
-    return twin
+    return student
 
 
 def _mostly_labelled(job: TrainingJob) -> bool:

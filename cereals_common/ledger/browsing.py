@@ -15,7 +15,7 @@ from cereals_common.records import PoolImage
 
 
 @dataclass(frozen=True)
-class Outcome:
+class TaskOutcome:
     """A task, with its accepted annotation if it has one."""
 
     task: Task
@@ -33,7 +33,7 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class Entry:
+class PoolEntry:
     image: PoolImage
     path: str
     role: str
@@ -44,12 +44,12 @@ def last_rank(tx: Connection, round_number: int) -> int:
     return tx.scalar(select(func.max(tasks.c.rank)).filter_by(round_number=round_number)) or 0
 
 
-def ranked(tx: Connection, round_number: int, first: int, last: int) -> list[Outcome]:
+def ranked(tx: Connection, round_number: int, first: int, last: int) -> list[TaskOutcome]:
     """A round's tasks from one rank to another. Each kind of task counts its ranks from 1."""
     return _outcomes(tx, (tasks.c.round_number == round_number) & tasks.c.rank.between(first, last))
 
 
-def on_image(tx: Connection, image_id: int) -> list[Outcome]:
+def on_image(tx: Connection, image_id: int) -> list[TaskOutcome]:
     """The tasks that hold pixels of an image, by round and rank."""
     found = _outcomes(tx, tasks.c.image_id == image_id)
     return [each for each in found if each.task.kind != "check" and each.task.state != "withdrawn"]
@@ -65,19 +65,19 @@ def labels_on(tx: Connection, image_id: int) -> list[int]:
     return [row.id for row in tx.execute(query) if row.verdict == "accepted" and not row.is_check]
 
 
-def entries(tx: Connection, first_id: int, limit: int) -> list[Entry]:
+def entries(tx: Connection, first_id: int, limit: int) -> list[PoolEntry]:
     query = select(*IMAGE_COLUMNS, *images.c["path", "role", "set_aside"])
     rows = tx.execute(query.where(images.c.id >= first_id).order_by(images.c.id).limit(limit))
-    return [Entry(PoolImage(*row[:-3]), *row[-3:]) for row in rows]
+    return [PoolEntry(PoolImage(*row[:-3]), *row[-3:]) for row in rows]
 
 
-def entry(tx: Connection, image_id: int) -> Entry:
+def entry(tx: Connection, image_id: int) -> PoolEntry:
     if not ((found := entries(tx, image_id, 1)) and found[0].image.id == image_id):
         raise NotFoundError(f"there is no image {image_id}")
     return found[0]
 
 
-def _outcomes(tx: Connection, where: ColumnElement[bool]) -> list[Outcome]:
+def _outcomes(tx: Connection, where: ColumnElement[bool]) -> list[TaskOutcome]:
     query = SELECT_TASKS.where(where).order_by(*tasks.c["round_number", "rank", "id"])
     found = [*map(Task.read, tx.execute(query))]
     # The verdict is tested here, lest the planner take its index over the tasks'.
@@ -92,4 +92,4 @@ def _outcomes(tx: Connection, where: ColumnElement[bool]) -> list[Outcome]:
         if row.verdict == "accepted":
             accepted[row.task_id] = row.id
             clicks[row.task_id].append(row.clicks)
-    return [Outcome(task, accepted.get(task.id), tuple(clicks[task.id])) for task in found]
+    return [TaskOutcome(task, accepted.get(task.id), tuple(clicks[task.id])) for task in found]

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 from sqlalchemy import ColumnElement, Connection, func, insert, select
 
 from cereals_common.errors import UsageError
+from cereals_common.ledger.counters import Counters
 from cereals_common.ledger.schema.work import annotations, charges, tallies, tasks
-from cereals_common.ledger.tally import Tally
 from cereals_common.ledger.task import Task
-from cereals_common.pricing import Budget, RateCard
+from cereals_common.settings.money import Budget, RateCard
 
 if TYPE_CHECKING:
     from cereals_common.settings import Settings
@@ -62,7 +62,12 @@ class Line:
 
 
 def append(
-    tally: Tally, task: Task, annotation_id: int, vendor_id: int, charge: Charge, sign: int = 1
+    counters: Counters,
+    task: Task,
+    annotation_id: int,
+    vendor_id: int,
+    charge: Charge,
+    sign: int = 1,
 ) -> None:
     """Write a charge or, with a `sign` of -1, its reversal."""
     clicks = {"clicks": charge.clicks, "paid_clicks": charge.paid_clicks}
@@ -74,8 +79,8 @@ def append(
         "currency": task.currency,
         "amount": sign * charge.amount,
     }
-    tally.tx.execute(_INSERT, row)
-    tally.add(task, vendor_id, sign, spent=charge.amount, pixels=task.pixels, **clicks)
+    counters.tx.execute(_INSERT, row)
+    counters.add(task, vendor_id, sign, spent=charge.amount, pixels=task.pixels, **clicks)
 
 
 def first(tx: Connection, annotation_id: int) -> Charge | None:
@@ -118,7 +123,7 @@ def totals(tx: Connection, settings: "Settings", round_number: int | None = None
 
 
 @dataclass
-class Purse:
+class BudgetReservation:
     """What is left of the total budget, while the project's lock is held."""
 
     price: RateCard

@@ -13,7 +13,7 @@ from cereals_common.records import NO_LABEL, Patch, PoolImage
 
 
 @dataclass(frozen=True)
-class Quality:
+class CheckScore:
     vendor: str
     annotator: str | None
     """None for the vendor as a whole."""
@@ -73,9 +73,9 @@ def compare(
     return around[window], right
 
 
-def quality(tx: Connection) -> list[Quality]:
+def quality(tx: Connection) -> list[CheckScore]:
     """How each vendor has done on checks, each followed by its annotators."""
-    found: list[Quality] = []
+    found: list[CheckScore] = []
     for annotator in (null(), annotations.c.annotator):
         query = (
             select(vendors.c.name, annotator.label("who"))
@@ -84,6 +84,6 @@ def quality(tx: Connection) -> list[Quality]:
             .where(annotations.c.agreement.is_not(None))
         )
         found += (
-            Quality(*row) for row in tx.execute(query.group_by("name", "who").order_by("who"))
+            CheckScore(*row) for row in tx.execute(query.group_by("name", "who").order_by("who"))
         )
     return sorted(found, key=lambda each: each.vendor)

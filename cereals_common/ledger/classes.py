@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection, insert, select, update
 
+from cereals_common.data.formats.classes import folded
+from cereals_common.data.formats.colours import default_colour
 from cereals_common.errors import NotFoundError, UsageError
-from cereals_common.formats.classes import folded
-from cereals_common.formats.colours import default_colour
 from cereals_common.ledger.schema.pool import classes
 from cereals_common.records import NO_LABEL
 

@@ -51,7 +51,10 @@ def register(tx: Connection, source: Source, read: Sequence[File]) -> int:
     known = select(images.c.sha256, images.c.id).where(images.c.sha256.in_(found))
     old = dict(tx.execute(known).all())
     new = [
-        {name: getattr(file.content, name) for name in ("sha256", "uri", "height", "width", "look")}
+        {
+            name: getattr(file.content, name)
+            for name in ("sha256", "uri", "height", "width", "perceptual_hash")
+        }
         | {"source_id": source.id, "path": file.path}
         for sha256, file in sorted(found.items(), key=lambda entry: entry[1].path)
         if sha256 not in old

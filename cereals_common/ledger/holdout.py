@@ -9,13 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 from sqlalchemy import Connection, bindparam, select, update
 
-from cereals_common.formats.looks import near_duplicates
+from cereals_common.data.perceptual_hash import near_duplicates
 from cereals_common.ledger.database import Ledger
 from cereals_common.ledger.schema.pool import images
 from cereals_common.ledger.schema.work import annotations, tasks
-from cereals_common.schedule import ValidationSettings
+from cereals_common.settings.rounds import ValidationSettings
 
-Mask = NDArray[np.bool_]
+ImageFlags = NDArray[np.bool_]
 
 _CHOSEN_SHARE = 0.25
 """A random choice holds out at most this much of the pool, unless more images are asked for."""
@@ -26,18 +26,18 @@ _AUTO_FOLDER_SHARE = 0.5
 @dataclass(frozen=True)
 class _Catalogue:
     ids: NDArray[np.int64]
-    looks: NDArray[np.int64]
+    hashes: NDArray[np.int64]
     groups: NDArray[np.int64]
     """Equal for images of one group; -1 for an image in none."""
-    in_pool: Mask
-    validation: Mask
+    in_pool: ImageFlags
+    validation: ImageFlags
 
-    def alike(self, at: int) -> Mask:
-        near = near_duplicates(self.looks, int(self.looks[at]))
+    def alike(self, at: int) -> ImageFlags:
+        near = near_duplicates(self.hashes, int(self.hashes[at]))
         near[at] = True
         return near
 
-    def grouped_with(self, these: Mask) -> Mask:
+    def grouped_with(self, these: ImageFlags) -> ImageFlags:
         return np.isin(self.groups, self.groups[these]) & (self.groups >= 0)
 
 
@@ -115,12 +115,19 @@ def _mates(tx: Connection, settings: ValidationSettings, begun: Sequence[int] = 
 
 def _catalogue(tx: Connection, settings: ValidationSettings) -> _Catalogue:
     group_of, numbers = _grouping(settings.group), dict[Hashable, int]({None: -1})
-    query = select(images.c.id, images.c.look, images.c.role, images.c.uri, images.c.path)
+    query = select(
+        images.c.id, images.c.perceptual_hash, images.c.role, images.c.uri, images.c.path
+    )
     rows = tx.execute(query.order_by(images.c.id).execution_options(yield_per=50_000))
     table = np.fromiter(
         (
-            (id_, look, numbers.setdefault(group_of(uri, path), len(numbers)), *_ROLES[role])
-            for id_, look, role, uri, path in rows
+            (
+                id_,
+                perceptual_hash,
+                numbers.setdefault(group_of(uri, path), len(numbers)),
+                *_ROLES[role],
+            )
+            for id_, perceptual_hash, role, uri, path in rows
         ),
         "i8,i8,i8,?,?",
     )

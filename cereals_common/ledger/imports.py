@@ -8,12 +8,12 @@ from typing import Any
 
 from sqlalchemy import Connection, insert, select, update
 
-from cereals_common.formats.naming import Named
+from cereals_common.data.naming import Named
 from cereals_common.geometry.regions import Region
 from cereals_common.ledger.annotations import patch_columns
+from cereals_common.ledger.counters import changing
 from cereals_common.ledger.schema.pool import files, images, sources
 from cereals_common.ledger.schema.work import annotations, patches, tasks
-from cereals_common.ledger.tally import changing
 from cereals_common.ledger.task import SELECT_TASKS, Task
 from cereals_common.records import Bought, Patch
 
@@ -71,11 +71,11 @@ def _withdraw_tasks(tx: Connection, imported: Bought) -> None:
     """Withdraw the waiting tasks that would buy imported pixels."""
     waiting = SELECT_TASKS.where(tasks.c.image_id.in_(imported), tasks.c.kind != "check")
     waiting = waiting.where(tasks.c.state.in_(["held", "queued"]))
-    with changing(tx) as tally:
+    with changing(tx) as counters:
         for row in tx.execute(waiting.with_for_update(of=tasks, key_share=True)).all():
             task = Task.read(row)
             if any(own.overlap(new) for own in task.regions for new in imported[task.image.id]):
-                tally.move(task, "withdrawn")
+                counters.move(task, "withdrawn")
 
 
 def withdraw(tx: Connection, image_ids: Sequence[int]) -> None:

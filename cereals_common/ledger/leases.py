@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any
 from sqlalchemy import Connection, bindparam, func, insert, select, update
 
 from cereals_common.ledger.charges import Charge
-from cereals_common.ledger.refusals import Reason, RefusedError
+from cereals_common.ledger.counters import Counters, changing
 from cereals_common.ledger.requests import Request
 from cereals_common.ledger.schema.base import Now
 from cereals_common.ledger.schema.work import leases, tasks, vendors
-from cereals_common.ledger.tally import Tally, changing
 from cereals_common.ledger.task import SELECT_TASKS, Task
 from cereals_common.ledger.tasks import counts
-from cereals_common.pricing import RateCard
+from cereals_common.settings.money import RateCard
+from cereals_common.tasks.refusals import Reason, RefusedError
 
 if TYPE_CHECKING:
     from cereals_common.settings import Settings
@@ -107,9 +107,9 @@ def take(
     if not claimed:
         request.forget(tx)
         return _why_none(tx) if room > 0 else Empty.LEASE_LIMIT
-    with changing(tx, request.vendor_id) as tally:
+    with changing(tx, request.vendor_id) as counters:
         claimed.sort(key=lambda task: task.id)
-        return [_grant(tally, task, request, settings.price, now, seconds) for task in claimed]
+        return [_grant(counters, task, request, settings.price, now, seconds) for task in claimed]
 
 
 def find(
@@ -158,8 +158,8 @@ def renew(
 
 def release(tx: Connection, vendor_id: int, name: str, token: str) -> None:
     if (lease := find(tx, vendor_id, name, token, lock=True)).is_current:
-        with changing(tx, vendor_id) as tally:
-            tally.move(lease.task, "queued")
+        with changing(tx, vendor_id) as counters:
+            counters.move(lease.task, "queued")
 
 
 def skip(tx: Connection, vendor_id: int, name: str, token: str, reason: str, limit: int) -> None:
@@ -167,8 +167,8 @@ def skip(tx: Connection, vendor_id: int, name: str, token: str, reason: str, lim
     if (lease := find(tx, vendor_id, name, token, lock=True)).is_current:
         tx.execute(update(leases).filter_by(id=lease.id).values(skip_reason=reason))
         skips = lease.task.skips + 1
-        with changing(tx, vendor_id) as tally:
-            tally.move(lease.task, "skipped" if skips >= limit else "queued", skips=skips)
+        with changing(tx, vendor_id) as counters:
+            counters.move(lease.task, "skipped" if skips >= limit else "queued", skips=skips)
 
 
 def oldest_age(tx: Connection) -> float:
@@ -188,7 +188,7 @@ def _room(tx: Connection, vendor_id: int, settings: "Settings") -> tuple[float, 
 
 
 def _grant(
-    tally: Tally, task: Task, request: Request, price: RateCard, now: float, seconds: float
+    counters: Counters, task: Task, request: Request, price: RateCard, now: float, seconds: float
 ) -> Lease:
     # Rates in another currency would not go with the task's maximum price.
     rates = price if price.currency == task.currency else task
@@ -199,9 +199,9 @@ def _grant(
         "per_click": rates.per_click,
     }
     row = terms | {"task_id": task.id, "request_id": request.id}
-    lease_id = tally.tx.execute(_INSERT, row).scalar_one()
+    lease_id = counters.tx.execute(_INSERT, row).scalar_one()
     hold = {"lease_id": lease_id, "vendor_id": request.vendor_id, "expires_at": now + seconds}
-    return Lease(tally.move(task, "leased", **hold), lease_id, seen_at=now, **terms)
+    return Lease(counters.move(task, "leased", **hold), lease_id, seen_at=now, **terms)
 
 
 def _why_none(tx: Connection) -> Empty:

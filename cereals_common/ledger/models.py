@@ -9,13 +9,13 @@ from pydantic import BaseModel
 from sqlalchemy import Connection, insert, select, update
 
 from cereals_common.errors import NotFoundError
-from cereals_common.inpainting.settings import InpaintingSettings
-from cereals_common.learning.settings import TrainingSettings
 from cereals_common.ledger.schema.pool import models
-from cereals_common.models.settings import ModelSettings
+from cereals_common.settings.inpainting import InpaintingSettings
+from cereals_common.settings.model import ModelSettings
+from cereals_common.settings.training import TrainingSettings
 
 
-class Recipe(BaseModel, frozen=True, defer_build=True):
+class TrainingOrder(BaseModel, frozen=True, defer_build=True):
     """All that decides a model."""
 
     model: ModelSettings
@@ -42,7 +42,7 @@ class Recipe(BaseModel, frozen=True, defer_build=True):
 
 
 @dataclass(frozen=True)
-class Fit:
+class FitResult:
     """What training gave."""
 
     key: str
@@ -75,14 +75,19 @@ _MODELS = select(*(models.c[name] for name in Model.__dataclass_fields__))
 
 
 def add(
-    tx: Connection, recipe: Recipe, after_round: int, clicks: int, pixels: int, spent: Decimal
+    tx: Connection,
+    recipe: TrainingOrder,
+    after_round: int,
+    clicks: int,
+    pixels: int,
+    spent: Decimal,
 ) -> Model:
     """Order a model, unless the latest of its kind has the same labels and settings."""
     inpainter = recipe.inpainting is not None
     alike = _MODELS.where(models.c.inpainter == inpainter)
     latest = tx.execute(alike.order_by(models.c.id.desc()).limit(1)).first()
     same = latest and latest.recipe_sha256 == recipe.sha256
-    if latest and same and (not recipe.final or recipe_of(tx, latest.id).final):
+    if latest and same and (not recipe.final or order_of(tx, latest.id).final):
         return Model(*latest)
     row = insert(models).values(
         recipe=recipe.model_dump_json(),
@@ -96,12 +101,12 @@ def add(
     return get(tx, tx.execute(row.returning(models.c.id)).scalar_one())
 
 
-def interrupted(tx: Connection, recipe: Recipe) -> Model | None:
+def interrupted(tx: Connection, recipe: TrainingOrder) -> Model | None:
     """The latest order, if it is unfinished and `recipe` only adds labels to it."""
     latest = tx.execute(_MODELS.order_by(models.c.id.desc()).limit(1)).first()
     if latest is None or latest.iou is not None:
         return None
-    ordered = recipe_of(tx, latest.id)
+    ordered = order_of(tx, latest.id)
     labels = {name: getattr(ordered, name) for name in ("annotation_ids", "validation_ids")}
     still_stand = all(set(ids) <= set(getattr(recipe, name)) for name, ids in labels.items())
     same = recipe.model_copy(update=labels).sha256 == ordered.sha256
@@ -115,12 +120,12 @@ def get(tx: Connection, model_id: int) -> Model:
     return Model(*row)
 
 
-def recipe_of(tx: Connection, model_id: int) -> Recipe:
+def order_of(tx: Connection, model_id: int) -> TrainingOrder:
     query = select(models.c.recipe).where(models.c.id == model_id)
-    return Recipe.model_validate_json(tx.execute(query).scalar_one())
+    return TrainingOrder.model_validate_json(tx.execute(query).scalar_one())
 
 
-def finish(tx: Connection, model_id: int, fit: Fit, max_drop: float) -> None:
+def finish(tx: Connection, model_id: int, fit: FitResult, max_drop: float) -> None:
     """Record a fit, and promote it unless the current model is far better on the same test.
 
     The current score counts only as far as the model that it replaced, or one of the last two,
@@ -130,7 +135,7 @@ def finish(tx: Connection, model_id: int, fit: Fit, max_drop: float) -> None:
     replaced = [model for model in past if model.promoted][-2:][:1]
     borne_out = max((model.miou or 0 for model in (*replaced, *past[-2:])), default=0)
     if rival and (fit.miou or 0) < min(rival.miou or 0, borne_out) - max_drop:
-        ours, theirs = recipe_of(tx, model_id), recipe_of(tx, rival.id)
+        ours, theirs = order_of(tx, model_id), order_of(tx, rival.id)
         promoted = (ours.validation_ids, ours.classes) != (theirs.validation_ids, theirs.classes)
     tx.execute(update(models).where(models.c.id == model_id).values(promoted=promoted, **vars(fit)))
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection, delete, select, text
 
-from cereals_common.ledger.refusals import Reason, RefusedError
 from cereals_common.ledger.schema.work import requests
+from cereals_common.tasks.refusals import Reason, RefusedError
 
 # As text, since SQLAlchemy compiles ON CONFLICT anew on each call.
 _NOTE = text("INSERT INTO requests VALUES (:vendor_id, :id, :digest) ON CONFLICT DO NOTHING")

@@ -8,9 +8,9 @@ from sqlalchemy import Connection, func, select, update
 
 from cereals_common.errors import CerealsError, NotFoundError, UsageError
 from cereals_common.ledger import charges, leases, tasks
+from cereals_common.ledger.counters import Counters, changing
 from cereals_common.ledger.schema import work
 from cereals_common.ledger.schema.work import annotations
-from cereals_common.ledger.tally import Tally, changing
 from cereals_common.ledger.task import Task
 
 if TYPE_CHECKING:
@@ -93,7 +93,7 @@ def skips(tx: Connection, limit: int) -> list[Skip]:
 
 def accept(tx: Connection, annotation_id: int) -> None:
     """Vouch for work, which makes it a known answer. Late work is paid, if its task is queued."""
-    with changing(tx) as tally:
+    with changing(tx) as counters:
         found = get(tx, annotation_id)
         if found.verdict == "late":
             token = tx.scalar(select(work.leases.c.token).filter_by(id=found.lease_id))
@@ -103,8 +103,10 @@ def accept(tx: Connection, annotation_id: int) -> None:
                     f"submission {found.id} came late, and its task is {lease.task.state}; it can "
                     "be accepted only while the task is queued, as after rejecting the other work"
                 )
-            tally.move(lease.task, "done")
-            charges.append(tally, lease.task, found.id, found.vendor_id, lease.charge(found.clicks))
+            counters.move(lease.task, "done")
+            charges.append(
+                counters, lease.task, found.id, found.vendor_id, lease.charge(found.clicks)
+            )
         elif found.verdict != "accepted":
             raise CerealsError(f"submission {found.id} is {found.verdict}, which is final")
         tx.execute(
@@ -128,7 +130,7 @@ def _take_back(
     reason = " ".join(reason.split())
     if not (0 < len(reason) <= MAX_REASON and reason.isprintable()):
         raise UsageError(f"give the vendor a reason, in up to {MAX_REASON} printable characters")
-    with changing(tx) as tally:
+    with changing(tx) as counters:
         undone = []
         for found in (get(tx, each) for each in sorted(set(ids))):
             if found.verdict != "accepted" or not (charge := charges.first(tx, found.id)):
@@ -137,24 +139,26 @@ def _take_back(
             tx.execute(verdicts.filter_by(id=found.id))
             task = tasks.get(tx, found.task_id, lock=True)
             if verdict == "rejected":
-                charges.append(tally, task, found.id, found.vendor_id, charge, sign=-1)
+                charges.append(counters, task, found.id, found.vendor_id, charge, sign=-1)
             undone.append((task, charge, found.id if verdict == "rejected" else None))
-        tally.write()
+        counters.write()
         left = charges.totals(tx, settings).left
-        return _requeue(tally, undone, charges.Purse(settings.price, left))
+        return _requeue(counters, undone, charges.BudgetReservation(settings.price, left))
 
 
 def _requeue(
-    tally: Tally, undone: Sequence[tuple[Task, charges.Charge, int | None]], purse: charges.Purse
+    counters: Counters,
+    undone: Sequence[tuple[Task, charges.Charge, int | None]],
+    reservation: charges.BudgetReservation,
 ) -> int:
     """Where the maximum prices no longer all fit the budget, offer what the work earned before."""
-    trial = replace(purse)
+    trial = replace(reservation)
     roomy = all(trial.reserve(task) for task, _, _ in undone)
     queued = 0
     for task, charge, rework_id in undone:
         cut: dict[str, Any] = {"max_price": charge.amount, "max_clicks": charge.paid_clicks}
         maximum = {} if roomy else cut
-        fits = purse.reserve(replace(task, **maximum))
-        tally.move(task, "queued" if fits else "withdrawn", rework_id=rework_id, **maximum)
+        fits = reservation.reserve(replace(task, **maximum))
+        counters.move(task, "queued" if fits else "withdrawn", rework_id=rework_id, **maximum)
         queued += fits
     return queued

@@ -10,12 +10,12 @@ from cereals_common.geometry.raster import covered
 from cereals_common.geometry.shapes import load_shapes
 from cereals_common.ledger import annotations, charges, checks, leases
 from cereals_common.ledger.annotations import Drawing
-from cereals_common.ledger.refusals import Reason, RefusedError
+from cereals_common.ledger.counters import changing
 from cereals_common.ledger.requests import Request
 from cereals_common.ledger.schema import work
-from cereals_common.ledger.tally import changing
 from cereals_common.ledger.task import Task
 from cereals_common.records import NO_LABEL, Patch
+from cereals_common.tasks.refusals import Reason, RefusedError
 
 _EARLIER = select(*work.annotations.c["id", "digest", "created_at"]).where(
     work.annotations.c.lease_id == bindparam("lease")
@@ -99,7 +99,7 @@ def submit(
     if not lease.is_current:
         return None
     charge = lease.charge(done.clicks)
-    with changing(tx, lease.vendor_id) as tally:
-        tally.move(task, "done")
-        charges.append(tally, task, annotation_id, lease.vendor_id, charge)
+    with changing(tx, lease.vendor_id) as counters:
+        counters.move(task, "done")
+        charges.append(counters, task, annotation_id, lease.vendor_id, charge)
     return Receipt(annotation_id, charge, lease.seen_at)

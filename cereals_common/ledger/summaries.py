@@ -27,7 +27,7 @@ class RoundSums:
 
 
 @dataclass(frozen=True)
-class Record:
+class WorkRecord:
     """How an annotator, or a whole vendor, has worked. Checks count from the project's start."""
 
     vendor: str
@@ -65,7 +65,7 @@ def by_round(tx: Connection, currency: str) -> dict[int, RoundSums]:
     }
 
 
-def by_annotator(tx: Connection) -> list[Record]:
+def by_annotator(tx: Connection) -> list[WorkRecord]:
     """Each annotator who has recent work or any check, by vendor and name."""
     # The limit keeps the planner on the primary key, off the vendors' indexes.
     recent = (
@@ -86,20 +86,22 @@ def by_annotator(tx: Connection) -> list[Record]:
     ).join_from(recent, vendors, vendors.c.id == recent.c.vendor_id)
     rows = tx.execute(query.group_by(*who))
     found = {
-        (vendor, name): Record(vendor, name, count, rejected, int(clicks), seconds, int(timed))
+        (vendor, name): WorkRecord(vendor, name, count, rejected, int(clicks), seconds, int(timed))
         for vendor, name, count, rejected, clicks, seconds, timed in rows
     }
     for marks in checks.quality(tx):
         if marks.annotator is not None:
             key, agreed = (marks.vendor, marks.annotator), marks.checks * marks.agreement
-            found[key] = replace(found.get(key, Record(*key)), checks=marks.checks, agreed=agreed)
+            found[key] = replace(
+                found.get(key, WorkRecord(*key)), checks=marks.checks, agreed=agreed
+            )
     return [found[key] for key in sorted(found)]
 
 
-def of_vendor(vendor: str, annotators: list[Record]) -> Record:
+def of_vendor(vendor: str, annotators: list[WorkRecord]) -> WorkRecord:
     """The sum of those of `annotators` who work for a vendor."""
     own = [[*vars(record).values()][2:] for record in annotators if record.vendor == vendor]
-    return Record(vendor, "", *map(sum, zip(*own, strict=True)))
+    return WorkRecord(vendor, "", *map(sum, zip(*own, strict=True)))
 
 
 def by_segment_size(

@@ -16,13 +16,13 @@ from cereals_common.errors import NotFoundError
 from cereals_common.geometry.regions import Region
 from cereals_common.geometry.shapes import Polygon, Shape, dump_shapes
 from cereals_common.ledger import charges, checks, pool
+from cereals_common.ledger.counters import changing
 from cereals_common.ledger.schema.base import Now
 from cereals_common.ledger.schema.pool import images, rounds
 from cereals_common.ledger.schema.work import STATES, annotations, patches, tallies, tasks
-from cereals_common.ledger.settings import MAX_SHAPES, MAX_VERTICES
-from cereals_common.ledger.tally import changing
 from cereals_common.ledger.task import FIELDS, SELECT_TASKS, Task
 from cereals_common.records import PlannedTask, PoolImage
+from cereals_common.settings.tasks import MAX_SHAPES, MAX_VERTICES
 
 if TYPE_CHECKING:
     from cereals_common.settings import Settings
@@ -49,8 +49,8 @@ def publish(
     margin = None if whole_image or settings.tasks.whole_image else settings.tasks.margin
     prelabelled = kind == "train" and settings.tasks.prelabels and settings.price.fee
     random = np.random.default_rng([settings.seed, round_number, len(planned)])
-    with changing(tx) as tally:
-        purse = charges.Purse(settings.price, charges.totals(tx, settings).left)
+    with changing(tx) as counters:
+        reservation = charges.BudgetReservation(settings.price, charges.totals(tx, settings).left)
         answers = checks.answers(tx)
         new: list[Task] = []
         for index, image in _free(tx, planned, "pool" if kind == "train" else "validation"):
@@ -70,15 +70,15 @@ def publish(
                 margin=margin,
                 prelabel=_returnable(prelabels[index]) if prelabels and prelabelled else None,
             )
-            if not purse.reserve(task):
+            if not reservation.reserve(task):
                 break
             new.append(task)
             if answers and random.random() < settings.tasks.check_share:
                 check = _check_like(tx, task, answers[random.integers(len(answers))], random)
-                if check and purse.reserve(check):
+                if check and reservation.reserve(check):
                     new.append(check)
         for task in new:
-            tally.count(task)
+            counters.count(task)
         if new:
             tx.execute(insert(tasks), [*map(_row, new)])
     return sum(task.kind == kind for task in new)
@@ -224,8 +224,8 @@ def _check_like(
 
 
 def _move_all(tx: Connection, state: str, where: ColumnElement[bool]) -> int:
-    with changing(tx) as tally:
+    with changing(tx) as counters:
         rows = tx.execute(SELECT_TASKS.where(where).with_for_update(of=tasks, key_share=True)).all()
         for row in rows:
-            tally.move(Task.read(row), state)
+            counters.move(Task.read(row), state)
     return len(rows)

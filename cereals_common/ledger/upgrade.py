@@ -6,7 +6,7 @@ from sqlalchemy import inspect, select, text
 
 from cereals_common.ledger.database import Ledger
 from cereals_common.ledger.schema.pool import compatibility
-from cereals_common.release import check_readable
+from cereals_common.storage.release import check_readable
 
 MIGRATIONS = Path(__file__).with_name("migrations")
 

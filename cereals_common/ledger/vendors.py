@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
 from cereals_common.errors import NotFoundError, UsageError
+from cereals_common.ledger.counters import changing
 from cereals_common.ledger.database import upsert
-from cereals_common.ledger.refusals import Reason, RefusedError
 from cereals_common.ledger.schema.base import Now
 from cereals_common.ledger.schema.work import tasks, tokens, vendors
-from cereals_common.ledger.tally import changing
 from cereals_common.ledger.task import SELECT_TASKS, Task
+from cereals_common.tasks.refusals import Reason, RefusedError
 
 _HOLDER = select(tokens.c.vendor_id).where(
     tokens.c.sha256 == bindparam("sha256"),
@@ -50,13 +50,13 @@ def rotate(tx: Connection, name: str, overlap_seconds: float = 0) -> str:
 def revoke(tx: Connection, name: str) -> int:
     """End a vendor's tokens and its leases at once, and return how many leases there were."""
     vendor_id = named(tx, name).id
-    with changing(tx) as tally:
+    with changing(tx) as counters:
         tx.execute(update(vendors).filter_by(id=vendor_id).values(revoked=True))
         tx.execute(delete(tokens).filter_by(vendor_id=vendor_id))
         held = SELECT_TASKS.where(tasks.c.expires_at > 0, tasks.c.vendor_id == vendor_id)
         rows = tx.execute(held.with_for_update(of=tasks, key_share=True)).all()
         for row in rows:
-            tally.move(Task.read(row), "queued")
+            counters.move(Task.read(row), "queued")
     return len(rows)
 
 

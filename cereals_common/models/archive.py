@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from cereals_common.errors import BadInputError
-from cereals_common.release import check_readable
+from cereals_common.storage.release import check_readable
 
 _FORMAT = 1
 _OLDEST_READER = "0.1.0"

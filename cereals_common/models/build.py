@@ -10,7 +10,7 @@ from cereals_common.models.devices import seeded
 from cereals_common.models.fcn8s import Fcn8s
 from cereals_common.models.pretrained import PretrainedSegmenter
 from cereals_common.models.segmenter import Segmenter
-from cereals_common.models.settings import ModelSettings
+from cereals_common.settings.model import ModelSettings
 
 _ARCHITECTURES: dict[str, Callable[[ModelSettings, Sequence[str], bool], Segmenter]] = {
     "frozen": PretrainedSegmenter,

@@ -11,20 +11,20 @@ from cereals_common.errors import UsageError
 from cereals_common.models.devices import autocast
 from cereals_common.models.segmenter import (
     Features,
+    Hyperparameters,
     Normalise,
-    Recipe,
     Segmenter,
     dropout_layers,
     resize,
     scaled,
 )
-from cereals_common.models.settings import ModelSettings
+from cereals_common.settings.model import ModelSettings
 
 
 class CustomSegmenter(Segmenter):
     """Only its output is known, so clicks and embeddings come from probabilities and colours."""
 
-    recipe = Recipe(3e-4)
+    recipe = Hyperparameters(3e-4)
     stride = 1
 
     def __init__(self, settings: ModelSettings, classes: Sequence[str], blank: bool) -> None:

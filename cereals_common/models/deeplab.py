@@ -11,8 +11,15 @@ from torch.nn import functional
 from cereals_common.errors import UsageError
 from cereals_common.models.devices import autocast
 from cereals_common.models.encoders import create, find_weights
-from cereals_common.models.segmenter import Features, Normalise, Recipe, Segmenter, resize, scaled
-from cereals_common.models.settings import ModelSettings
+from cereals_common.models.segmenter import (
+    Features,
+    Hyperparameters,
+    Normalise,
+    Segmenter,
+    resize,
+    scaled,
+)
+from cereals_common.settings.model import ModelSettings
 
 _OWN_ENCODERS = {"deeplabv3+": "resnet50.a1_in1k", "mobilenetv2": "mobilenetv2_100.ra_in1k"}
 _RATES_AT_STRIDE_16 = (6, 12, 18)
@@ -26,7 +33,7 @@ class DeepLab(Segmenter):
     def __init__(self, settings: ModelSettings, classes: Sequence[str], blank: bool) -> None:
         width, paper = settings.head_width, settings.deeplab
         super().__init__(settings, classes, width)
-        self.recipe = Recipe(1e-3, jaccard=False, decay_power=paper.decay_power, epochs=60)
+        self.recipe = Hyperparameters(1e-3, jaccard=False, decay_power=paper.decay_power, epochs=60)
         name = settings.encoder
         if name == ModelSettings().encoder:
             name = _OWN_ENCODERS[settings.architecture]

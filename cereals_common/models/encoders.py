@@ -15,7 +15,7 @@ from cereals_common.errors import BadInputError, DownloadError, UsageError
 from cereals_common.models.devices import seeded
 from cereals_common.models.folded import Folded
 from cereals_common.models.segmenter import Normalise, scaled
-from cereals_common.models.settings import ModelSettings
+from cereals_common.settings.model import ModelSettings
 
 _WEIGHTS = "model.safetensors"
 

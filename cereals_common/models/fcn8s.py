@@ -8,8 +8,15 @@ from torch import Tensor, nn
 
 from cereals_common.models.devices import autocast
 from cereals_common.models.encoders import create, find_weights
-from cereals_common.models.segmenter import Features, Normalise, Recipe, Segmenter, resize, scaled
-from cereals_common.models.settings import ModelSettings
+from cereals_common.models.segmenter import (
+    Features,
+    Hyperparameters,
+    Normalise,
+    Segmenter,
+    resize,
+    scaled,
+)
+from cereals_common.settings.model import ModelSettings
 
 _VGG = "vgg16.tv_in1k"
 _STAGES = ((64, 64), (128, 128), (256, 256, 256), (512, 512, 512), (512, 512, 512))
@@ -19,7 +26,9 @@ _TOP = 4096
 class Fcn8s(Segmenter):
     """Dropout follows the two widest layers, so its passes share the five stages below them."""
 
-    recipe = Recipe(1e-4, weight_decay=0, jaccard=False, decay_power=0, epochs=300, patience=10)
+    recipe = Hyperparameters(
+        1e-4, weight_decay=0, jaccard=False, decay_power=0, epochs=300, patience=10
+    )
     stride = 8
 
     def __init__(self, settings: ModelSettings, classes: Sequence[str], blank: bool) -> None:

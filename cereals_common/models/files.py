@@ -10,7 +10,7 @@ from cereals_common.models.archive import pack, snapshot, unpack
 from cereals_common.models.build import build_model
 from cereals_common.models.devices import best_device
 from cereals_common.models.segmenter import Segmenter
-from cereals_common.models.settings import ModelSettings
+from cereals_common.settings.model import ModelSettings
 
 
 class _Description(BaseModel):

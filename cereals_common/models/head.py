@@ -65,7 +65,7 @@ class Head(nn.Module):
         hidden = self.second(projected * masks[0] if masks else self.dropout(projected)).relu_()
         return self.last(hidden * masks[1] if masks else self.dropout(hidden)), hidden
 
-    def thinned(self, projected: Tensor, generator: torch.Generator) -> Tensor:
+    def dropout_logits(self, projected: Tensor, generator: torch.Generator) -> Tensor:
         """The logits of one dropout pass. All cells drop the same units, which costs nothing."""
         second, last = (
             layer.weight

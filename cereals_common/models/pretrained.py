@@ -13,10 +13,10 @@ from torch.nn import functional
 from cereals_common.models.devices import autocast
 from cereals_common.models.encoders import find_weights, shared_encoder
 from cereals_common.models.head import Head
-from cereals_common.models.segmenter import Features, Recipe, Segmenter
-from cereals_common.models.settings import ModelSettings
+from cereals_common.models.segmenter import Features, Hyperparameters, Segmenter
 from cereals_common.models.tiles import SMALL_IMAGE, cut, grid_size, join
 from cereals_common.records import PoolImage
+from cereals_common.settings.model import ModelSettings
 
 _FEATURES_VERSION = 3
 _ENCODER_RATE = 0.05
@@ -34,7 +34,7 @@ class PretrainedSegmenter(Segmenter):
     Its features are the first one's stages, then each cell's place and details, then its colour.
     """
 
-    recipe = Recipe(learning_rate=4e-4, weight_decay=0.05, frozen_norms=True, epochs=30)
+    recipe = Hyperparameters(learning_rate=4e-4, weight_decay=0.05, frozen_norms=True, epochs=30)
 
     def __init__(self, settings: ModelSettings, classes: Sequence[str], blank: bool) -> None:
         super().__init__(settings, classes, settings.head_width)
@@ -60,7 +60,7 @@ class PretrainedSegmenter(Segmenter):
         digest.update(torch.cat(samples).cpu().numpy().tobytes())
         return digest.hexdigest()[:16]
 
-    def thawed(self) -> "PretrainedSegmenter":
+    def unfrozen(self) -> "PretrainedSegmenter":
         """A copy whose encoders can be trained."""
         copy = deepcopy(self).requires_grad_()
         copy.settings = self.settings.model_copy(update={"architecture": "fine-tuned"})
@@ -92,7 +92,7 @@ class PretrainedSegmenter(Segmenter):
         if details:
             side = details[0].shape[2]
             pooled = [functional.avg_pool2d(stage, stage.shape[2] // side) for stage in details[1:]]
-            parts = (details[0], *pooled, _places(details[0]))
+            parts = (details[0], *pooled, _positional_encoding(details[0]))
             maps.append(torch.cat([p.bfloat16().movedim(1, -1) for p in parts], -1).movedim(-1, 1))
         return [*maps, colours.bfloat16()]
 
@@ -118,11 +118,11 @@ class PretrainedSegmenter(Segmenter):
             projected = self.head.project(features, grid_size(size_hw, cell))
         for _ in range(passes):
             with autocast(self.device):
-                logits = self.head.thinned(projected, generator)
+                logits = self.head.dropout_logits(projected, generator)
             yield logits.movedim(-1, 1).float()
 
 
-def _places(maps: Tensor) -> Tensor:
+def _positional_encoding(maps: Tensor) -> Tensor:
     """Cosines of each entry's row and column: a fixed camera sees a class in the same places."""
     count, _, height, width = maps.shape
     waves = torch.arange(1, _PLACE_WAVES + 1, device=maps.device) * torch.pi

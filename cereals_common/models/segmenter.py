@@ -14,8 +14,8 @@ from torch.nn import functional
 
 from cereals_common.errors import BadInputError, UsageError
 from cereals_common.models.devices import autocast, seeded, send
-from cereals_common.models.settings import ModelSettings
 from cereals_common.models.tiles import grid_size
+from cereals_common.settings.model import ModelSettings
 
 Features = tuple[Tensor, ...]
 """Maps (B, C, h, w), each of which spans the whole image evenly."""
@@ -32,7 +32,7 @@ class Cells:
 
 
 @dataclass(frozen=True)
-class Recipe:
+class Hyperparameters:
     """How an architecture trains as a whole network."""
 
     learning_rate: float
@@ -100,7 +100,7 @@ class Segmenter(nn.Module, ABC):
     Every method picks its own precision. Callers turn gradients off.
     """
 
-    recipe: Recipe
+    recipe: Hyperparameters
     stride = 4
     """The side of its finest cells, in pixels after any reduction."""
     class_shares: Tensor

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from cereals_common.formats.images import encode_png
+from cereals_common.data.images import encode_png
 from cereals_common.geometry.regions import Region
 from cereals_common.records import NO_LABEL
 

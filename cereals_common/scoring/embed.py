@@ -16,10 +16,10 @@ from cereals_common.learning.features import FeatureCache
 from cereals_common.models.segmenter import Features, Segmenter
 from cereals_common.models.tiles import SMALL_IMAGE
 from cereals_common.records import Load, PoolImage
-from cereals_common.scoring.feed import Job
+from cereals_common.scoring.feed import ImageWindows
 from cereals_common.scoring.information import class_weighted
 from cereals_common.scoring.pipeline import Pipeline, window_side
-from cereals_common.scoring.settings import ScoringSettings
+from cereals_common.settings.scoring import ScoringSettings
 
 MARGIN = 48
 """The context around a region of a large image, in the encoder's pixels."""
@@ -44,7 +44,7 @@ def embed_regions(
         rows[image][_window(model, image, region)].append(row)
     vectors = np.zeros((len(regions), _width(model)), np.float32)
     pipeline = Pipeline(model, partial(_weighted_features, model), load, settings, cache)
-    for job, results in pipeline.run(Job(image, list(at)) for image, at in rows.items()):
+    for job, results in pipeline.run(ImageWindows(image, list(at)) for image, at in rows.items()):
         if isinstance(results, BadInputError):
             continue
         for window, result in zip(job.windows, results, strict=True):

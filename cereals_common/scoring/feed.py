@@ -16,7 +16,7 @@ from cereals_common.geometry.regions import Region
 from cereals_common.models.segmenter import Features
 from cereals_common.records import Load, PoolImage
 from cereals_common.scoring import gpu_jpeg
-from cereals_common.threads import ahead
+from cereals_common.storage.prefetch import ahead
 
 PIXELS_AHEAD = 2**27
 """Decoding pauses while this many pixels wait."""
@@ -26,7 +26,7 @@ Read = Callable[[PoolImage], bytes]
 
 
 @dataclass(frozen=True, eq=False)
-class Job:
+class ImageWindows:
     """The windows of one image to run the model on."""
 
     image: PoolImage
@@ -41,7 +41,7 @@ class Job:
 class Piece:
     """One window, with exactly one of the last four fields."""
 
-    job: Job
+    job: ImageWindows
     window: Region
     pixels: Tensor | None = None
     """uint8 (h, w, 3)."""
@@ -59,17 +59,17 @@ class Piece:
 class Feed:
     device: torch.device
     load: Load
-    cached: Callable[[Job], Features | None]
+    cached: Callable[[ImageWindows], Features | None]
     threads: int | None
     read: Read | None = None
     """If given, the GPU decodes the JPEGs that it can."""
 
-    def pieces(self, jobs: Sequence[Job]) -> Iterator[Piece]:
+    def pieces(self, jobs: Sequence[ImageWindows]) -> Iterator[Piece]:
         """In order; an image that cannot be read gives one piece, with the problem."""
         threads = self.threads or max(4, os.cpu_count() or 1)
         images = 2 * threads + 32 if self.device.type == "cuda" else threads
 
-        def weight(job: Job) -> int:
+        def weight(job: ImageWindows) -> int:
             return max(prod(job.image.size_hw), PIXELS_AHEAD // images)
 
         pieces = chain.from_iterable(ahead(self._prepare, jobs, threads, PIXELS_AHEAD, weight))
@@ -78,7 +78,7 @@ class Feed:
         groups = iter(lambda: list(islice(pieces, gpu_jpeg.GROUP)), [])
         return chain.from_iterable(ahead(self._decode_jpegs, groups, threads=1, depth=2))
 
-    def _prepare(self, job: Job) -> list[Piece]:
+    def _prepare(self, job: ImageWindows) -> list[Piece]:
         image, first = job.image, job.windows[0]
         if features := self.cached(job):
             return [Piece(job, first, features=features)]

@@ -5,8 +5,8 @@ import torchvision
 from PIL import ExifTags
 from torch import Tensor
 
-from cereals_common.formats.images import decoding, open_header
-from cereals_common.scoring.replay import side_stream
+from cereals_common.data.images import decoding, open_header
+from cereals_common.scoring.cuda_graphs import side_stream
 
 GROUP = 32
 """Files in one call, enough to keep all of a GPU's decoding engines busy."""

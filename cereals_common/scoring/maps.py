@@ -18,10 +18,10 @@ from cereals_common.models.tiles import SMALL_IMAGE, cut, grid_size
 from cereals_common.records import Load, PoolImage
 from cereals_common.scoring import information
 from cereals_common.scoring.cost import border_clicks, boundaries
-from cereals_common.scoring.feed import Job, Read
+from cereals_common.scoring.feed import ImageWindows, Read
 from cereals_common.scoring.pipeline import Pipeline, window_side
-from cereals_common.scoring.settings import Scoring, ScoringSettings
 from cereals_common.selection.maps import Maps
+from cereals_common.settings.scoring import Scoring, ScoringSettings
 
 
 def cell_size(size_hw: tuple[int, int]) -> int:
@@ -88,12 +88,12 @@ def score_images(
     """
     head = MapHead(model, request, settings.passes)
     pipeline = Pipeline(model, head, load, settings, cache, request.seed, read)
-    jobs = (Job(image, cut(image.size_hw, window_side(model))) for image in images)
+    jobs = (ImageWindows(image, cut(image.size_hw, window_side(model))) for image in images)
     for job, tiles in pipeline.run(jobs):
         yield job.image, tiles if isinstance(tiles, BadInputError) else _joined(job, tiles)
 
 
-def _joined(job: Job, tiles: list[NDArray[np.float32]]) -> Maps:
+def _joined(job: ImageWindows, tiles: list[NDArray[np.float32]]) -> Maps:
     cell = cell_size(job.image.size_hw)
     if len(tiles) == 1:
         return Maps(tiles[0][0], tiles[0][1], cell)

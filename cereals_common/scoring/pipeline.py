@@ -21,23 +21,23 @@ from cereals_common.errors import BadInputError, CerealsError
 from cereals_common.learning.features import FeatureCache
 from cereals_common.models.segmenter import Features, Segmenter
 from cereals_common.records import Load, PoolImage
-from cereals_common.scoring.feed import Feed, Job, Piece, Read
-from cereals_common.scoring.replay import Replay, can_replay, side_stream
-from cereals_common.scoring.settings import ScoringSettings
+from cereals_common.scoring.cuda_graphs import CudaGraphRunner, can_capture, side_stream
+from cereals_common.scoring.feed import Feed, ImageWindows, Piece, Read
+from cereals_common.settings.scoring import ScoringSettings
 
 log = logging.getLogger(__name__)
 
 LONGEST_BATCH = 16
 """Small images fill a GPU no better beyond this, and an odd size would pay for the padding."""
 
-Head = Callable[[Features, tuple[int, int], tuple[int, int], torch.Generator], Tensor]
+WindowHead = Callable[[Features, tuple[int, int], tuple[int, int], torch.Generator], Tensor]
 """From features, the size of their window and that of its image to float32 (B, C, h, w).
 
 The generator is in the same state for every batch. A head must not wait for the device.
 """
-Outcome = list[NDArray[np.float32]] | BadInputError
+JobResult = list[NDArray[np.float32]] | BadInputError
 """A result (C, h, w) for each of a job's windows, or why there is none."""
-_Done = tuple[Job, NDArray[np.float32] | BadInputError]
+_Done = tuple[ImageWindows, NDArray[np.float32] | BadInputError]
 
 
 def batch_length(device: torch.device, size_hw: tuple[int, int], settings: ScoringSettings) -> int:
@@ -58,7 +58,7 @@ class Pipeline:
     def __init__(
         self,
         model: Segmenter,
-        head: Head,
+        head: WindowHead,
         load: Load,
         settings: ScoringSettings,
         cache: FeatureCache | None = None,
@@ -72,16 +72,18 @@ class Pipeline:
         self._uploads = side_stream(model.device, "upload") if self._cuda else None
         self._generator, self._seed = torch.Generator(model.device), seed
         self._cache = cache if model.frozen else None
-        self._replay = Replay(self._generator) if can_replay(model) and not self._cache else None
+        self._replay = (
+            CudaGraphRunner(self._generator) if can_capture(model) and not self._cache else None
+        )
         self._shrunk = 1
 
-    def run(self, jobs: Iterable[Job]) -> Iterator[tuple[Job, Outcome]]:
+    def run(self, jobs: Iterable[ImageWindows]) -> Iterator[tuple[ImageWindows, JobResult]]:
         """Ordered by image size, then as given."""
         pieces = self._feed.pieces(sorted(jobs, key=lambda job: job.image.size_hw))
         for job, done in groupby(self._results(pieces), lambda pair: pair[0]):
             results = [result for _, result in done]
             errors = [result for result in results if isinstance(result, BadInputError)]
-            yield job, errors[0] if errors else cast(Outcome, results)
+            yield job, errors[0] if errors else cast(JobResult, results)
 
     def _results(self, pieces: Iterable[Piece]) -> Iterator[_Done]:
         waiting: Iterable[_Done] = ()
@@ -95,10 +97,10 @@ class Pipeline:
             if self._replay:
                 self._replay.release()
 
-    def _cached(self, job: Job) -> Features | None:
+    def _cached(self, job: ImageWindows) -> Features | None:
         return self._cache.get(self._model, self._filed(job)) if self._cache and job.whole else None
 
-    def _filed(self, job: Job) -> PoolImage:
+    def _filed(self, job: ImageWindows) -> PoolImage:
         """A batch rounds unlike the single tiles that training caches, so it is filed apart."""
         suffix = f"-in-{self._length(job.image.size_hw)}" if self._cuda else ""
         return replace(job.image, sha256=job.image.sha256 + suffix)

@@ -7,17 +7,17 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from cereals_common.data.formats.files import list_files, reading
+from cereals_common.data.formats.masks import NAMES_FILE, write_mask, write_names
+from cereals_common.data.images import IMAGE_SUFFIXES, decode
+from cereals_common.data.naming import mask_paths
+from cereals_common.data.outputs import replacing
+from cereals_common.data.roles import find_masks
 from cereals_common.errors import BadInputError, NotFoundError
-from cereals_common.formats.files import list_files, reading
-from cereals_common.formats.images import IMAGE_SUFFIXES, decode
-from cereals_common.formats.masks import NAMES_FILE, write_mask, write_names
-from cereals_common.formats.naming import mask_paths
-from cereals_common.formats.outputs import replacing
-from cereals_common.formats.roles import find_masks
-from cereals_common.formats.settings import ImageSettings
 from cereals_common.models.segmenter import Segmenter
 from cereals_common.models.tiles import cut
-from cereals_common.threads import ahead
+from cereals_common.settings.data import ImageSettings
+from cereals_common.storage.prefetch import ahead
 
 
 @torch.inference_mode()

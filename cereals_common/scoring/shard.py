@@ -9,10 +9,10 @@ from cereals_common.models.segmenter import Segmenter
 from cereals_common.records import Load, PoolImage
 from cereals_common.scoring.feed import Read
 from cereals_common.scoring.maps import score_images
-from cereals_common.scoring.settings import Scoring, ScoringSettings
 from cereals_common.selection.maps import Maps
 from cereals_common.selection.shards import Shard, write_shard
-from cereals_common.store import Store
+from cereals_common.settings.scoring import Scoring, ScoringSettings
+from cereals_common.storage.store import Store
 
 
 @dataclass(frozen=True)

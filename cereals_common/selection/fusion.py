@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cereals_common.errors import UsageError
-from cereals_common.selection.settings import Fusion
+from cereals_common.settings.selection import Fusion
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -13,7 +13,7 @@ from cereals_common.selection.fusion import Extremes, Query, value_per_click
 from cereals_common.selection.leaders import LEADERS
 from cereals_common.selection.maps import StoredMaps
 from cereals_common.selection.shards import ENTRY, Shard, open_maps, read_summary
-from cereals_common.store import Store
+from cereals_common.storage.store import Store
 
 _ROW = np.dtype([*ENTRY, *LEADERS, ("shard", "i4"), ("bound", "f8")])
 

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from cereals_common.formats.looks import near_duplicates
+from cereals_common.data.perceptual_hash import near_duplicates
 from cereals_common.geometry.regions import Region
 from cereals_common.records import Bought, Candidate
 from cereals_common.selection.maps import StoredMaps
@@ -32,8 +32,8 @@ def without_repeats(
     within the candidate. A frame that is not in the ranking has no maps, and suppresses nothing.
     """
     open_maps = lru_cache(maxsize=64)(ranking.open)
-    ids, looks = ranking.rows["image_id"].copy(), ranking.rows["look"].copy()
-    taken = _Taken(looks)
+    ids, hashes = ranking.rows["image_id"].copy(), ranking.rows["look"].copy()
+    taken = _Taken(hashes)
     for image_id, regions in bought.items():
         if (row := int(ids.searchsorted(image_id))) < len(ids) and ids[row] == image_id:
             for region in regions:
@@ -49,8 +49,8 @@ def without_repeats(
 class _Taken:
     """Regions as growing columns, so that hundreds of thousands are searched at once."""
 
-    def __init__(self, looks: NDArray[np.int64]) -> None:
-        self._looks = looks
+    def __init__(self, hashes: NDArray[np.int64]) -> None:
+        self._hashes = hashes
         self._columns = np.empty((6, 64), np.int64)
         self._count = 0
 
@@ -58,20 +58,20 @@ class _Taken:
         if self._count == self._columns.shape[1]:
             self._columns = np.hstack([self._columns, self._columns])
         edges = region.top, region.left, region.bottom, region.right
-        self._columns[:, self._count] = self._looks[row], row, *edges
+        self._columns[:, self._count] = self._hashes[row], row, *edges
         self._count += 1
 
     def on_frames_like(self, row: int, region: Region) -> list[int]:
         """The likeliest copies of a frame, among those with a region that overlaps this one."""
         columns = self._columns[:, : self._count]
-        near = near_duplicates(columns[0], self._looks[row])
+        near = near_duplicates(columns[0], self._hashes[row])
         if not near.any():
             return []
         _, rows, top, left, bottom, right = columns
         near &= (top < region.bottom) & (bottom > region.top) & (rows != row)
         near &= (left < region.right) & (right > region.left)
         twins = np.unique(rows[near])
-        bits = np.bitwise_count((self._looks[twins] ^ self._looks[row]).view(np.uint64))
+        bits = np.bitwise_count((self._hashes[twins] ^ self._hashes[row]).view(np.uint64))
         likeliest = np.lexsort((abs(twins - row), bits))[:_FRAMES_COMPARED]
         return [int(twin) for twin in twins[likeliest]]
 

@@ -17,22 +17,24 @@ from cereals_common.selection.repeats import without_repeats
 from cereals_common.selection.shards import Shard
 from cereals_common.selection.suppression import suppress
 from cereals_common.selection.windows import sum_windows
-from cereals_common.store import Store
+from cereals_common.storage.store import Store
 
-__all__ = ["Found", "Query", "find_candidates"]
+__all__ = ["Query", "SearchResult", "find_candidates"]
 
 _READERS = 4
 
 
 @dataclass(frozen=True, slots=True)
-class Found:
+class SearchResult:
     candidates: list[Candidate]
     """By falling score, then by image id, top and left. Too few means that no more are free."""
     opened: int
     """How many maps were read."""
 
 
-def find_candidates(store: Store, shards: Sequence[Shard], query: Query, bought: Bought) -> Found:
+def find_candidates(
+    store: Store, shards: Sequence[Shard], query: Query, bought: Bought
+) -> SearchResult:
     """What fusing every map and running NMS on every image would give, however it is sharded."""
     with ThreadPoolExecutor(_READERS) as readers:
         ranking = rank_images(store, shards, query, readers)
@@ -40,7 +42,7 @@ def find_candidates(store: Store, shards: Sequence[Shard], query: Query, bought:
         if query.distinct:
             best_first = without_repeats(best_first, ranking, bought)
         candidates = list(islice(best_first, query.count))
-    return Found(candidates, len(ranking.opened))
+    return SearchResult(candidates, len(ranking.opened))
 
 
 def _walk(ranking: Ranking, images: Iterator[Iterator[Candidate]]) -> Iterator[Candidate]:

@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 
 from cereals_common.errors import BadInputError, NotFoundError, UsageError
 from cereals_common.records import PoolImage
-from cereals_common.release import check_readable
 from cereals_common.selection.bounds import OUTLINE, outline
 from cereals_common.selection.leaders import LEADERS, find_leaders
 from cereals_common.selection.maps import (
@@ -26,7 +25,8 @@ from cereals_common.selection.maps import (
     restore,
 )
 from cereals_common.selection.windows import sum_windows
-from cereals_common.store import Store, put_by_content
+from cereals_common.storage.release import check_readable
+from cereals_common.storage.store import Store, put_by_content
 
 ENTRY: list[Any] = [("image_id", "i8"), ("look", "i8"), ("start", "i8"), ("length", "i8")]
 """Which image a row is about, and where its maps lie in the shard's object."""
@@ -53,7 +53,14 @@ def write_shard(
         length = data.write(dump_maps(stored))
         windows = sum_windows(stored, region_size)
         rows.append(
-            (image.id, image.look, start, length, *find_leaders(windows), *outline(windows))
+            (
+                image.id,
+                image.perceptual_hash,
+                start,
+                length,
+                *find_leaders(windows),
+                *outline(windows),
+            )
         )
     return Shard(
         put_by_content(store, prefix, data.getvalue(), ".maps"),

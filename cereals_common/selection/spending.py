@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 
-from cereals_common.pricing import Budget, RateCard
 from cereals_common.records import Candidate, PlannedTask
+from cereals_common.settings.money import Budget, RateCard
 
 _MOST_REGIONS = 100_000
 _TRUSTED_CLICKS = 50

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from cereals_common.scoring.settings import Measure
-from cereals_common.selection.settings import Fusion, SelectionSettings, StrategyName
+from cereals_common.settings.scoring import Measure
+from cereals_common.settings.selection import Fusion, SelectionSettings, StrategyName
 
 
 @dataclass(frozen=True)

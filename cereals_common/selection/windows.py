@@ -13,7 +13,7 @@ from cereals_common.selection.maps import CLICK_LEVELS, StoredMaps
 
 
 @dataclass(frozen=True, slots=True)
-class Axis:
+class WindowAxis:
     """Windows along one side: one at each cell's edge that fits, and one flush with the end."""
 
     side: int
@@ -39,8 +39,8 @@ class Axis:
 class Windows:
     """Both sums are (rows.count, columns.count); a cell that is cut counts by its pixels."""
 
-    rows: Axis
-    columns: Axis
+    rows: WindowAxis
+    columns: WindowAxis
     information: NDArray[np.float32]
     clicks: NDArray[np.float32]
 
@@ -57,7 +57,7 @@ class Windows:
 
 def sum_windows(maps: StoredMaps, region_size: int) -> Windows:
     """Sum whole numbers and scale them last, so that equal windows tie exactly."""
-    rows, columns = (Axis(side, min(region_size, side), maps.cell) for side in maps.size_hw)
+    rows, columns = (WindowAxis(side, min(region_size, side), maps.cell) for side in maps.size_hw)
 
     def total(levels: NDArray[Any], unit: float) -> NDArray[np.float32]:
         table: NDArray[Any] = cv2.integral(levels, sdepth=cv2.CV_64F)
@@ -73,7 +73,7 @@ def sum_windows(maps: StoredMaps, region_size: int) -> Windows:
     return Windows(rows, columns, total(maps.information, maps.information_unit), clicks)
 
 
-def _sum_rows(running: NDArray[Any], axis: Axis) -> tuple[NDArray[Any], int]:
+def _sum_rows(running: NDArray[Any], axis: WindowAxis) -> tuple[NDArray[Any], int]:
     """From running totals at the cells' edges, each window's sum, and its unit in pixels."""
     if axis.length % axis.cell == axis.side % axis.cell == 0:
         return running[axis.length // axis.cell :] - running[: axis.count], axis.cell

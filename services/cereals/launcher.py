@@ -16,12 +16,12 @@ import yaml
 from kubernetes import client, config
 from kubernetes.client.exceptions import ApiException
 
-from cereals_common.cluster import KubernetesSettings
 from cereals_common.errors import CerealsError, CrashError, UnavailableError, UsageError
+from cereals_common.settings.deployment import KubernetesSettings
 
 log = logging.getLogger(__name__)
 
-Manifest = dict[str, Any]
+KubernetesObject = dict[str, Any]
 
 _LONGEST_NAME = 47  # checked by KubeRay, not by the API server
 _TEMPLATE_HASH = "cereals-template"
@@ -40,7 +40,7 @@ def run_job(settings: KubernetesSettings, name: str, command: list[str]) -> None
     with _connect() as api:
         metadata = wanted["metadata"]
         selector = ",".join(f"{key}={value}" for key, value in metadata["labels"].items())
-        job = _Job(api, metadata["namespace"], metadata["name"], selector)
+        job = _RayJob(api, metadata["namespace"], metadata["name"], selector)
         try:
             _delete_abandoned(job)
             failure = _follow(job, wanted, settings)
@@ -53,13 +53,13 @@ def run_job(settings: KubernetesSettings, name: str, command: list[str]) -> None
         raise failure
 
 
-def _manifest(settings: KubernetesSettings, name: str, command: list[str]) -> Manifest:
+def _manifest(settings: KubernetesSettings, name: str, command: list[str]) -> KubernetesObject:
     if settings.job_template is None or not settings.job_template.is_file():
         raise UsageError(
             f"kubernetes.job_template is {settings.job_template}; expected the chart's rayjob.yaml"
         )
     template = settings.job_template.read_text()
-    job: Manifest = yaml.safe_load(template)
+    job: KubernetesObject = yaml.safe_load(template)
     suffix = "-" + _digest(shlex.join([name, *command]))
     readable = re.sub("[^a-z0-9]+", "-", f"{job['metadata']['name']}-{name}".lower())
     job["metadata"]["name"] = readable[: _LONGEST_NAME - len(suffix)] + suffix
@@ -96,7 +96,7 @@ def _connect() -> client.ApiClient:
 
 
 @dataclass(frozen=True)
-class _Job:
+class _RayJob:
     api: client.ApiClient
     namespace: str
     name: str
@@ -118,20 +118,20 @@ class _Job:
                 raise
             return None
 
-    def read(self) -> Manifest | None:
-        found: Manifest | None = self._call("get", HTTPStatus.NOT_FOUND, self.name)
+    def read(self) -> KubernetesObject | None:
+        found: KubernetesObject | None = self._call("get", HTTPStatus.NOT_FOUND, self.name)
         return found
 
-    def create(self, manifest: Manifest) -> None:
+    def create(self, manifest: KubernetesObject) -> None:
         self._call("create", HTTPStatus.CONFLICT, manifest, field_validation="Strict")
 
     def delete(self) -> None:
         self._call("delete", HTTPStatus.NOT_FOUND, self.name)
 
-    def siblings(self) -> list[Manifest]:
+    def siblings(self) -> list[KubernetesObject]:
         return [*self._call("list", None, label_selector=self.selector)["items"]]
 
-    def why_waiting(self, status: Manifest) -> str:
+    def why_waiting(self, status: KubernetesObject) -> str:
         """What Kubernetes says about the pods that have not started."""
         if "rayClusterName" not in status:
             return "KubeRay has not picked it up; is the operator watching this namespace?"
@@ -145,7 +145,7 @@ class _Job:
         return "; ".join(sorted(reasons)) or "its pods are not ready; see the namespace's events"
 
 
-def _hindrances(pod: Manifest) -> list[Manifest]:
+def _hindrances(pod: KubernetesObject) -> list[KubernetesObject]:
     conditions = pod["conditions"] or []
     containers = (pod["init_container_statuses"] or []) + (pod["container_statuses"] or [])
     return [c for c in conditions if (c["type"], c["status"]) == ("PodScheduled", "False")] + [
@@ -153,7 +153,7 @@ def _hindrances(pod: Manifest) -> list[Manifest]:
     ]
 
 
-def _delete_abandoned(job: _Job) -> None:
+def _delete_abandoned(job: _RayJob) -> None:
     """Delete the installation's jobs that ended while their caller was away, and stayed away."""
     for other in job.siblings():
         name, ended = other["metadata"]["name"], other.get("status", {}).get("endTime")
@@ -161,7 +161,9 @@ def _delete_abandoned(job: _Job) -> None:
             replace(job, name=name).delete()
 
 
-def _follow(job: _Job, wanted: Manifest, settings: KubernetesSettings) -> CerealsError | None:
+def _follow(
+    job: _RayJob, wanted: KubernetesObject, settings: KubernetesSettings
+) -> CerealsError | None:
     """Wait for the job's end, and return what went wrong."""
     reported = None
     while True:
@@ -188,7 +190,7 @@ def _follow(job: _Job, wanted: Manifest, settings: KubernetesSettings) -> Cereal
         time.sleep(settings.poll_seconds)
 
 
-def _template_hash(job: Manifest) -> object:
+def _template_hash(job: KubernetesObject) -> object:
     return job["metadata"].get("annotations", {}).get(_TEMPLATE_HASH)
 
 
@@ -196,7 +198,7 @@ def _seconds_since(timestamp: str) -> float:
     return (datetime.now(UTC) - datetime.fromisoformat(timestamp)).total_seconds()
 
 
-def _failure(job: _Job, status: Manifest) -> CerealsError | None:
+def _failure(job: _RayJob, status: KubernetesObject) -> CerealsError | None:
     # KubeRay calls a stopped job complete too.
     if status["jobDeploymentStatus"] == "Complete" and status.get("jobStatus") == "SUCCEEDED":
         return None
@@ -211,7 +213,7 @@ def _failure(job: _Job, status: Manifest) -> CerealsError | None:
     )
 
 
-def _explain(error: ApiException, job: _Job) -> CerealsError:
+def _explain(error: ApiException, job: _RayJob) -> CerealsError:
     if error.status == HTTPStatus.NOT_FOUND:
         return UsageError(
             f"RayJobs cannot be made in namespace {job.namespace}; "

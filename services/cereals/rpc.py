@@ -20,9 +20,9 @@ from grpc_reflection.v1alpha import reflection
 from grpc_status import rpc_status
 
 from cereals import metrics
-from cereals_common.deployment import host_and_port
 from cereals_common.errors import CerealsError, NotFoundError, UnavailableError, UsageError
-from cereals_common.ledger.refusals import Reason, RefusedError
+from cereals_common.settings.deployment import host_and_port
+from cereals_common.tasks.refusals import Reason, RefusedError
 
 log = logging.getLogger(__name__)
 Code = grpc.StatusCode
@@ -46,7 +46,7 @@ _STREAM_THREADS = 1024  # started only as they are needed
 
 
 @dataclass(frozen=True)
-class Running:
+class RunningServer:
     address: str
     server: grpc.Server
 
@@ -66,7 +66,7 @@ def serve(
     threads: int = 4,
     max_message_bytes: int = -1,
     public: bool = False,
-) -> Running:
+) -> RunningServer:
     """Listen. A `public` service keeps to itself all messages but those of a `RefusedError`."""
     server = grpc.server(
         ThreadPoolExecutor(threads, thread_name_prefix=service.name),
@@ -97,7 +97,7 @@ def serve(
             f"the {name} cannot listen on {address}; if the port is in use, change {name}.port"
         ) from None
     server.start()
-    return Running(host_and_port(host, port), server)
+    return RunningServer(host_and_port(host, port), server)
 
 
 def shared_token(expected: str) -> Authenticate:

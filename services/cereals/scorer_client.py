@@ -17,8 +17,8 @@ from cereals_common.errors import CerealsError, CrashError, NotFoundError, Unava
 from cereals_common.geometry.regions import Region
 from cereals_common.geometry.shapes import Shape, load_shapes
 from cereals_common.records import Patch, PoolImage
-from cereals_common.scoring.settings import Scoring
 from cereals_common.selection.shards import Shard
+from cereals_common.settings.scoring import Scoring
 
 STATUSES = {NotFoundError: 410, UnavailableError: 503, CerealsError: 422}
 _REGIONS_PER_CALL = 2048
@@ -36,7 +36,7 @@ class Call(BaseModel):
     """In the store. None is the untrained model, which is enough for embedding."""
 
 
-class Score(Call):
+class ScoreCall(Call):
     """Answered with `Scored`."""
 
     path = "/score"
@@ -50,14 +50,14 @@ class Scored(BaseModel):
     set_aside: dict[int, str]
 
 
-class Embed(Call):
+class EmbedCall(Call):
     """Answered with an .npy file that has a row for each region."""
 
     path = "/embed"
     regions: list[tuple[PoolImage, Region]]
 
 
-class Prelabel(Call):
+class PrelabelCall(Call):
     """Answered with the model's prediction in the regions, as shapes."""
 
     path = "/prelabel"
@@ -79,7 +79,7 @@ class Hints(BaseModel, ser_json_bytes="base64", val_json_bytes="base64"):
         return [Patch(self.image, region, packed) for region, packed in self.regions]
 
 
-class Inpaint(Call):
+class InpaintCall(Call):
     """Writes to the store. Answered with pairs of an unreadable image's id and the reason."""
 
     path = "/inpaint"
@@ -97,7 +97,7 @@ class ScorerClient:
     wait_seconds: float = 6 * 3600
     """For one call, which may need a new node and then a whole shard."""
 
-    def score(self, call: Score) -> Scored:
+    def score(self, call: ScoreCall) -> Scored:
         return Scored.model_validate_json(self.send(call))
 
     def embed(
@@ -105,7 +105,7 @@ class ScorerClient:
     ) -> NDArray[np.float32]:
         order = sorted(range(len(regions)), key=lambda at: regions[at][0].id)
         calls = [
-            Embed(model_key=model_key, regions=[regions[at] for at in part])
+            EmbedCall(model_key=model_key, regions=[regions[at] for at in part])
             for part in np.array_split(order, len(order) // _REGIONS_PER_CALL + 1)
         ]
         with ThreadPoolExecutor(self.replicas) as pool:
@@ -113,10 +113,10 @@ class ScorerClient:
         vectors: NDArray[np.float32] = np.concatenate(parts)[np.argsort(order)]
         return vectors
 
-    def prelabel(self, call: Prelabel) -> list[Shape]:
+    def prelabel(self, call: PrelabelCall) -> list[Shape]:
         return [*load_shapes(self.send(call))]
 
-    def inpaint(self, call: Inpaint) -> dict[int, str]:
+    def inpaint(self, call: InpaintCall) -> dict[int, str]:
         return dict(json.loads(self.send(call)))
 
     def send(self, call: Call) -> bytes:

@@ -10,7 +10,7 @@ from cereals.v1.selector_pb2 import FindCandidatesRequest, ImageRegion
 from cereals.v1.selector_pb2_grpc import SelectorServiceStub
 from cereals_common.geometry.regions import Region
 from cereals_common.records import Bought, Candidate
-from cereals_common.selection.search import Found, Query
+from cereals_common.selection.search import Query, SearchResult
 from cereals_common.selection.shards import Shard
 
 _DEADLINE_SECONDS = 3600
@@ -30,7 +30,9 @@ class SelectorClient:
     address: str
     token: str = field(repr=False)
 
-    def find_candidates(self, shards: Sequence[Shard], query: Query, bought: Bought) -> Found:
+    def find_candidates(
+        self, shards: Sequence[Shard], query: Query, bought: Bought
+    ) -> SearchResult:
         """Raises `UnavailableError` while the selector or its store is down."""
         request = FindCandidatesRequest(
             shards=(FindCandidatesRequest.Shard(**asdict(shard)) for shard in shards),
@@ -46,7 +48,7 @@ class SelectorClient:
             Candidate(c.region.image_id, to_region(c.region), c.score, c.information, c.clicks)
             for c in response.candidates
         ]
-        return Found(candidates, response.opened)
+        return SearchResult(candidates, response.opened)
 
 
 def to_message(image_id: int, region: Region) -> ImageRegion:

@@ -9,9 +9,9 @@ from cereals.v1 import labeling_pb2 as pb
 from cereals_common.geometry.raster import from_runs, to_runs
 from cereals_common.geometry.regions import Region
 from cereals_common.geometry.shapes import MAX_COORDINATE, Brush, Polygon, Shape, check_shapes
-from cereals_common.ledger.refusals import Reason, RefusedError
-from cereals_common.ledger.settings import MAX_MASK_PIXELS, MAX_SHAPES, MAX_VERTICES
 from cereals_common.records import NO_LABEL
+from cereals_common.settings.tasks import MAX_MASK_PIXELS, MAX_SHAPES, MAX_VERTICES
+from cereals_common.tasks.refusals import Reason, RefusedError
 
 _STAND_IN = Polygon(NO_LABEL, (np.zeros((3, 2)),))
 

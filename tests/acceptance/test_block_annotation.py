@@ -5,7 +5,7 @@ import json
 import numpy as np
 from PIL import Image
 
-from cereals_common.formats.dataset import open_dataset
+from cereals_common.data.dataset import open_dataset
 from cereals_common.inpainting.study import truth_of
 from cereals_common.settings import Settings
 from tests.support.commands import cereals, status_of, write_settings

@@ -19,10 +19,10 @@ import pytest
 
 from cereals import wire
 from cereals.vendor.client import connect
-from cereals_common.formats.dataset import open_dataset
-from cereals_common.formats.scenes import generate_scenes
-from cereals_common.s3 import S3Store
+from cereals_common.data.dataset import open_dataset
+from cereals_common.experiments.scenes import generate_scenes
 from cereals_common.settings import Settings
+from cereals_common.storage.s3 import S3Store
 from tests.support import chart
 from tests.support.kuberay import Operator
 from tests.support.kubernetes import ControlPlane, Namespace

@@ -144,7 +144,7 @@ def test_the_next_round_trains_on_a_polygon_drawn_in_the_browser(annotator, scen
     project = Project.open(folder)
     with project.ledger.read() as tx:
         drawn, model = labels.current(tx, False), models.current(tx)
-        assert len(drawn) == 1 and models.recipe_of(tx, model.id).annotation_ids == tuple(drawn)
+        assert len(drawn) == 1 and models.order_of(tx, model.id).annotation_ids == tuple(drawn)
         assert rounds.published_count(tx) == 2
         (shapes,) = (annotations.drawing(tx, each).shapes for each in drawn)
         shown = {int(each) for patch in labels.patches(tx, drawn) for each in patch.labels.flat}

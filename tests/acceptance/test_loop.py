@@ -11,10 +11,10 @@ import pytest
 from PIL import Image
 from sqlalchemy import select
 
+from cereals_common.experiments.results import read_results
 from cereals_common.ledger import activity
 from cereals_common.ledger.schema import work
 from cereals_common.project import Project
-from cereals_common.simulation.results import read_results
 from tests.support.commands import as_typed, cereals, status_of, write_settings
 from tests.support.servers import ROOT
 from tests.support.watched import Watched

@@ -8,9 +8,9 @@ import pytest
 
 from cereals.coordinator.training import launch_trainer, retrain
 from cereals.local_ray import cores
+from cereals_common.data.importing import import_labels
+from cereals_common.data.ingest import ingest
 from cereals_common.errors import UnavailableError
-from cereals_common.importing import import_labels
-from cereals_common.ingest import ingest
 from cereals_common.project import Project
 from tests.support.commands import cereals, write_settings
 from tests.support.servers import ROOT

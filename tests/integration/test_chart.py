@@ -8,8 +8,8 @@ from collections import Counter
 import pytest
 import yaml
 
-from cereals_common.release import VERSION
 from cereals_common.settings import load_settings
+from cereals_common.storage.release import VERSION
 from tests.support.chart import (
     CHART,
     PRODUCTION,

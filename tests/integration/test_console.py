@@ -4,10 +4,10 @@ import sys
 import numpy as np
 import pytest
 
+from cereals_common.data.ingest import ingest
 from cereals_common.errors import UnavailableError
 from cereals_common.geometry.regions import Region
 from cereals_common.geometry.shapes import Brush
-from cereals_common.ingest import ingest
 from cereals_common.ledger import activity, classes, review, rounds, summaries
 from tests.support.console import (
     FIRST,

@@ -6,8 +6,8 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from cereals_common.errors import UnavailableError
+from cereals_common.experiments.report import write_report
 from cereals_common.ledger import activity, classes, pool, review
-from cereals_common.simulation.report import write_report
 from tests.support.console import FIRST, MARKUP, add_model, label, open_office, play_round, start
 from tests.support.labeling import embedded, noise  # noqa: F401
 from tests.support.results import write_results

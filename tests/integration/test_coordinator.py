@@ -9,15 +9,15 @@ import pytest
 from sqlalchemy import event, update
 
 from cereals.coordinator import upkeep
-from cereals.coordinator.checks import check_all
+from cereals.coordinator.doctor import check_all
 from cereals.coordinator.loop import report, waiting_for
 from cereals.coordinator.training import launch_trainer
 from cereals.coordinator.validation import choose_validation
-from cereals.scorer_client import Score
+from cereals.scorer_client import ScoreCall
 from cereals.selector_client import SelectorClient
+from cereals_common.data.dataset import open_dataset
+from cereals_common.data.ingest import ingest
 from cereals_common.errors import CerealsError, CrashError, NotFoundError, UnavailableError
-from cereals_common.formats.dataset import open_dataset
-from cereals_common.ingest import ingest
 from cereals_common.ledger import (
     activity,
     charges,
@@ -84,7 +84,7 @@ class Campaign:
             return query(tx, *arguments)
 
     def scored(self):
-        return [call for call in self.coordinator.steps.scorer.sent if isinstance(call, Score)]
+        return [call for call in self.coordinator.steps.scorer.sent if isinstance(call, ScoreCall)]
 
 
 @pytest.fixture
@@ -98,7 +98,7 @@ def test_validation_is_bought_once_and_never_selected_or_trained_on(start):
     campaign.play(3)
 
     held = set(campaign.read(holdout.validation_ids))
-    recipe = campaign.read(models.recipe_of, campaign.read(models.current).id)
+    recipe = campaign.read(models.order_of, campaign.read(models.current).id)
     trained_on, validated_on = (
         [p.image.id for p in campaign.read(lambda tx, ids=ids: [*labels.patches(tx, ids)])]
         for ids in (recipe.annotation_ids, recipe.validation_ids)
@@ -220,7 +220,7 @@ def test_a_lucky_score_gives_way_and_one_that_was_borne_out_does_not(project, mi
     settings = project.settings
     with project.ledger.begin() as tx:
         for number, miou in enumerate(mious):
-            recipe = models.Recipe(
+            recipe = models.TrainingOrder(
                 model=settings.model,
                 training=settings.training,
                 classes=("a", "b"),
@@ -230,7 +230,9 @@ def test_a_lucky_score_gives_way_and_one_that_was_borne_out_does_not(project, mi
                 seed=0,
             )
             model = models.add(tx, recipe, number, 0, 0, Decimal(0))
-            models.finish(tx, model.id, models.Fit("k", "k", miou, [miou], None), max_drop=0.05)
+            models.finish(
+                tx, model.id, models.FitResult("k", "k", miou, [miou], None), max_drop=0.05
+            )
         assert [model.promoted for model in models.history(tx)] == promoted
 
 

@@ -20,7 +20,7 @@ from cereals_common.errors import CerealsError, UnavailableError, UsageError
 from cereals_common.geometry.regions import Region
 from cereals_common.ledger import vendors
 from cereals_common.ledger.schema import work
-from cereals_common.ledger.settings import GatewaySettings
+from cereals_common.settings.tasks import GatewaySettings
 from tests.support.labeling import blanket, failure, noise, planned, refusal, tiles
 from tests.support.labeling import embedded as embedded
 from tests.support.labeling import office as office

@@ -9,20 +9,20 @@ from PIL import Image
 from pycocotools.coco import COCO
 
 from cereals.vendor import robot
+from cereals_common.data.dataset import open_dataset
+from cereals_common.data.exporting import export_labels, labelled_images
+from cereals_common.data.formats.cityscapes import TRAINING_NAMES
+from cereals_common.data.importing import import_labels
+from cereals_common.data.ingest import ingest
 from cereals_common.errors import BadInputError, UsageError
-from cereals_common.exporting import export_labels, labelled_images
-from cereals_common.formats.cityscapes import TRAINING_NAMES
-from cereals_common.formats.dataset import open_dataset
-from cereals_common.formats.scenes import generate_scenes
+from cereals_common.experiments.scenes import generate_scenes
 from cereals_common.geometry.clicks import make_patch
 from cereals_common.geometry.regions import Region
-from cereals_common.importing import import_labels
-from cereals_common.ingest import ingest
 from cereals_common.ledger import classes, holdout, pool, tasks, vendors
 from cereals_common.ledger.schema import work
 from cereals_common.project import Project
 from cereals_common.settings import Settings
-from cereals_common.store import image_key
+from cereals_common.storage.store import image_key
 from tests.support import labeling
 from tests.support.commands import cereals
 from tests.support.drawing import (

@@ -8,14 +8,14 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from cereals_common.data.ingest import ingest
 from cereals_common.errors import BadInputError, UnavailableError, UsageError
 from cereals_common.geometry.regions import Region
-from cereals_common.ingest import ingest
 from cereals_common.ledger import holdout, pool, tasks
 from cereals_common.project import Project
-from cereals_common.s3 import S3Store
-from cereals_common.schedule import ValidationSettings
-from cereals_common.store import FolderStore
+from cereals_common.settings.rounds import ValidationSettings
+from cereals_common.storage.s3 import S3Store
+from cereals_common.storage.store import FolderStore
 from tests.support.commands import as_typed, write_settings
 from tests.support.labeling import planned
 from tests.support.servers import free_port

@@ -11,15 +11,15 @@ from cereals.cli.commands.inpaint import app
 from cereals.coordinator import upkeep
 from cereals.coordinator.inpainting import inpaint_pool, publish_uncertain
 from cereals.coordinator.training import retrain
-from cereals.scorer_client import Inpaint
+from cereals.scorer_client import InpaintCall
+from cereals_common.data.dataset import open_dataset
+from cereals_common.data.exporting import export_labels
+from cereals_common.data.ingest import ingest
 from cereals_common.errors import NotFoundError, UsageError
-from cereals_common.exporting import export_labels
-from cereals_common.formats.dataset import open_dataset
-from cereals_common.ingest import ingest
-from cereals_common.inpainting.settings import InpaintingSettings
 from cereals_common.ledger import holdout, labels, models, pool, review, tasks
 from cereals_common.ledger.task import SELECT_TASKS, Task
 from cereals_common.project import Project
+from cereals_common.settings.inpainting import InpaintingSettings
 from tests.support.commands import write_settings
 from tests.support.direct import direct_coordinator, robot_working, wait_until_answered
 
@@ -52,7 +52,7 @@ class Blocks:
         }
 
     def sent(self):
-        calls = [call for call in self.steps.scorer.sent if isinstance(call, Inpaint)]
+        calls = [call for call in self.steps.scorer.sent if isinstance(call, InpaintCall)]
         self.steps.scorer.sent.clear()
         return [hints.image.id for call in calls for hints in call.images]
 
@@ -118,7 +118,7 @@ def test_inpainter_is_never_the_segmenter_and_never_touches_validation(blocks):
     upkeep.delete_old(blocks.project)
     with blocks.project.ledger.read() as tx:
         assert models.current(tx) == segmenter and labels.current(tx, None) == before
-        unused = {*before} - {*models.recipe_of(tx, results.model_id).annotation_ids}
+        unused = {*before} - {*models.order_of(tx, results.model_id).annotation_ids}
         assert unused == {*labels.current(tx, validation=True)} != set()
     assert len(blocks.export("filled")[""]) == 24
     assert len({entry.key.split("/")[1] for entry in blocks.project.store.list("inpainting/")}) == 1

@@ -7,8 +7,8 @@ import pytest
 import yaml
 
 from cereals.launcher import run_job
-from cereals_common.cluster import KubernetesSettings
 from cereals_common.errors import CerealsError, CrashError, UnavailableError, UsageError
+from cereals_common.settings.deployment import KubernetesSettings
 from tests.support import chart
 from tests.support.kubernetes import ControlPlane, Namespace
 from tests.support.servers import wait_for

@@ -20,12 +20,12 @@ from sqlalchemy import delete, select
 from cereals_common.geometry.regions import Region
 from cereals_common.ledger import leases, review, submissions, tasks, vendors
 from cereals_common.ledger.annotations import Drawing
-from cereals_common.ledger.refusals import RefusedError
 from cereals_common.ledger.requests import Request
 from cereals_common.ledger.schema import work
 from cereals_common.project import Project
 from cereals_common.records import Patch
 from cereals_common.settings import Settings
+from cereals_common.tasks.refusals import RefusedError
 from tests.support.labeling import office as office
 from tests.support.labeling import planned
 

@@ -7,8 +7,8 @@ import pytest
 from cereals_common.ledger import labels, models
 from cereals_common.models.files import load_model
 from cereals_common.project import Project
-from cereals_common.release import VERSION
 from cereals_common.scoring.predict import predict
+from cereals_common.storage.release import VERSION
 from tests.support.released import contents
 from tests.support.servers import ROOT
 
@@ -26,7 +26,7 @@ def test_a_released_project_opens_whole_though_its_source_is_gone(saved, tmp_pat
 
     assert contents(project) == json.loads((project.folder / "contents.json").read_text())
     with project.ledger.read() as tx:
-        recipe, miou = models.recipe_of(tx, models.current(tx).id), models.current(tx).miou
+        recipe, miou = models.order_of(tx, models.current(tx).id), models.current(tx).miou
         validation = [*labels.patches(tx, recipe.validation_ids)]
     model = load_model(project.model_bytes(), "cpu")
     truth = np.concatenate([patch.labels.ravel() for patch in validation])

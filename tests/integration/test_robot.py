@@ -8,11 +8,11 @@ import pytest
 from PIL import Image
 
 from cereals.vendor import robot
-from cereals_common.formats.dataset import open_dataset
-from cereals_common.formats.scenes import generate_scenes
+from cereals_common.data.dataset import open_dataset
+from cereals_common.data.ingest import ingest
+from cereals_common.experiments.scenes import generate_scenes
 from cereals_common.geometry.clicks import make_patch
 from cereals_common.geometry.regions import Region
-from cereals_common.ingest import ingest
 from cereals_common.ledger import pool
 from cereals_common.project import Project
 from cereals_common.settings import Settings

@@ -2,14 +2,14 @@
 
 from itertools import islice
 
-from cereals_common.formats.dataset import open_dataset
-from cereals_common.ingest import ingest
+from cereals_common.data.dataset import open_dataset
+from cereals_common.data.ingest import ingest
+from cereals_common.experiments.oracle import Oracle
+from cereals_common.experiments.simulation import RunConfig, rounds
 from cereals_common.learning.features import FeatureCache
 from cereals_common.ledger import browsing, review, tasks
 from cereals_common.project import Project
-from cereals_common.simulation.replay import Replay
-from cereals_common.simulation.rounds import Contender, rounds
-from cereals_common.store import FolderStore
+from cereals_common.storage.store import FolderStore
 from tests.support.commands import write_settings
 from tests.support.console import FIRST, add_model, label, open_office, play_round
 from tests.support.direct import direct_coordinator, robot_working, wait_until_answered
@@ -27,8 +27,8 @@ def test_a_project_corrects_its_round_budget_as_simulation_does(tmp_path, scenes
     project = Project.create(tmp_path, [(name, None) for name in names])
     dataset = open_dataset(scenes, project.settings)
     ingest(project, str(scenes / "train/images"))
-    replay = Replay(dataset, FeatureCache(None, 0), FolderStore(tmp_path / "simulated"))
-    _, second, third = islice(rounds(replay, Contender(project.settings)), 3)
+    replay = Oracle(dataset, FeatureCache(None, 0), FolderStore(tmp_path / "simulated"))
+    _, second, third = islice(rounds(replay, RunConfig(project.settings)), 3)
 
     with direct_coordinator(project) as coordinator:
         for _ in range(2):

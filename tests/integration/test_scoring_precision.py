@@ -6,16 +6,16 @@ import cv2
 import numpy as np
 import torch
 
-from cereals_common.formats.dataset import open_dataset
+from cereals_common.data.dataset import open_dataset
 from cereals_common.geometry.clicks import make_patch
 from cereals_common.geometry.regions import Region
 from cereals_common.learning.job import TrainingJob
-from cereals_common.learning.settings import TrainingSettings
 from cereals_common.learning.train import train
 from cereals_common.models import devices
 from cereals_common.scoring.maps import score_images
-from cereals_common.scoring.settings import Scoring, ScoringSettings
 from cereals_common.settings import Settings
+from cereals_common.settings.scoring import Scoring, ScoringSettings
+from cereals_common.settings.training import TrainingSettings
 
 
 @torch.no_grad()

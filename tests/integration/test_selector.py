@@ -6,13 +6,13 @@ import pytest
 
 from cereals.selector import server
 from cereals.selector_client import SelectorClient
-from cereals_common.deployment import SelectorSettings
 from cereals_common.errors import CerealsError, NotFoundError, UnavailableError, UsageError
 from cereals_common.geometry.regions import Region
-from cereals_common.s3 import S3Store
 from cereals_common.selection.search import Query, find_candidates
 from cereals_common.selection.shards import Shard, write_shard
-from cereals_common.store import FolderStore
+from cereals_common.settings.deployment import SelectorSettings
+from cereals_common.storage.s3 import S3Store
+from cereals_common.storage.store import FolderStore
 from tests.support.selection import brute_force, random_scored, scored
 
 QUERY = Query(fusion="information", region_size=4, count=1)
@@ -49,7 +49,7 @@ def test_the_service_on_s3_equals_brute_force(serve, s3):
 
 
 def test_distinct_reaches_the_search(serve, store):
-    shards = [write_shard(store, "maps/", [scored(n, [[1]], look=5) for n in (1, 2)], 4)]
+    shards = [write_shard(store, "maps/", [scored(n, [[1]], perceptual_hash=5) for n in (1, 2)], 4)]
     query = Query(fusion="information", region_size=4, count=2, distinct=True)
     assert len(serve(store).find_candidates(shards, query, {}).candidates) == 1
 

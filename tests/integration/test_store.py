@@ -10,10 +10,10 @@ from socketserver import BaseRequestHandler, ThreadingTCPServer
 import pytest
 import urllib3
 
-from cereals_common.deployment import StoreSettings
 from cereals_common.errors import CerealsError, NotFoundError, UnavailableError, UsageError
-from cereals_common.s3 import S3Store
-from cereals_common.store import FolderStore
+from cereals_common.settings.deployment import StoreSettings
+from cereals_common.storage.s3 import S3Store
+from cereals_common.storage.store import FolderStore
 from tests.support.servers import Minio, Server, free_port, program, wait_for
 
 AWKWARD = "pool/a b+c%20é.png"
@@ -167,7 +167,7 @@ def test_a_refusal_that_will_pass_is_an_outage(s3, minio):
 
 
 def test_an_upload_may_take_longer_than_connecting_may(s3, minio, monkeypatch):
-    monkeypatch.setattr("cereals_common.s3._TIMEOUT", urllib3.Timeout(connect=1, read=60))
+    monkeypatch.setattr("cereals_common.storage.s3._TIMEOUT", urllib3.Timeout(connect=1, read=60))
     with relayed(s3, minio.port, sending=lambda data: time.sleep(0.002) or data) as store:
         store.put("a", content := os.urandom(65 << 20))
     assert S3Store(s3.url, s3).get("a") == content

@@ -9,19 +9,18 @@ import numpy as np
 import pytest
 import yaml
 
-from cereals.sweeper.job import Job
+from cereals_common.data.dataset import open_dataset
+from cereals_common.data.importing import import_labels
+from cereals_common.data.ingest import ingest
 from cereals_common.errors import BadInputError
-from cereals_common.formats.dataset import open_dataset
+from cereals_common.experiments.live_set import LiveSet, take_snapshot
+from cereals_common.experiments.results import parse
+from cereals_common.experiments.sweep import SweepRequest, SweepResult
 from cereals_common.geometry.clicks import make_patch
 from cereals_common.geometry.regions import Region
-from cereals_common.importing import import_labels
-from cereals_common.ingest import ingest
 from cereals_common.ledger import annotations, pool
 from cereals_common.project import Project
 from cereals_common.settings import Settings
-from cereals_common.simulation.results import parse
-from cereals_common.sweeping.contest import Outcome, Request
-from cereals_common.sweeping.live import LiveSet, take_snapshot
 from tests.support.commands import as_typed, cereals, write_settings
 from tests.support.watched import Watched
 
@@ -67,13 +66,13 @@ def test_a_sweep_stops_poor_trials_and_resumes_after_ctrl_c(tmp_path, scenes):
 def test_the_jobs_entry_point_leaves_its_outcome_in_s3(tmp_path, scenes, postgres_url, s3):
     places = {"ledger": {"url": postgres_url}, "store": as_typed(s3)}
     project = start(tmp_path, scenes, "train", "val", selection={"region_size": 8}, **places)
-    request = Request(region_size=[999], fusion=["g2"], seeds=2)
+    request = SweepRequest(region_size=[999], fusion=["g2"], seeds=2)
     entry = [sys.executable, "-m", "cereals.sweeper"]
     with Watched(tmp_path, request.model_dump_json(), command=entry) as job:
         job.finish()
-    key = f"sweeps/{Job.of_project(project, request).outcome_key}"
+    key = f"sweeps/{SweepJob.of_project(project, request).outcome_key}"
     outcome, stored = (
-        parse(Outcome, project.store.get(key), key),
+        parse(SweepResult, project.store.get(key), key),
         [*project.store.list("sweeps/runs/")],
     )
     assert outcome.images == 24 and len(outcome.trials) == 3 and outcome.rematch and stored

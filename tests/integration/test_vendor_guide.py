@@ -17,7 +17,7 @@ from typer.testing import CliRunner
 from cereals.cli.main import app
 from cereals_common.errors import CerealsError
 from cereals_common.geometry.regions import Region
-from cereals_common.ledger.refusals import Reason
+from cereals_common.tasks.refusals import Reason
 from tests.support.commands import write_settings
 from tests.support.labeling import MONEY, blanket, noise, planned, star, tiles
 from tests.support.labeling import embedded as embedded

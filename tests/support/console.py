@@ -13,13 +13,13 @@ from PIL import Image
 from cereals.console import server
 from cereals_common.geometry.regions import Region
 from cereals_common.ledger import models, pool, rounds
-from cereals_common.planning import Plan
-from cereals_common.pricing import Budget
 from cereals_common.records import Candidate, PlannedTask
-from cereals_common.scoring.settings import Scoring
+from cereals_common.round import Plan
 from cereals_common.selection.maps import Maps
 from cereals_common.selection.shards import write_shard
 from cereals_common.selection.strategies import strategy_of
+from cereals_common.settings.money import Budget
+from cereals_common.settings.scoring import Scoring
 from tests.support.labeling import MONEY, blanket
 
 MARKUP = "<img src=x onerror=alert(1)>\"'&"
@@ -64,7 +64,7 @@ def pixels(reply):
 
 def add_model(office, after_round, clicks, miou, iou=(0.5, 0.25, None)):
     settings = office.project.settings
-    recipe = models.Recipe(
+    recipe = models.TrainingOrder(
         model=settings.model,
         training=settings.training,
         classes=("a", "b", "c"),
@@ -75,7 +75,7 @@ def add_model(office, after_round, clicks, miou, iou=(0.5, 0.25, None)):
     )
     model = office.do(models.add, recipe, after_round, clicks, 1600, Decimal(clicks) / 100)
     key = f"models/{model.id}/scoring"
-    office.do(models.finish, model.id, models.Fit("models/final", key, miou, iou, None), 1)
+    office.do(models.finish, model.id, models.FitResult("models/final", key, miou, iou, None), 1)
     return model
 
 

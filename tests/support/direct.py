@@ -15,10 +15,10 @@ from cereals.scorer.calls import Calls
 from cereals.scorer_client import ScorerClient
 from cereals.selector import server as selector_server
 from cereals.selector_client import SelectorClient
+from cereals.trainer.fit import fit_ordered
 from cereals.vendor import robot
-from cereals_common.deployment import SelectorSettings
 from cereals_common.ledger import tasks, vendors
-from cereals_common.retraining import fit_ordered
+from cereals_common.settings.deployment import SelectorSettings
 from tests.support.servers import wait_for
 
 

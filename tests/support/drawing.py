@@ -9,16 +9,16 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 from PIL import Image
 
-from cereals_common.formats.catalogue import read_labels
-from cereals_common.formats.classes import ClassEntry
-from cereals_common.formats.drawings import Reading
-from cereals_common.formats.files import list_files, reading, unpacked
-from cereals_common.formats.legend import Legend
-from cereals_common.formats.settings import LabelSettings
+from cereals_common.data.formats.catalogue import read_labels
+from cereals_common.data.formats.classes import ClassEntry
+from cereals_common.data.formats.drawings import ReadContext
+from cereals_common.data.formats.files import list_files, reading, unpacked
+from cereals_common.data.formats.legend import Legend
 from cereals_common.geometry.raster import rasterise
 from cereals_common.geometry.regions import Region
 from cereals_common.geometry.shapes import Polygon
 from cereals_common.geometry.tracing import brushes, corners
+from cereals_common.settings.data import LabelSettings
 
 DUBAI_COLOURS = {"3C1098": "building", "8429F6": "land", "6EC1E4": "road", "FEDD3A": "vegetation"}
 DUBAI_COLOURS |= {"E2A929": "water", "9B9B9B": None, "000000": None}
@@ -43,7 +43,7 @@ def box(left, top, right, bottom):
 
 def context(names="abc", **settings):
     entries = [name if isinstance(name, ClassEntry) else ClassEntry(name) for name in names]
-    return Reading(Legend(entries, LabelSettings(**settings)))
+    return ReadContext(Legend(entries, LabelSettings(**settings)))
 
 
 def encoded(pixels, kind="PNG", **options):

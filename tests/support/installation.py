@@ -10,8 +10,8 @@ from pathlib import Path
 import psutil
 import psycopg
 
-from cereals_common.formats.dataset import open_dataset
-from cereals_common.ingest import ingest
+from cereals_common.data.dataset import open_dataset
+from cereals_common.data.ingest import ingest
 from cereals_common.project import Project
 from tests.support.commands import CEREALS, as_typed, write_settings
 from tests.support.direct import robot_working

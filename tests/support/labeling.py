@@ -12,14 +12,14 @@ from sqlalchemy import func, select, update
 from cereals.gateway import server
 from cereals.v1 import labeling_pb2 as pb
 from cereals.vendor.client import connect
+from cereals_common.data.ingest import ingest
 from cereals_common.geometry.regions import Region
-from cereals_common.ingest import ingest
 from cereals_common.ledger import charges, classes, labels, pool, tasks, vendors
-from cereals_common.ledger.refusals import RefusedError
 from cereals_common.ledger.schema import work
 from cereals_common.project import Project
 from cereals_common.records import Candidate, PlannedTask
 from cereals_common.settings import Settings
+from cereals_common.tasks.refusals import RefusedError
 
 MONEY = {
     "price": {"currency": "USD", "fee": "0.05", "per_click": "0.002"},

@@ -7,9 +7,9 @@ import numpy as np
 
 from cereals_common.geometry.regions import Region
 from cereals_common.learning.job import TrainingJob
-from cereals_common.learning.settings import TrainingSettings
-from cereals_common.models.settings import ModelSettings
 from cereals_common.records import Patch, PoolImage
+from cereals_common.settings.model import ModelSettings
+from cereals_common.settings.training import TrainingSettings
 
 TINY_MODEL = ModelSettings(
     encoder="test_vit", detail_encoder="test_resnet", pretrained=False, scale=1, head_width=32

@@ -5,19 +5,19 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from cereals_common.planning import Campaign, Labelled, next_tasks, plan_round
 from cereals_common.records import PoolImage
+from cereals_common.round import Campaign, LabelTotals, next_tasks, plan_round
 from cereals_common.selection.maps import Maps
 from cereals_common.selection.search import find_candidates
 from cereals_common.selection.shards import write_shard
 from cereals_common.settings import Settings
-from cereals_common.store import FolderStore
+from cereals_common.storage.store import FolderStore
 
 CELL = 8
 
 
-def image(image_id, size_hw=(96, 128), look=0):
-    return PoolImage(image_id, f"{image_id:016x}" * 4, f"{image_id}.png", *size_hw, look)
+def image(image_id, size_hw=(96, 128), perceptual_hash=0):
+    return PoolImage(image_id, f"{image_id:016x}" * 4, f"{image_id}.png", *size_hw, perceptual_hash)
 
 
 def random_maps(of):
@@ -40,7 +40,7 @@ class Rounds:
     embed: object = random_embeddings
     density: float = 0.02
     number: int = 0
-    labelled: Labelled = field(default_factory=Labelled)
+    labelled: LabelTotals = field(default_factory=LabelTotals)
     bought: dict = field(default_factory=lambda: defaultdict(list))
 
     def play(self, left=None, returned=True, predicted_and_real=()):
@@ -63,5 +63,5 @@ class Rounds:
         if returned and tasks:
             pixels = self.labelled.pixels + sum(task.pixels for task in tasks)
             clicks = self.labelled.clicks + round(sum(task.clicks for task in tasks))
-            self.labelled = Labelled(clicks, round(self.density * pixels), pixels, True)
+            self.labelled = LabelTotals(clicks, round(self.density * pixels), pixels, True)
         return tasks

@@ -2,9 +2,9 @@
 
 from PIL import Image
 
+from cereals_common.experiments import curves
+from cereals_common.experiments import results as records
 from cereals_common.geometry.regions import Region
-from cereals_common.simulation import curves
-from cereals_common.simulation import results as records
 
 PICKED = Region(10, 20, 30, 50)
 
@@ -12,15 +12,15 @@ PICKED = Region(10, 20, 30, 50)
 def run_of(seed, *points, scored=True):
     """From each round's share of the clicks and its mIoU."""
     rounds = [
-        records.Round(
+        records.RoundResult(
             number=number,
             region_size=20,
             scored=scored and number > 1,
-            picks=[records.Pick(image_id=1, region=PICKED, predicted_clicks=10, clicks=12)],
+            picks=[records.BoughtRegion(image_id=1, region=PICKED, predicted_clicks=10, clicks=12)],
             spent=0,
             clicks=clicks,
             pixels=clicks / 2,
-            quality=records.Quality(miou=miou, iou=(miou, None)),
+            quality=records.ValidationScore(miou=miou, iou=(miou, None)),
             maps=(),
         )
         for number, (clicks, miou) in enumerate(points, 1)
@@ -38,12 +38,12 @@ def write_results(out, name="streets", simulated_clicks=True, **runs):
     Image.new("RGB", (64, 48), "teal").save(out / "photo.jpg")
     Image.linear_gradient("L").resize((16, 12)).save(out / "map.png")
     files = {"image": "photo.jpg", "information": "map.png", "clicks": "map.png"}
-    picture = records.Picture(name=name, round=2, size_hw=(48, 64), picks=[PICKED], **files)
+    picture = records.ExampleImage(name=name, round=2, size_hw=(48, 64), picks=[PICKED], **files)
     means = {key: curves.mean_curve([curves.curve_of(r.rounds) for r in runs[key]]) for key in runs}
     budgets, outcomes = curves.common_budgets([*means.values()]), {}
     for key, curve in means.items():
         crossed = curves.crossing(curve, 0.76)
-        outcomes[key] = records.Outcome(
+        outcomes[key] = records.StrategyResult(
             c95=crossed and crossed.clicks,
             p95=crossed and crossed.pixels,
             mean_miou=budgets and curves.mean_miou(curve, budgets),
@@ -51,7 +51,7 @@ def write_results(out, name="streets", simulated_clicks=True, **runs):
             runs=runs[key],
             pictures=[picture] if key == "clever" else [],
         )
-    results = records.Results(
+    results = records.SimulationResults(
         dataset=name,
         classes=("road", name),
         images=100,

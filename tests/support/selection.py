@@ -7,11 +7,11 @@ from cereals_common.records import Candidate, PoolImage
 from cereals_common.selection.maps import CLICK_LEVELS, Maps, quantise
 
 
-def scored(image_id, information, clicks=None, cell=4, size_hw=None, look=0):
+def scored(image_id, information, clicks=None, cell=4, size_hw=None, perceptual_hash=0):
     information = np.asarray(information, np.float32)
     clicks = np.ones_like(information) if clicks is None else np.asarray(clicks, np.float32)
     size_hw = size_hw or [side * cell for side in information.shape]
-    return PoolImage(image_id, "", "", *size_hw, look), Maps(information, clicks, cell)
+    return PoolImage(image_id, "", "", *size_hw, perceptual_hash), Maps(information, clicks, cell)
 
 
 def random_scored(rng, image_id, size_hw, cell=4):

@@ -13,8 +13,8 @@ from pathlib import Path
 import pytest
 
 from cereals.local_ray import free_port
-from cereals_common.deployment import StoreSettings
 from cereals_common.errors import CerealsError
+from cereals_common.settings.deployment import StoreSettings
 
 ROOT = Path(__file__).parents[2]
 
@@ -119,7 +119,7 @@ class Minio(Server):
 
     def new_bucket(self):
         """The `StoreSettings` of an empty bucket."""
-        from cereals_common.s3 import S3Store
+        from cereals_common.storage.s3 import S3Store
 
         settings = StoreSettings(
             url=f"s3://test-{uuid.uuid4().hex}/project",

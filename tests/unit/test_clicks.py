@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cereals_common.formats.dataset import open_dataset
+from cereals_common.data.dataset import open_dataset
 from cereals_common.geometry.clicks import make_patch
 from cereals_common.geometry.regions import Region
 from cereals_common.geometry.tracing import brushes

@@ -1,11 +1,11 @@
 import pytest
 
-from cereals_common.simulation.curves import common_budgets, crossing, mean_curve, mean_miou
-from cereals_common.simulation.results import Point
+from cereals_common.experiments.curves import common_budgets, crossing, mean_curve, mean_miou
+from cereals_common.experiments.results import CurvePoint
 
 
 def curve(*points):
-    return [Point(clicks=clicks, pixels=clicks / 2, miou=miou) for clicks, miou in points]
+    return [CurvePoint(clicks=clicks, pixels=clicks / 2, miou=miou) for clicks, miou in points]
 
 
 def test_the_first_crossing_is_interpolated_linearly():
@@ -40,10 +40,14 @@ def test_mean_miou_weighs_each_doubling_alike_over_the_budgets_that_all_share():
 def test_pixels_rise_in_a_straight_line_between_a_seeds_rounds():
     """Interpolating their price instead would put 27.5% of the pixels in the middle."""
     cheap_then_dear = [
-        Point(clicks=0.01, pixels=0.01, miou=0),
-        Point(clicks=0.99, pixels=0.099, miou=1),
+        CurvePoint(clicks=0.01, pixels=0.01, miou=0),
+        CurvePoint(clicks=0.99, pixels=0.099, miou=1),
     ]
-    other = [cheap_then_dear[0], Point(clicks=0.5, pixels=0.0545, miou=0.5), cheap_then_dear[1]]
+    other = [
+        cheap_then_dear[0],
+        CurvePoint(clicks=0.5, pixels=0.0545, miou=0.5),
+        cheap_then_dear[1],
+    ]
 
     mean = mean_curve([cheap_then_dear, other])
 

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
+from cereals_common.data.dataset import open_dataset
 from cereals_common.errors import BadInputError, NotFoundError
-from cereals_common.formats.dataset import open_dataset
-from cereals_common.formats.scenes import generate_scenes
+from cereals_common.experiments.scenes import generate_scenes
 from cereals_common.geometry.clicks import make_patch
 from cereals_common.geometry.raster import covered, rasterise
 from cereals_common.geometry.regions import Region

@@ -11,9 +11,9 @@ from cereals_common.learning.train import train
 from cereals_common.models.build import build_model
 from cereals_common.models.encoders import create
 from cereals_common.models.files import dump_model, load_model
-from cereals_common.models.settings import ModelSettings
 from cereals_common.scoring.maps import score_images
-from cereals_common.scoring.settings import Scoring, ScoringSettings
+from cereals_common.settings.model import ModelSettings
+from cereals_common.settings.scoring import Scoring, ScoringSettings
 from tests.support.models import TINY_TRAINING, Pictures
 
 PIXELS = torch.randint(256, (2, 3, 64, 96), generator=torch.manual_seed(0), dtype=torch.uint8)

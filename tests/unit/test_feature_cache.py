@@ -3,11 +3,11 @@ import os
 import pytest
 import torch
 
-from cereals_common.formats.settings import ImageSettings
 from cereals_common.learning.features import FeatureCache
 from cereals_common.learning.tiles import Tile, TileReader, sample_tile
 from cereals_common.models.build import build_model
 from cereals_common.models.tiles import cut
+from cereals_common.settings.data import ImageSettings
 from tests.support.models import TINY_MODEL, Pictures
 
 

@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from PIL import Image, ImageOps
 
+from cereals_common.data.images import decode, encode_png, probe
+from cereals_common.data.perceptual_hash import near_duplicates
 from cereals_common.errors import BadInputError
-from cereals_common.formats.images import decode, encode_png, probe
-from cereals_common.formats.looks import near_duplicates
-from cereals_common.formats.settings import ImageSettings
+from cereals_common.settings.data import ImageSettings
 from tests.support.drawing import encoded
 
 DEFAULT = ImageSettings()
@@ -50,7 +50,9 @@ def test_every_orientation_comes_out_upright(kind, orientation):
     info = probe(data, DEFAULT)
     assert near(decode(data, DEFAULT), upright)
     assert (info.height, info.width) == ((320, 264) if orientation > 4 else (264, 320))
-    assert near_duplicates(np.array([info.look]), probe(encoded(upright), DEFAULT).look).all()
+    assert near_duplicates(
+        np.array([info.perceptual_hash]), probe(encoded(upright), DEFAULT).perceptual_hash
+    ).all()
 
 
 @pytest.mark.parametrize(
@@ -160,8 +162,10 @@ def test_noisy_copies_look_alike_and_other_images_do_not():
     noise = np.random.default_rng(0).normal(0, 8, (20, 120, 160, 3))
     copies = (picture(120, 160) + noise).clip(0, 255).astype(np.uint8)
     others = [picture(120, 160, seed) for seed in range(1, 21)]
-    looks = np.array([probe(encoded(p, "JPEG"), DEFAULT).look for p in [*copies, *others]])
-    assert near_duplicates(looks, int(looks[0])).tolist() == [True] * 20 + [False] * 20
+    hashes = np.array(
+        [probe(encoded(p, "JPEG"), DEFAULT).perceptual_hash for p in [*copies, *others]]
+    )
+    assert near_duplicates(hashes, int(hashes[0])).tolist() == [True] * 20 + [False] * 20
     assert not near_duplicates(np.array([0, 1]), 0).any()
 
 

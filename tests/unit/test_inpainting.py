@@ -14,14 +14,14 @@ from cereals_common.inpainting.hiding import hide
 from cereals_common.inpainting.inpainter import Inpainter
 from cereals_common.inpainting.published import HintedDeepLab, later_blocks
 from cereals_common.inpainting.seams import close_seams
-from cereals_common.inpainting.settings import InpaintingSettings
-from cereals_common.inpainting.uncertainty import Marks, choose_cut
+from cereals_common.inpainting.uncertainty import CalibrationCounts, choose_threshold
 from cereals_common.learning.job import Hooks
 from cereals_common.learning.tiles import Tile
 from cereals_common.models.build import build_model
 from cereals_common.models.encoders import create
 from cereals_common.records import NO_LABEL, Patch
 from cereals_common.selection.draws import blocks
+from cereals_common.settings.inpainting import InpaintingSettings
 from tests.support.models import TINY, TINY_MODEL, TINY_TRAINING, Pictures
 
 PUBLISHED = TINY_MODEL.model_copy(update={"encoder": "test_resnet", "architecture": "deeplabv3+"})
@@ -198,23 +198,23 @@ def test_one_label_is_enough_for_a_threshold_but_not_for_an_agreement():
     speck = Patch.of(pictures.images[0], Region(0, 0, 1, 1), np.zeros((1, 1), np.uint8), 4)
     job = pictures.job(patches=[speck], training=TINY_TRAINING.model_copy(update={"steps": 2}))
     _, hidden = fit_inpainter(job, InpaintingSettings(hidden_share=0.001), pictures.load)
-    assert choose_cut(by_level({9: 5}), hidden, InpaintingSettings(threshold=1)).kept == 5
+    assert choose_threshold(by_level({9: 5}), hidden, InpaintingSettings(threshold=1)).kept == 5
     with pytest.raises(BadInputError, match="too few to calibrate"):
-        choose_cut(by_level({9: 5}), hidden, InpaintingSettings())
+        choose_threshold(by_level({9: 5}), hidden, InpaintingSettings())
 
 
 def by_level(counts):
     return np.array([counts.get(level, 0) for level in range(256)])
 
 
-HIDDEN = Marks.of(
+HIDDEN = CalibrationCounts.of(
     np.stack([by_level({10: 100, 100: 100, 200: 100}), by_level({10: 99, 100: 90, 200: 50})])
 )
 
 
 def test_agreement_is_weighted_by_the_pixels_to_fill():
     def cut(counts, agreement):
-        found = choose_cut(by_level(counts), HIDDEN, InpaintingSettings(agreement=agreement))
+        found = choose_threshold(by_level(counts), HIDDEN, InpaintingSettings(agreement=agreement))
         return found.kept, found.rejected, found.agreement and round(found.agreement, 3)
 
     assert cut({10: 900, 100: 100, 200: 100}, 0.98) == (1000, 100, 0.981)
@@ -225,7 +225,7 @@ def test_agreement_is_weighted_by_the_pixels_to_fill():
 
 def test_threshold_is_a_fraction_of_the_highest_uncertainty():
     counts = by_level({10: 1, 100: 2, 101: 4, 200: 8})
-    cut = choose_cut(counts, HIDDEN, InpaintingSettings(threshold=0.25))
+    cut = choose_threshold(counts, HIDDEN, InpaintingSettings(threshold=0.25))
     assert (cut.kept, cut.rejected, cut.threshold) == (3, 12, 0.25)
 
 

@@ -16,11 +16,11 @@ from label_studio_sdk.converter import brush as studio_brush
 from pycocotools import mask as coco_masks
 from pycocotools.coco import COCO
 
+from cereals_common.data.formats import cityscapes, files
+from cereals_common.data.formats.catalogue import WRITERS, read_labels
+from cereals_common.data.formats.drawings import Sheet
+from cereals_common.data.formats.label_studio import decode_brush, encode_brush
 from cereals_common.errors import BadInputError, UsageError
-from cereals_common.formats import cityscapes, files
-from cereals_common.formats.catalogue import WRITERS, read_labels
-from cereals_common.formats.drawings import Sheet
-from cereals_common.formats.label_studio import decode_brush, encode_brush
 from cereals_common.geometry.raster import rasterise
 from cereals_common.geometry.regions import Region
 from cereals_common.geometry.tracing import brushes

@@ -3,9 +3,9 @@ import pytest
 from hypothesis import given
 from PIL import Image
 
+from cereals_common.data.formats.classes import ClassEntry, read_classes
+from cereals_common.data.formats.masks import read_mask, write_mask
 from cereals_common.errors import BadInputError, UsageError
-from cereals_common.formats.classes import ClassEntry, read_classes
-from cereals_common.formats.masks import read_mask, write_mask
 from tests.support.drawing import context, encoded, label_arrays, save
 
 IDS = np.array([[0, 1], [2, 255]], np.uint8)

@@ -16,9 +16,9 @@ from cereals_common.errors import BadInputError, CerealsError, NotFoundError, Us
 from cereals_common.learning.train import train
 from cereals_common.models.build import build_model
 from cereals_common.models.files import dump_model, load_model
-from cereals_common.models.settings import ModelSettings
 from cereals_common.models.tiles import cut
 from cereals_common.models.upsampling import at_cells
+from cereals_common.settings.model import ModelSettings
 from tests.support.models import TINY_MODEL, Pictures
 
 

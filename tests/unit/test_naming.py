@@ -2,14 +2,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cereals_common.errors import BadInputError
-from cereals_common.formats.naming import (
+from cereals_common.data.naming import (
     Matcher,
     Named,
     distinct_names,
     is_mask,
     mask_paths,
 )
+from cereals_common.errors import BadInputError
 
 
 def find(name, *paths):

@@ -8,16 +8,16 @@ from hypothesis import strategies as st
 
 from cereals_common.errors import UsageError
 from cereals_common.geometry.regions import Region
-from cereals_common.planning import Campaign, Labelled, next_tasks, plan_round, stop_reason
-from cereals_common.pricing import Budget, RateCard
 from cereals_common.records import NO_LABEL, Candidate, Patch, PlannedTask
+from cereals_common.round import Campaign, LabelTotals, next_tasks, plan_round, stop_reason
 from cereals_common.selection.diversity import diverse_order
 from cereals_common.selection.draws import block_grid, blocks, by_id
 from cereals_common.selection.maps import Maps
 from cereals_common.selection.sizing import WHOLE_IMAGES
 from cereals_common.selection.spending import Limit, affordable
 from cereals_common.settings import Settings
-from cereals_common.store import FolderStore
+from cereals_common.settings.money import Budget, RateCard
+from cereals_common.storage.store import FolderStore
 from tests.support.planning import Rounds, image, random_embeddings, random_maps
 
 
@@ -49,7 +49,7 @@ def plan(pool, labelled, **settings):
 
 
 def whole_images(count, clicks_each, pixels_each=360 * 480):
-    return Labelled(count * clicks_each, count * clicks_each, count * pixels_each, True)
+    return LabelTotals(count * clicks_each, count * clicks_each, count * pixels_each, True)
 
 
 @pytest.mark.parametrize(
@@ -59,7 +59,7 @@ def whole_images(count, clicks_each, pixels_each=360 * 480):
 def test_rounds_grow_with_the_pool_and_the_labels_up_to_a_limit(images, so_far, clicks):
     settings = Settings(selection={"strategy": "random-regions"})
     campaign = Campaign(
-        2, LazyPool(images), {}, Labelled(so_far, so_far, 1000 * so_far, so_far > 0)
+        2, LazyPool(images), {}, LabelTotals(so_far, so_far, 1000 * so_far, so_far > 0)
     )
 
     tasks = next_tasks(settings, campaign, plan_round(settings, campaign), None, None)
@@ -88,7 +88,7 @@ def test_regions_shrink_when_no_whole_image_is_free(rounds):
 
 def test_the_paper_starts_from_50_of_2975_images_and_then_buys_as_many_pixels():
     settings, pool = Settings(selection={"strategy": "cereals"}), LazyPool(2975)
-    campaign = Campaign(1, pool, {}, Labelled())
+    campaign = Campaign(1, pool, {}, LabelTotals())
 
     seed = next_tasks(settings, campaign, plan_round(settings, campaign), None, None)
     second = plan(pool, whole_images(50, 1600, 2**21), selection={"strategy": "cereals"})
@@ -107,13 +107,15 @@ def test_three_free_regions_give_three_tasks_and_then_none(rounds):
 
 def test_vote_entropy_without_dropout_is_refused_before_anything_is_bought():
     with pytest.raises(UsageError, match="dropout"):
-        plan([image(1)], Labelled(), selection={"strategy": "vote-entropy"}, model={"dropout": 0})
+        plan(
+            [image(1)], LabelTotals(), selection={"strategy": "vote-entropy"}, model={"dropout": 0}
+        )
 
 
 def test_labels_that_are_all_unsure_ask_for_no_maps():
     unsure = Patch.of(image(1), Region(0, 0, 8, 8), np.full((8, 8), NO_LABEL, np.uint8), 4)
 
-    assert plan([image(1)], Labelled.of([unsure])).scoring is None
+    assert plan([image(1)], LabelTotals.of([unsure])).scoring is None
 
 
 @pytest.mark.parametrize("strategy", ["value-per-click", "random-regions"])
@@ -177,8 +179,8 @@ def test_twenty_copies_of_a_hard_frame_are_not_all_bought(rounds):
         hard = random_maps(image(1))
         return Maps(9 * hard.information, hard.clicks, 8) if of.id <= 20 else random_maps(of)
 
-    looks = np.random.default_rng(0).integers(2**62, size=41).tolist()
-    pool = [image(n, look=looks[0 if n <= 20 else n]) for n in range(1, 41)]
+    hashes = np.random.default_rng(0).integers(2**62, size=41).tolist()
+    pool = [image(n, perceptual_hash=hashes[0 if n <= 20 else n]) for n in range(1, 41)]
     played = rounds(pool, selection={"region_size": 32}, budget={"round": "30720 pixels"})
     played.maps, played.labelled = maps, whole_images(1, 200, 96 * 128)
 

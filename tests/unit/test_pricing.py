@@ -3,8 +3,8 @@ from decimal import Decimal
 import pytest
 from pydantic import ValidationError
 
-from cereals_common.pricing import Budget, BudgetSettings, RateCard, format_amount
 from cereals_common.settings import Settings
+from cereals_common.settings.money import Budget, BudgetSettings, RateCard, format_amount
 
 
 @pytest.mark.parametrize(

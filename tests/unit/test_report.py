@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from markupsafe import Markup
 from PIL import Image
 
+from cereals_common.experiments.report import write_report
 from cereals_common.geometry.regions import Region
 from cereals_common.report import figures, plots
 from cereals_common.report.overlays import View, heat_png
-from cereals_common.simulation.report import write_report
 from tests.support.results import run_of, write_results
 
 

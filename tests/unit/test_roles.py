@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from cereals_common.formats.roles import find_masks
-from cereals_common.formats.settings import ImageSettings
+from cereals_common.data.roles import find_masks
+from cereals_common.settings.data import ImageSettings
 from tests.support.drawing import encoded
 
 NOISE = np.random.default_rng(0).integers(256, size=(32, 32, 3), dtype=np.uint8)

@@ -14,17 +14,17 @@ from cereals_common.geometry.regions import Region
 from cereals_common.learning.features import FeatureCache
 from cereals_common.learning.train import train
 from cereals_common.models.build import build_model
-from cereals_common.models.settings import ModelSettings
 from cereals_common.scoring import maps as maps_module
 from cereals_common.scoring import pipeline
 from cereals_common.scoring.embed import embed_regions
 from cereals_common.scoring.feed import Feed
 from cereals_common.scoring.maps import score_images
 from cereals_common.scoring.predict import predict
-from cereals_common.scoring.settings import Scoring, ScoringSettings
 from cereals_common.scoring.shard import score_shard
 from cereals_common.selection.shards import read_maps, read_summary
-from cereals_common.store import FolderStore
+from cereals_common.settings.model import ModelSettings
+from cereals_common.settings.scoring import Scoring, ScoringSettings
+from cereals_common.storage.store import FolderStore
 from tests.support.models import COLOURS, TINY_MODEL, Pictures
 
 MEASURES = ["class-weighted", "entropy", "vote-entropy"]

@@ -7,13 +7,13 @@ import pytest
 import torch
 from PIL import Image
 
-from cereals_common.formats.images import decode
-from cereals_common.formats.settings import ImageSettings
+from cereals_common.data.images import decode
 from cereals_common.geometry.regions import Region
 from cereals_common.models.devices import best_device
 from cereals_common.records import PoolImage
 from cereals_common.scoring import gpu_jpeg
-from cereals_common.scoring.feed import Feed, Job
+from cereals_common.scoring.feed import Feed, ImageWindows
+from cereals_common.settings.data import ImageSettings
 from tests.support.models import Pictures
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
@@ -51,7 +51,7 @@ def test_mixed_files_keep_their_order_and_a_bad_one_spoils_no_other(monkeypatch)
         return decode(files[image.id], ImageSettings())
 
     monkeypatch.setattr(gpu_jpeg, "decode", picky)
-    jobs = [Job(PoolImage(n, "", "", 64, 64), [Region(0, 0, 64, 64)]) for n in range(5)]
+    jobs = [ImageWindows(PoolImage(n, "", "", 64, 64), [Region(0, 0, 64, 64)]) for n in range(5)]
     pieces = [*Feed(device, load, lambda _: None, 2, lambda image: files[image.id]).pieces(jobs)]
     assert sorted(loaded) == [1, 2, 3]
     assert "truncated" in pieces.pop(2).problem

@@ -12,9 +12,9 @@ from cereals_common.errors import UsageError
 from cereals_common.geometry.regions import Region
 from cereals_common.selection.fusion import Query
 from cereals_common.selection.search import find_candidates
-from cereals_common.selection.settings import Fusion
 from cereals_common.selection.shards import write_shard
-from cereals_common.store import FolderStore
+from cereals_common.settings.selection import Fusion
+from cereals_common.storage.store import FolderStore
 from tests.support.selection import brute_force, random_scored, scored
 
 FUSIONS = get_args(Fusion)
@@ -153,12 +153,14 @@ def test_an_empty_pool_gives_nothing(tmp_path):
 def copies_of_a_hard_frame(rng, count=20):
     hard = 1 + rng.random((8, 8))
     noisy = (hard * rng.normal(1, 0.08, hard.shape) for _ in range(count))
-    return [scored(n + 1, each, look=0x5A5A5A5A ^ (1 << n)) for n, each in enumerate(noisy)]
+    return [
+        scored(n + 1, each, perceptual_hash=0x5A5A5A5A ^ (1 << n)) for n, each in enumerate(noisy)
+    ]
 
 
 def test_the_same_spot_of_twenty_noisy_copies_is_returned_once(search):
     rng = np.random.default_rng(0)
-    pool = [*copies_of_a_hard_frame(rng), scored(99, rng.random((24, 24)), look=-1)]
+    pool = [*copies_of_a_hard_frame(rng), scored(99, rng.random((24, 24)), perceptual_hash=-1)]
     assert all(image_id != 99 for image_id, _ in places(search(pool, 16, 10)))
     picked = places(search(pool, 16, 10, distinct=True))
     on_copies = [region for image_id, region in picked if image_id != 99]
@@ -182,7 +184,7 @@ def test_a_fixed_camera_whose_content_differs_is_not_starved(search, region_size
     for image_id in range(1, 101):
         information = scene.copy()
         information[8:16, 8:16] = 2 * rng.random((8, 8))  # something else passes in each frame
-        pool.append(scored(image_id, information, look=0x5A5A5A5A))
+        pool.append(scored(image_id, information, perceptual_hash=0x5A5A5A5A))
     picked = places(search(pool, region_size, 100, distinct=True))
     assert {image_id for image_id, _ in picked} == set(range(1, 101))
 

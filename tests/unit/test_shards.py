@@ -4,7 +4,7 @@ import pytest
 
 from cereals_common.errors import BadInputError, CerealsError, NotFoundError, UsageError
 from cereals_common.selection.shards import read_maps, read_summary, write_shard
-from cereals_common.store import FolderStore
+from cereals_common.storage.store import FolderStore
 from tests.support.selection import random_scored, scored
 
 

@@ -8,9 +8,15 @@ import yaml
 from typer.testing import CliRunner
 
 from cereals.cli.commands.simulate import app
+from cereals_common.data.dataset import open_dataset
 from cereals_common.errors import BadInputError, CerealsError, UsageError
-from cereals_common.formats.dataset import open_dataset
-from cereals_common.formats.scenes import generate_scenes
+from cereals_common.experiments.comparison import RunLimits, compare, run_to_end
+from cereals_common.experiments.oracle import Oracle
+from cereals_common.experiments.overrides import settings_with
+from cereals_common.experiments.results import read_results
+from cereals_common.experiments.scenes import generate_scenes
+from cereals_common.experiments.simulation import RunConfig, rounds
+from cereals_common.experiments.true_cost import with_true_cost
 from cereals_common.geometry.clicks import make_patch
 from cereals_common.geometry.regions import Region
 from cereals_common.geometry.shapes import Polygon
@@ -19,13 +25,7 @@ from cereals_common.records import PoolImage
 from cereals_common.selection.maps import Maps
 from cereals_common.selection.strategies import STRATEGIES
 from cereals_common.settings import Settings
-from cereals_common.simulation.comparison import Limits, compare, play
-from cereals_common.simulation.overrides import settings_with
-from cereals_common.simulation.replay import Replay
-from cereals_common.simulation.results import read_results
-from cereals_common.simulation.rounds import Contender, rounds
-from cereals_common.simulation.true_cost import with_true_cost
-from cereals_common.store import FolderStore
+from cereals_common.storage.store import FolderStore
 from tests.support.models import TINY
 
 QUICK = TINY | {"training": {"steps": 12, "batch_cells": 128}, "budget": {"round": "150 clicks"}}
@@ -51,11 +51,11 @@ def cache():
 
 @pytest.fixture
 def replay(dataset, cache, tmp_path):
-    return Replay(dataset, cache, FolderStore(tmp_path / "out"))
+    return Oracle(dataset, cache, FolderStore(tmp_path / "out"))
 
 
 def first(count, replay, settings=SETTINGS, **options):
-    return [*islice(rounds(replay, Contender(settings, **options)), count)]
+    return [*islice(rounds(replay, RunConfig(settings, **options)), count)]
 
 
 def places(played):
@@ -158,7 +158,7 @@ def test_a_stored_round_that_cannot_be_read_is_refused(replay, change, message):
 def test_a_run_says_why_it_ended(replay, changes, ended):
     settings = settings_with(SETTINGS, **changes)
 
-    run = play(replay, Contender(settings), Limits(clicks=99, early=False), 1)
+    run = run_to_end(replay, RunConfig(settings), RunLimits(clicks=99, early=False), 1)
 
     assert run.ended.startswith(ended)
     if settings.budget.total:
@@ -168,7 +168,9 @@ def test_a_run_says_why_it_ended(replay, changes, ended):
 def test_buying_every_image_whole_costs_exactly_the_full_set(replay):
     changes = {"selection": {"strategy": "random-images"}, "budget": {"round": "1e9 pixels"}}
 
-    results = compare(replay, "", {"": Contender(settings_with(SETTINGS, **changes))}, 1, Limits())
+    results = compare(
+        replay, "", {"": RunConfig(settings_with(SETTINGS, **changes))}, 1, RunLimits()
+    )
 
     assert [(point.clicks, point.pixels) for point in results.strategies[""].curve] == [(1, 1)]
 

@@ -6,11 +6,11 @@ from itertools import combinations
 import pytest
 
 from cereals_common.geometry.regions import Region
-from cereals_common.planning import Plan
-from cereals_common.pricing import Budget
+from cereals_common.round import Plan
 from cereals_common.selection.strategies import STRATEGIES
 from cereals_common.settings import Settings
-from cereals_common.store import FolderStore
+from cereals_common.settings.money import Budget
+from cereals_common.storage.store import FolderStore
 from tests.support.planning import Rounds, image
 
 SIZES = [(96, 128), (129, 127), (50, 40), (55, 160)]

@@ -2,32 +2,32 @@ from itertools import count
 
 import pytest
 
-from cereals.sweeper.tuning import Share, trial_share
+from cereals.sweeper.tuning import TrialResources, trial_share
 from cereals_common.errors import UsageError
-from cereals_common.selection.settings import SelectionSettings
-from cereals_common.simulation.results import Point
-from cereals_common.sweeping.contest import (
+from cereals_common.experiments.results import CurvePoint
+from cereals_common.experiments.sweep import (
     DEFAULT,
-    Course,
-    Request,
+    SweepBudgets,
+    SweepRequest,
     decide,
-    entrants,
-    rematch_of,
+    grid,
+    paired_t_test,
     scores_of,
     span,
 )
+from cereals_common.settings.selection import SelectionSettings
 
-COURSE = Course(50, False, 64, 0.0125, (0.025, 0.05, 0.1), pace=(0.4, 0.5, 0.6))
+COURSE = SweepBudgets(50, False, 64, 0.0125, (0.025, 0.05, 0.1), pace=(0.4, 0.5, 0.6))
 RIVAL = SelectionSettings(region_size=32, fusion="g2")
-DUEL = Request(region_size=[32], fusion=["g2"])
+DUEL = SweepRequest(region_size=[32], fusion=["g2"])
 
 
 def curve(*pairs):
-    return [Point(clicks=clicks, pixels=0, miou=miou) for clicks, miou in pairs]
+    return [CurvePoint(clicks=clicks, pixels=0, miou=miou) for clicks, miou in pairs]
 
 
 def test_the_grid_varies_alpha_only_for_g3_and_holds_the_default_once():
-    field = entrants(Request(), DEFAULT, 64)
+    field = grid(SweepRequest(), DEFAULT, 64)
     assert field[0] == DEFAULT and len(field) == 3 * (3 + 3)
     assert {each.region_size for each in field} == {"auto", 32, 128}
     assert {each.fusion for each in field if each.alpha != 0.5} == {"g3"}
@@ -36,8 +36,8 @@ def test_the_grid_varies_alpha_only_for_g3_and_holds_the_default_once():
 def test_the_grid_keeps_a_strategy_that_ranks_regions_and_replaces_any_other():
     paper, chance = (SelectionSettings(strategy=name) for name in ("cereals", "random-images"))
     resized = SelectionSettings(strategy="cereals", region_size=32)
-    assert entrants(DUEL, paper, 64) == [paper, DEFAULT, resized]
-    assert entrants(DUEL, chance, 64) == [chance, DEFAULT, RIVAL]
+    assert grid(DUEL, paper, 64) == [paper, DEFAULT, resized]
+    assert grid(DUEL, chance, 64) == [chance, DEFAULT, RIVAL]
 
 
 def test_runs_are_compared_at_equal_clicks_whatever_their_rounds():
@@ -74,7 +74,7 @@ def test_a_trial_may_trail_by_less_as_it_goes_on():
 
 
 def test_noise_is_students_bound_on_the_mean_gain():
-    rematch = rematch_of([0.01, 0.02, 0.03])
+    rematch = paired_t_test([0.01, 0.02, 0.03])
     assert (rematch.gain, rematch.noise) == pytest.approx((0.02, 2.920 * 0.01 / 3**0.5))
 
 
@@ -98,12 +98,12 @@ def test_a_change_is_recommended_only_beyond_noise_on_new_seeds(gains, best):
 @pytest.mark.parametrize(
     ("node", "gpu", "share"),
     [
-        ({"CPU": 2, "memory": 16e9}, True, Share(1, 0)),
-        ({"CPU": 16, "memory": 7e9}, True, Share(8, 0)),
-        ({"CPU": 4, "memory": 1e9}, True, Share(4, 0)),
-        ({"CPU": 16, "GPU": 1, "memory": 100e9}, True, Share(4, 0.25)),
-        ({"CPU": 6, "GPU": 2, "memory": 100e9}, True, Share(1, 0.33)),
-        ({"CPU": 16, "GPU": 1, "memory": 100e9}, False, Share(1, 0)),
+        ({"CPU": 2, "memory": 16e9}, True, TrialResources(1, 0)),
+        ({"CPU": 16, "memory": 7e9}, True, TrialResources(8, 0)),
+        ({"CPU": 4, "memory": 1e9}, True, TrialResources(4, 0)),
+        ({"CPU": 16, "GPU": 1, "memory": 100e9}, True, TrialResources(4, 0.25)),
+        ({"CPU": 6, "GPU": 2, "memory": 100e9}, True, TrialResources(1, 0.33)),
+        ({"CPU": 16, "GPU": 1, "memory": 100e9}, False, TrialResources(1, 0)),
     ],
 )
 def test_trials_divide_a_node(node, gpu, share):

@@ -12,18 +12,18 @@ from cereals_common.learning.crops import Crops
 from cereals_common.learning.evaluation import confusion, summarise
 from cereals_common.learning.features import FeatureCache
 from cereals_common.learning.job import Hooks
-from cereals_common.learning.loop import Fit, Loop
+from cereals_common.learning.loop import Loop, Stage
 from cereals_common.learning.losses import segmentation_loss
 from cereals_common.learning.pool_sample import pool_sample
-from cereals_common.learning.settings import TrainingSettings
 from cereals_common.learning.tiles import labelled_tiles
 from cereals_common.learning.train import train
 from cereals_common.models.build import build_model
 from cereals_common.models.devices import compute_dtype
 from cereals_common.models.files import dump_model, load_model
 from cereals_common.models.pretrained import PretrainedSegmenter, default_scale
-from cereals_common.models.settings import ModelSettings
 from cereals_common.records import NO_LABEL, Patch
+from cereals_common.settings.model import ModelSettings
+from cereals_common.settings.training import TrainingSettings
 from tests.support.models import TINY_MODEL, TINY_TRAINING, Pictures
 
 CPU = torch.device("cpu")
@@ -51,7 +51,7 @@ def test_a_batch_with_no_label_has_a_finite_loss_and_changes_no_weight():
     assert segmentation_loss(layer(rows), shares).item() == 0
 
     groups = [([*layer.parameters()], 0.1)]
-    fit = Fit(
+    fit = Stage(
         "fit", layer, groups, 3, lambda _: [rows], lambda x: segmentation_loss(layer(x), shares)
     )
     Loop(Hooks(), 10).run(fit)

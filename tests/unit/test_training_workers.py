@@ -7,7 +7,7 @@ import torch
 
 from cereals_common.learning.train import train
 from cereals_common.models.files import dump_model
-from cereals_common.models.settings import ModelSettings
+from cereals_common.settings.model import ModelSettings
 from tests.support.models import TINY_MODEL, Pictures
 
 CUSTOM = ModelSettings(architecture="custom", factory="tests.support.networks:small")

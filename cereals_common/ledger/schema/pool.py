@@ -65,7 +65,7 @@ images = Table(
     Column("path", Text, nullable=False),
     Column("height", Integer, nullable=False),
     Column("width", Integer, nullable=False),
-    Column("look", BigInteger, nullable=False, default=0),
+    Column("look", BigInteger, key="perceptual_hash", nullable=False, default=0),
     # "held-out" images share a group with a validation image.
     Column("role", Text, nullable=False, default="pool"),
     Column("set_aside", Text),

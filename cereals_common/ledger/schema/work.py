@@ -25,8 +25,8 @@ from sqlalchemy import (
 
 from cereals_common.geometry.regions import Region
 from cereals_common.ledger.schema.base import Id, Now, metadata
-from cereals_common.pricing import PLACES
 from cereals_common.records import Candidate
+from cereals_common.settings.money import PLACES
 
 STATES = ("held", "queued", "leased", "done", "skipped", "withdrawn")
 """A task's states. A held one waits for approval; a withdrawn one has given its pixels back."""

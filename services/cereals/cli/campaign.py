@@ -15,8 +15,8 @@ from cereals.project_metrics import ProjectMetrics
 from cereals.scorer_client import ScorerClient
 from cereals.telemetry import configure_logging, serve_metrics
 from cereals.vendor import robot
+from cereals_common.data.dataset import Dataset
 from cereals_common.errors import UsageError
-from cereals_common.formats.dataset import Dataset
 from cereals_common.ledger import pool, tasks, vendors
 from cereals_common.project import Project
 

@@ -24,7 +24,7 @@ from cereals.cli.commands import (
 )
 from cereals.cli.terminal import say
 from cereals_common.errors import CerealsError, UsageError
-from cereals_common.release import VERSION
+from cereals_common.storage.release import VERSION
 
 app = typer.Typer(
     no_args_is_help=True,

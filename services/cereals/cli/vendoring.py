@@ -85,8 +85,8 @@ def ask_secret(what: str, variable: str) -> str:
 
 
 def _with_private_gateway(folder: Path) -> "Project":
-    from cereals_common.ledger.settings import GatewaySettings
     from cereals_common.project import Project
+    from cereals_common.settings.tasks import GatewaySettings
 
     opened = Project.open(folder)
     private = {"gateway": GatewaySettings(port=0)}

@@ -9,7 +9,7 @@ from starlette.exceptions import HTTPException
 
 from cereals.console import access, images, overview, pictures, review, rounds
 from cereals.console.sessions import Sessions
-from cereals.console.visit import Scorer, Site, Visit
+from cereals.console.visit import Prelabeller, Site, Visit
 from cereals_common.errors import CerealsError, NotFoundError, UnavailableError, UsageError
 from cereals_common.project import Project
 from cereals_common.report.pages import STYLE
@@ -28,7 +28,7 @@ _HEADERS = {
 }
 
 
-def build(project: Project, scorer: Scorer | None) -> FastAPI:
+def build(project: Project, scorer: Prelabeller | None) -> FastAPI:
     app = FastAPI(openapi_url=None, redirect_slashes=False)
     app.state.site = Site(project, scorer, Sessions(project.console_token))
     app.middleware("http")(_guard)

@@ -12,7 +12,7 @@ from pydantic import Field, NonNegativeInt
 from cereals.console.images import shard_with
 from cereals.console.rounds import find_round
 from cereals.console.visit import Number, Site, Visit, Visiting
-from cereals.scorer_client import Prelabel
+from cereals.scorer_client import PrelabelCall
 from cereals_common.errors import NotFoundError, UnavailableError, UsageError
 from cereals_common.geometry.raster import rasterise
 from cereals_common.geometry.regions import Region
@@ -23,7 +23,7 @@ from cereals_common.selection.bounds import extremes
 from cereals_common.selection.fusion import Extremes, fuse
 from cereals_common.selection.maps import quantise
 from cereals_common.selection.shards import Shard, read_maps, read_summary
-from cereals_common.selection.windows import Axis, sum_windows
+from cereals_common.selection.windows import WindowAxis, sum_windows
 
 router = APIRouter()
 _UNCHANGING = {"Cache-Control": "private, max-age=3600"}
@@ -34,11 +34,11 @@ def _image(visit: Visiting, image_id: Number) -> PoolImage:
         return pool.get(tx, image_id)
 
 
-Image = Annotated[PoolImage, Depends(_image)]
+ImageFromPath = Annotated[PoolImage, Depends(_image)]
 
 
 def _view(
-    image: Image,
+    image: ImageFromPath,
     top: NonNegativeInt = 0,
     left: NonNegativeInt = 0,
     bottom: Number = 10**9,
@@ -54,7 +54,7 @@ Viewed = Annotated[View, Depends(_view)]
 
 
 @router.get("/images/{image_id}/photo.jpg")
-def photo(visit: Visiting, image: Image, view: Viewed) -> Response:
+def photo(visit: Visiting, image: ImageFromPath, view: Viewed) -> Response:
     with visit.site.decoding:
         jpeg = photo_jpeg(visit.project.load(image), view)
     return Response(jpeg, headers=_UNCHANGING, media_type="image/jpeg")
@@ -62,7 +62,7 @@ def photo(visit: Visiting, image: Image, view: Viewed) -> Response:
 
 @router.get("/images/{image_id}/labels.png")
 def drawn(
-    visit: Visiting, image: Image, view: Viewed, annotation: Number | None = None
+    visit: Visiting, image: ImageFromPath, view: Viewed, annotation: Number | None = None
 ) -> Response:
     """The image's labels, or those of one annotation whatever its verdict."""
     with visit.site.decoding, visit.project.ledger.read() as tx:
@@ -71,7 +71,7 @@ def drawn(
 
 
 @router.get("/images/{image_id}/prediction.png")
-def prediction(visit: Visiting, image: Image, view: Viewed, model: Number) -> Response:
+def prediction(visit: Visiting, image: ImageFromPath, view: Viewed, model: Number) -> Response:
     site = visit.site
     with visit.project.ledger.read() as tx:
         key = models.get(tx, model).scoring_key
@@ -80,7 +80,7 @@ def prediction(visit: Visiting, image: Image, view: Viewed, model: Number) -> Re
     if not site.predicting.acquire(blocking=False):
         raise UnavailableError("the scorer is busy; reload the page in a while")
     try:
-        shapes = site.scorer(Prelabel(model_key=key, image=image, regions=[view.box]))
+        shapes = site.scorer(PrelabelCall(model_key=key, image=image, regions=[view.box]))
         return _coloured(visit, [(view.box, rasterise(shapes, view.box))], view)
     finally:
         site.predicting.release()
@@ -88,7 +88,10 @@ def prediction(visit: Visiting, image: Image, view: Viewed, model: Number) -> Re
 
 @router.get("/images/{image_id}/rounds/{number}/{kind}.png")
 def heat(
-    visit: Visiting, image: Image, number: Number, kind: Literal["information", "cost", "fused"]
+    visit: Visiting,
+    image: ImageFromPath,
+    number: Number,
+    kind: Literal["information", "cost", "fused"],
 ) -> Response:
     project = visit.project
     with project.ledger.read() as tx:
@@ -114,7 +117,7 @@ def _coloured(
     return Response(labels_png(pieces, colours, view), media_type="image/png")
 
 
-def _centred(axis: Axis) -> NDArray[np.int64]:
+def _centred(axis: WindowAxis) -> NDArray[np.int64]:
     """For each cell along a side, the window that is most nearly centred on it."""
     centres = np.arange(0, axis.side, axis.cell) + axis.cell // 2
     return ((centres - (axis.length - axis.cell) // 2) // axis.cell).clip(0, axis.count - 1)

@@ -24,7 +24,7 @@ from cereals_common.records import NO_LABEL
 router = APIRouter()
 _MOST_DOTS = 5000
 _SKIPS_SHOWN = 20
-_Name = Annotated[str, Field(pattern=r"^[^\x00]*$")]
+_FormText = Annotated[str, Field(pattern=r"^[^\x00]*$")]
 
 
 @dataclass(frozen=True)
@@ -32,8 +32,8 @@ class Pile:
     """Which submissions are being gone through: a vendor's or annotator's, or those of a kind."""
 
     show: Literal["unreviewed", "rejected", "late", "all"] | None = None
-    vendor: _Name | None = None
-    annotator: _Name | None = None
+    vendor: _FormText | None = None
+    annotator: _FormText | None = None
 
     def listing(self, tx: Connection, limit: int, before: int | None) -> list[review.Submission]:
         if self.vendor:

@@ -6,8 +6,8 @@ from sqlalchemy import Connection
 from cereals.console.visit import PAGE_SIZE, Number, Visiting, go_to
 from cereals_common.errors import CerealsError, NotFoundError
 from cereals_common.ledger import browsing, charges, rounds, tasks
-from cereals_common.planning import Plan
 from cereals_common.report import plots
+from cereals_common.round import Plan
 
 router = APIRouter()
 

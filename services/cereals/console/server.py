@@ -8,17 +8,17 @@ from urllib.parse import quote
 import uvicorn
 
 from cereals.console.app import build
-from cereals.console.visit import Scorer
+from cereals.console.visit import Prelabeller
 from cereals.scorer_client import ScorerClient
-from cereals_common.deployment import host_and_port
 from cereals_common.errors import UsageError
 from cereals_common.project import Project
+from cereals_common.settings.deployment import host_and_port
 
 _DRAIN_SECONDS = 3
 
 
 @dataclass(frozen=True)
-class Running:
+class RunningConsole:
     address: str
     """HOST:PORT."""
     link: str = field(repr=False)
@@ -31,7 +31,7 @@ class Running:
         self._thread.join(_DRAIN_SECONDS + 1)
 
 
-def start(project: Project, scorer: Scorer | None = None) -> Running:
+def start(project: Project, scorer: Prelabeller | None = None) -> RunningConsole:
     """Listen as the settings say. Predictions come from `scorer`, or else from `scorer.url`."""
     host, port = project.settings.console.host, project.settings.console.port
     if scorer is None and (url := project.settings.scorer.url):
@@ -52,7 +52,7 @@ def start(project: Project, scorer: Scorer | None = None) -> Running:
     thread = threading.Thread(target=server.run, args=([listener],), name="console", daemon=True)
     thread.start()
     link = f"http://{address}/sign-in#{quote(project.console_token, safe='')}"
-    return Running(address, link, server, thread)
+    return RunningConsole(address, link, server, thread)
 
 
 def _listen(host: str, port: int) -> socket.socket:

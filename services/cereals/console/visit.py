@@ -13,17 +13,17 @@ from fastapi.responses import RedirectResponse
 from pydantic import Field
 
 from cereals.console.sessions import Sessions
-from cereals.scorer_client import Prelabel
+from cereals.scorer_client import PrelabelCall
 from cereals_common.geometry.shapes import Shape
-from cereals_common.pricing import Budget, format_amount
 from cereals_common.project import Project
 from cereals_common.records import PoolImage
 from cereals_common.report.figures import count
 from cereals_common.report.overlays import View
 from cereals_common.report.pages import templates
+from cereals_common.settings.money import Budget, format_amount
 
 PAGE_SIZE = 48
-Scorer = Callable[[Prelabel], list[Shape]]
+Prelabeller = Callable[[PrelabelCall], list[Shape]]
 Number = Annotated[int, Field(ge=1, le=2 * 10**9)]
 """An id or a rank that both databases can be asked for."""
 
@@ -31,7 +31,7 @@ Number = Annotated[int, Field(ge=1, le=2 * 10**9)]
 @dataclass(frozen=True, eq=False)
 class Site:
     project: Project
-    scorer: Scorer | None
+    scorer: Prelabeller | None
     sessions: Sessions
     decoding: threading.Semaphore = field(default_factory=lambda: threading.Semaphore(2))
     """Bounds the memory that full-size images take."""

@@ -8,18 +8,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cereals.coordinator.steps import Steps
-from cereals.scorer_client import Hints, Inpaint
+from cereals.scorer_client import Hints, InpaintCall
 from cereals_common.errors import CerealsError
 from cereals_common.geometry.regions import Region
-from cereals_common.inpainting.results import Finished, Results
-from cereals_common.inpainting.settings import InpaintingSettings
-from cereals_common.inpainting.uncertainty import LEVELS, Cut, choose_cut
+from cereals_common.inpainting.results import Finished, InpaintingResults
+from cereals_common.inpainting.uncertainty import LEVELS, Threshold, choose_threshold
 from cereals_common.ledger import charges, classes, labels, models, pool, rounds, tasks
-from cereals_common.planning import Labelled
 from cereals_common.project import Project
 from cereals_common.records import Candidate, PlannedTask
+from cereals_common.round import LabelTotals
 from cereals_common.selection import draws, sizing
-from cereals_common.threads import ahead
+from cereals_common.settings.inpainting import InpaintingSettings
+from cereals_common.storage.prefetch import ahead
 
 _IMAGES_PER_CALL = 8
 _BUSIER = 2
@@ -27,9 +27,9 @@ _BUSIER = 2
 
 
 @dataclass(frozen=True)
-class Outcome:
-    results: Results
-    cut: Cut
+class InpaintedPool:
+    results: InpaintingResults
+    cut: Threshold
     image_ids: list[int]
 
 
@@ -37,13 +37,13 @@ def inpaint_pool(
     project: Project,
     settings: InpaintingSettings,
     with_steps: Callable[[Callable[[Steps], None]], None],
-) -> Outcome:
+) -> InpaintedPool:
     """Train unless today's inpainter exists, fill what is not filled yet, and choose the cut.
 
     `with_steps` runs work that needs the trainer and the scorer, which are slow to start.
     """
     model, untrained = _order(project, settings)
-    results = Results(project.store, model.id)
+    results = InpaintingResults(project.store, model.id)
 
     def compute(steps: Steps) -> None:
         if untrained:
@@ -61,20 +61,20 @@ def inpaint_pool(
     counts = np.zeros(LEVELS, np.int64)
     for inpainted in results.read(image_ids):
         counts += inpainted.counts()
-    cut = choose_cut(counts, results.hidden(), settings)
+    cut = choose_threshold(counts, results.hidden(), settings)
     with project.ledger.begin() as tx:
         finished = Finished(images=len(image_ids), cut=cut)
         models.set_cut(tx, results.model_id, finished.model_dump_json())
     results.delete_the_rest()
-    return Outcome(results, cut, image_ids)
+    return InpaintedPool(results, cut, image_ids)
 
 
-def publish_uncertain(project: Project, outcome: Outcome) -> tuple[int, int]:
+def publish_uncertain(project: Project, outcome: InpaintedPool) -> tuple[int, int]:
     """Offer the free blocks that stay uncertain, worst image first; gives tasks offered and due."""
     settings = project.settings
     with project.ledger.read() as tx:
         bought, images = tasks.bought(tx), pool.by_id(tx, outcome.image_ids)
-        labelled = Labelled.of(labels.patches(tx, labels.current(tx, validation=False)))
+        labelled = LabelTotals.of(labels.patches(tx, labels.current(tx, validation=False)))
     density = sizing.vertex_density(labelled.vertices, labelled.pixels, 1)
 
     def doubtful(image_id: int, rejected: NDArray[np.bool_]) -> Iterator[Candidate]:
@@ -105,7 +105,7 @@ def _order(project: Project, settings: InpaintingSettings) -> tuple[models.Model
         if not labelled:
             raise CerealsError("there are no labels yet; see `cereals import` and `cereals run`")
         bare = ~np.isin(pool.selectable_ids(tx), [*labelled])
-        recipe = models.Recipe(
+        recipe = models.TrainingOrder(
             model=own.model,
             training=own.training,
             classes=tuple(classes.names(tx)),
@@ -119,18 +119,18 @@ def _order(project: Project, settings: InpaintingSettings) -> tuple[models.Model
         published, totals = rounds.published_count(tx), charges.totals(tx, own)
     with project.ledger.begin() as tx:
         model = models.add(tx, recipe, published, totals.clicks, totals.pixels, totals.spent)
-    needed = model.key, Results(project.store, model.id).hidden_key
+    needed = model.key, InpaintingResults(project.store, model.id).hidden_key
     if untrained := not all(key and project.store.exists(key) for key in needed):
         with project.ledger.begin() as tx:
             models.forget_file(tx, model.id)
     return model, untrained
 
 
-def _fill(steps: Steps, results: Results, settings: InpaintingSettings) -> None:
+def _fill(steps: Steps, results: InpaintingResults, settings: InpaintingSettings) -> None:
     ledger = steps.project.ledger
     with ledger.read() as tx:
         key, ids = models.get(tx, results.model_id).key, pool.selectable_ids(tx)
-        used = models.recipe_of(tx, results.model_id).annotation_ids
+        used = models.order_of(tx, results.model_id).annotation_ids
         annotations = labels.by_image(tx, used)
     waiting = ids[~np.isin(ids, [*results.image_ids()])].tolist()
 
@@ -142,7 +142,9 @@ def _fill(steps: Steps, results: Results, settings: InpaintingSettings) -> None:
             ]
         steps.report("inpainting", len(ids) - len(waiting) + start, len(ids))
         return steps.scorer.inpaint(
-            Inpaint(model_key=key, model_id=results.model_id, passes=settings.passes, images=images)
+            InpaintCall(
+                model_key=key, model_id=results.model_id, passes=settings.passes, images=images
+            )
         )
 
     replicas = steps.scorer.replicas

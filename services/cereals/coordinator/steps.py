@@ -13,9 +13,9 @@ from sqlalchemy import Connection
 
 from cereals.coordinator.training import retrain
 from cereals.coordinator.validation import choose_validation, validation_tasks
-from cereals.scorer_client import Prelabel, Score, Scored, ScorerClient
+from cereals.scorer_client import PrelabelCall, ScoreCall, Scored, ScorerClient
 from cereals.selector_client import SelectorClient
-from cereals_common import planning
+from cereals_common import round
 from cereals_common.errors import BadInputError, CerealsError, NotFoundError
 from cereals_common.geometry.regions import Region
 from cereals_common.geometry.shapes import Shape
@@ -64,14 +64,14 @@ class Steps:
         with project.ledger.read() as tx:
             model, history = models.current(tx), models.history(tx)
         by_round = {each.after_round: each.miou for each in history}  # a round may have several
-        if reason := planning.stop_reason(settings, [*by_round.values()]):
+        if reason := round.stop_reason(settings, [*by_round.values()]):
             return reason
         campaign, ids = self._campaign(round_.number, with_labels=model is not None)
         if campaign.left and not campaign.left.amount:
             return BUDGET_SPENT
         if not campaign.pool:
             return POOL_EXHAUSTED
-        plan = planning.plan_round(settings, campaign)
+        plan = round.plan_round(settings, campaign)
         scored = self._images_to_score(ids, campaign.bought) if plan.scoring else ids[:0]
         with project.ledger.begin() as tx:
             rounds.add_shards(tx, round_.number, self._shards(np.sort(scored)))
@@ -133,7 +133,7 @@ class Steps:
             return self.selector.find_candidates(shards, query, barred).candidates
 
         embed = partial(self.scorer.embed, model_key)
-        planned = planning.next_tasks(settings, campaign, plan, find, embed)
+        planned = round.next_tasks(settings, campaign, plan, find, embed)
         self.report("publishing tasks", 0, 0)
         checked = validation_tasks(project, campaign.bought, plan.vertex_density)
         images = self._keep([*checked, *planned])
@@ -157,28 +157,28 @@ class Steps:
             rounds.advance(tx, round_, "published", note=note)
         return None
 
-    def _campaign(self, number: int, with_labels: bool) -> tuple[planning.Campaign, Ids]:
+    def _campaign(self, number: int, with_labels: bool) -> tuple[round.Campaign, Ids]:
         """Where the project stands now, and the ids of its selectable images."""
         ledger, settings = self.project.ledger, self.project.settings
         with ledger.read() as tx:
             annotation_ids = labels.current(tx, validation=False) if with_labels else []
             ids = pool.selectable_ids(tx)
-            campaign = planning.Campaign(
+            campaign = round.Campaign(
                 number,
                 pool.PoolView(ledger, ids),
                 tasks.bought(tx),
-                planning.Labelled.of(labels.patches(tx, annotation_ids)),
+                round.LabelTotals.of(labels.patches(tx, annotation_ids)),
                 settings.budget.round,
                 charges.totals(tx, settings).left,
                 tasks.predicted_and_real(tx),
             )
         return campaign, ids
 
-    def _plan(self, round_: Round) -> tuple[planning.Plan, str | None]:
+    def _plan(self, round_: Round) -> tuple[round.Plan, str | None]:
         """The round's plan, and the key of the one model that makes all its maps."""
         with self.project.ledger.read() as tx:
             key = models.get(tx, round_.model_id).scoring_key if round_.model_id else None
-        return planning.Plan.model_validate_json(round_.plan or ""), key
+        return round.Plan.model_validate_json(round_.plan or ""), key
 
     def _images_to_score(self, selectable: Ids, bought: Bought) -> Ids:
         """Up to the cap, going on round the pool from where the last round stopped."""
@@ -201,7 +201,7 @@ class Steps:
             usable = np.setdiff1d(shard.image_ids, pool.set_aside_ids(tx))
             images = [*pool.by_id(tx, usable).values()]
         prefix = f"maps/{round_.number}/"
-        call = Score(model_key=model_key, images=images, scoring=plan.scoring, prefix=prefix)
+        call = ScoreCall(model_key=model_key, images=images, scoring=plan.scoring, prefix=prefix)
         return self.scorer.score(call)
 
     def _commit(self, round_: Round, shard: ShardRow, scored: Scored, seconds: float) -> None:
@@ -234,7 +234,7 @@ class Steps:
 
     def _prelabel(self, model_key: str, image: PoolImage, task: PlannedTask) -> list[Shape]:
         regions = [candidate.region for candidate in task.candidates]
-        return self.scorer.prelabel(Prelabel(model_key=model_key, image=image, regions=regions))
+        return self.scorer.prelabel(PrelabelCall(model_key=model_key, image=image, regions=regions))
 
 
 def _departed(tx: Connection, selectable: Ids, shards: Sequence[ShardRow]) -> Bought:

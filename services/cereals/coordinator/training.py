@@ -9,8 +9,8 @@ from collections.abc import Callable
 from cereals_common.errors import CrashError, UnavailableError
 from cereals_common.learning.pool_sample import pool_sample
 from cereals_common.ledger import charges, classes, labels, models, pool, rounds
-from cereals_common.planning import round_seed
 from cereals_common.project import Project
+from cereals_common.round import round_seed
 
 
 def retrain(
@@ -28,7 +28,7 @@ def retrain(
             return None
         published, totals = rounds.published_count(tx), charges.totals(tx, settings)
         selectable = map(int, pool.selectable_ids(tx))
-        recipe = models.Recipe(
+        recipe = models.TrainingOrder(
             model=settings.model,
             training=settings.training,
             classes=tuple(classes.names(tx)),

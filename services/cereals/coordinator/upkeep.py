@@ -3,8 +3,8 @@
 import logging
 from collections.abc import Callable
 
+from cereals_common.data.ingest import ingest, source_url
 from cereals_common.errors import CerealsError, UnavailableError
-from cereals_common.ingest import ingest, source_url
 from cereals_common.ledger import files, models, rounds
 from cereals_common.project import Project
 

@@ -10,9 +10,9 @@ from google.protobuf.message import Message
 
 from cereals.v1 import labeling_pb2 as pb
 from cereals_common.ledger.charges import Period
-from cereals_common.ledger.refusals import Reason, RefusedError
 from cereals_common.ledger.requests import Request
-from cereals_common.ledger.settings import TaskSettings
+from cereals_common.settings.tasks import TaskSettings
+from cereals_common.tasks.refusals import Reason, RefusedError
 
 
 def bad(message: str) -> RefusedError:

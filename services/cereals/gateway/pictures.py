@@ -4,11 +4,11 @@ import logging
 
 import numpy as np
 
+from cereals_common.data.images import encode_png
 from cereals_common.errors import BadInputError
-from cereals_common.formats.images import encode_png
-from cereals_common.ledger.refusals import Reason, RefusedError
 from cereals_common.ledger.task import Task
 from cereals_common.records import Load
+from cereals_common.tasks.refusals import Reason, RefusedError
 
 log = logging.getLogger(__name__)
 

@@ -13,8 +13,8 @@ from cereals_common.geometry.shapes import load_shapes
 from cereals_common.ledger import annotations, review
 from cereals_common.ledger.charges import Charge, Line
 from cereals_common.ledger.leases import Empty, Lease
-from cereals_common.ledger.settings import MAX_MESSAGE_BYTES
-from cereals_common.pricing import format_amount
+from cereals_common.settings.money import format_amount
+from cereals_common.settings.tasks import MAX_MESSAGE_BYTES
 
 
 def timestamp(seconds: float) -> Timestamp:

@@ -6,16 +6,16 @@ from cereals import rpc
 from cereals.gateway import tls
 from cereals.gateway.service import Labeling
 from cereals.v1 import labeling_pb2, labeling_pb2_grpc
+from cereals_common.data.formats.classes import folded
 from cereals_common.errors import UsageError
-from cereals_common.formats.classes import folded
 from cereals_common.ledger import classes
-from cereals_common.ledger.settings import MAX_MESSAGE_BYTES
 from cereals_common.project import Project
+from cereals_common.settings.tasks import MAX_MESSAGE_BYTES
 
 THREADS = 128
 
 
-def start(project: Project) -> rpc.Running:
+def start(project: Project) -> rpc.RunningServer:
     settings = project.settings
     credentials = tls.credentials(settings.gateway)
     service = Labeling(project.ledger, project.load, settings, _background(project))

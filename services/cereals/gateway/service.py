@@ -14,15 +14,15 @@ from cereals.rpc import CALLER
 from cereals.v1 import labeling_pb2 as pb
 from cereals.v1.labeling_pb2_grpc import LabelingServiceServicer
 from cereals_common.ledger import charges, classes, leases, review, submissions, vendors
-from cereals_common.ledger import settings as limits
 from cereals_common.ledger.annotations import Drawing
-from cereals_common.ledger.clerk import Clerk
 from cereals_common.ledger.database import Ledger
+from cereals_common.ledger.group_commit import GroupCommitter
 from cereals_common.ledger.schema.work import VERDICTS
 from cereals_common.ledger.task import Task
-from cereals_common.pricing import format_amount
 from cereals_common.records import Load
 from cereals_common.settings import Settings
+from cereals_common.settings import tasks as limits
+from cereals_common.settings.money import format_amount
 
 MAX_TASKS_PER_REPLY = 100
 CHUNK_BYTES = 256 << 10
@@ -32,7 +32,7 @@ class Labeling(LabelingServiceServicer):
     def __init__(
         self, ledger: Ledger, load: Load, settings: Settings, background: int | None
     ) -> None:
-        self._clerk, self._load = Clerk(ledger), load
+        self._committer, self._load = GroupCommitter(ledger), load
         self._settings, self._background = settings, background
         self._throttle = Throttle(settings.gateway.requests_per_second)
         # A thread's allocator keeps the memory of the images it decoded, so only a few decode.
@@ -40,13 +40,13 @@ class Labeling(LabelingServiceServicer):
 
     def authenticate(self, token: str) -> int:
         """Asks the ledger each time, so that a revocation reaches every gateway at once."""
-        with self._clerk.read() as tx:
+        with self._committer.read() as tx:
             vendor_id = vendors.authenticate(tx, token)
         self._throttle.admit(vendor_id)
         return vendor_id
 
     def GetProject(self, request: pb.GetProjectRequest, context: object) -> pb.Project:
-        with self._clerk.read() as tx:
+        with self._committer.read() as tx:
             known = classes.listing(tx)
         terms = self._settings.tasks
         return pb.Project(
@@ -80,24 +80,24 @@ class Labeling(LabelingServiceServicer):
                 leases.release(tx, asked.vendor_id, extra.task.name, extra.token)
             return pb.LeaseTasksResponse(tasks=tasks)
 
-        return self._clerk.write(lease)
+        return self._committer.write(lease)
 
     def RenewLease(self, request: pb.RenewLeaseRequest, context: object) -> pb.Lease:
         held = CALLER.get(), *fields.lease_of(request)
         seconds = fields.lease_seconds(request.lease_duration, self._settings.tasks)
-        renewed = self._clerk.write(lambda tx: leases.renew(tx, *held, seconds, self._settings))
+        renewed = self._committer.write(lambda tx: leases.renew(tx, *held, seconds, self._settings))
         return replies.lease(renewed)
 
     def ReleaseLease(
         self, request: pb.ReleaseLeaseRequest, context: object
     ) -> pb.ReleaseLeaseResponse:
         held = CALLER.get(), *fields.lease_of(request)
-        self._clerk.write(lambda tx: leases.release(tx, *held))
+        self._committer.write(lambda tx: leases.release(tx, *held))
         return pb.ReleaseLeaseResponse()
 
     def ListLeases(self, request: pb.ListLeasesRequest, context: object) -> pb.ListLeasesResponse:
         pages = fields.Pages(request, MAX_TASKS_PER_REPLY)
-        with self._clerk.read() as tx:
+        with self._committer.read() as tx:
             held = leases.listing(tx, CALLER.get(), pages.position, pages.size + 1)
             reply = pb.ListLeasesResponse(tasks=replies.tasks_that_fit(tx, held[: pages.size]))
         if len(held) > len(reply.tasks):
@@ -105,13 +105,13 @@ class Labeling(LabelingServiceServicer):
         return reply
 
     def GetTask(self, request: pb.GetTaskRequest, context: object) -> pb.Task:
-        with self._clerk.read() as tx:
+        with self._committer.read() as tx:
             return replies.task(tx, leases.live(tx, CALLER.get(), fields.task_name(request.name)))
 
     def ReadImage(
         self, request: pb.ReadImageRequest, context: object
     ) -> Iterator[pb.ReadImageResponse]:
-        with self._clerk.read() as tx:
+        with self._committer.read() as tx:
             lease = leases.live(tx, CALLER.get(), fields.task_name(request.name))
         with self._throttle.stream(lease.vendor_id):
             png = self._decoders.submit(pictures.render, lease.task, self._load).result()
@@ -121,7 +121,7 @@ class Labeling(LabelingServiceServicer):
     def SubmitAnnotation(self, request: pb.SubmitAnnotationRequest, context: object) -> pb.Receipt:
         name, token = fields.lease_of(request)
         asked = fields.identify(CALLER.get(), request)
-        with self._clerk.read() as tx:
+        with self._committer.read() as tx:
             lease = leases.find(tx, asked.vendor_id, name, token)
             class_count = len(classes.listing(tx))
         # Rasterising comes before the transaction, so that it holds up nobody else.
@@ -131,7 +131,7 @@ class Labeling(LabelingServiceServicer):
                 raise leases.stale()
             return replies.receipt(lease.charge(done.clicks), lease.task.currency)
         tolerance = self._settings.tasks.check_tolerance
-        receipt = self._clerk.write(
+        receipt = self._committer.write(
             lambda tx: submissions.submit(tx, asked, name, token, done, tolerance)
         )
         if receipt is None:
@@ -145,7 +145,9 @@ class Labeling(LabelingServiceServicer):
         held = CALLER.get(), *fields.lease_of(request)
         if not (reason := fields.text("reason", request.reason, review.MAX_REASON).strip()):
             raise fields.bad("reason is empty; say why the task cannot be labelled")
-        self._clerk.write(lambda tx: leases.skip(tx, *held, reason, self._settings.tasks.max_skips))
+        self._committer.write(
+            lambda tx: leases.skip(tx, *held, reason, self._settings.tasks.max_skips)
+        )
         return pb.SkipTaskResponse()
 
     def ListSubmissions(
@@ -156,7 +158,7 @@ class Labeling(LabelingServiceServicer):
         verdict = verdicts.get(request.verdict)
         if request.verdict and not verdict:
             raise fields.bad(f"there is no verdict {request.verdict}")
-        with self._clerk.read() as tx:
+        with self._committer.read() as tx:
             found = review.listing(
                 tx, pages.size, pages.position, vendor_id=CALLER.get(), verdict=verdict
             )
@@ -167,7 +169,7 @@ class Labeling(LabelingServiceServicer):
 
     def GetStatement(self, request: pb.GetStatementRequest, context: object) -> pb.Statement:
         pages, period = fields.Pages(request, 1000), fields.period(request)
-        with self._clerk.read() as tx:
+        with self._committer.read() as tx:
             lines = charges.statement(tx, CALLER.get(), period, pages.position, pages.size)
             totals = {} if pages.position else charges.earned(tx, CALLER.get(), period)
         return pb.Statement(

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from cereals_common.ledger.refusals import Reason, RefusedError
+from cereals_common.tasks.refusals import Reason, RefusedError
 
 MAX_IMAGE_STREAMS = 32
 

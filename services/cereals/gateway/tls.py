@@ -8,7 +8,7 @@ import grpc
 
 from cereals.rpc import is_loopback
 from cereals_common.errors import UsageError
-from cereals_common.ledger.settings import GatewaySettings
+from cereals_common.settings.tasks import GatewaySettings
 
 log = logging.getLogger(__name__)
 

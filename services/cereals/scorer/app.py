@@ -16,10 +16,10 @@ from starlette.responses import Response
 
 from cereals.local_ray import LOOPBACK, free_port, hide_unreserved_gpus, keep_replica_on_loopback
 from cereals.scorer_client import STATUSES
-from cereals_common.deployment import ScorerSettings
 from cereals_common.errors import CerealsError, UsageError
 from cereals_common.project import Project
 from cereals_common.settings import load_settings
+from cereals_common.settings.deployment import ScorerSettings
 
 log = logging.getLogger(__name__)
 _SHARED_GPU = 0.25

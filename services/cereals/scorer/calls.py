@@ -11,12 +11,12 @@ import torch
 
 from cereals import metrics
 from cereals.local_ray import cores
-from cereals.scorer_client import Call, Embed, Inpaint, Prelabel, Score, Scored
+from cereals.scorer_client import Call, EmbedCall, InpaintCall, PrelabelCall, ScoreCall, Scored
 from cereals_common.errors import BadInputError, UsageError
 from cereals_common.geometry.shapes import dump_shapes
 from cereals_common.geometry.tracing import brushes
 from cereals_common.inpainting.fitting import load_inpainter
-from cereals_common.inpainting.results import Results
+from cereals_common.inpainting.results import InpaintingResults
 from cereals_common.learning.features import FeatureCache
 from cereals_common.models.build import build_model
 from cereals_common.models.devices import best_device
@@ -40,10 +40,10 @@ class Calls:
 
     def answer(self, path: str, body: bytes) -> bytes:
         handlers: dict[type[Call], Callable[[Any], bytes]] = {
-            Score: self._score,
-            Embed: self._embed,
-            Prelabel: self._prelabel,
-            Inpaint: self._inpaint,
+            ScoreCall: self._score,
+            EmbedCall: self._embed,
+            PrelabelCall: self._prelabel,
+            InpaintCall: self._inpaint,
         }
         # Ray allows one thread to a replica that reserves no cores.
         torch.set_num_threads(int(self._settings.scorer.cpus) or cores())
@@ -52,7 +52,7 @@ class Calls:
                 return handler(call.model_validate_json(body))
         raise UsageError(f"there is no call {path}")
 
-    def _score(self, call: Score) -> bytes:
+    def _score(self, call: ScoreCall) -> bytes:
         with metrics.SHARD_SECONDS.time():
             scored = score_shard(
                 self._model(call.model_key),
@@ -69,21 +69,21 @@ class Calls:
         metrics.IMAGES_SET_ASIDE.inc(len(scored.set_aside))
         return Scored(shard=scored.shard, set_aside=scored.set_aside).model_dump_json().encode()
 
-    def _embed(self, call: Embed) -> bytes:
+    def _embed(self, call: EmbedCall) -> bytes:
         model, load, file = self._model(call.model_key), self._project.load, io.BytesIO()
         np.save(file, embed_regions(model, call.regions, load, self._settings.scoring, self._cache))
         return file.getvalue()
 
-    def _prelabel(self, call: Prelabel) -> bytes:
+    def _prelabel(self, call: PrelabelCall) -> bytes:
         labels = predict(self._model(call.model_key), self._project.load(call.image))
         return dump_shapes(
             [shape for r in call.regions for shape in brushes(labels[r.slices], r.top, r.left)]
         )
 
-    def _inpaint(self, call: Inpaint) -> bytes:
+    def _inpaint(self, call: InpaintCall) -> bytes:
         model, results = (
             self._inpainter(call.model_key),
-            Results(self._project.store, call.model_id),
+            InpaintingResults(self._project.store, call.model_id),
         )
         load, unread = self._project.load, []
         for hints in call.images:

@@ -11,17 +11,17 @@ from cereals import metrics, rpc
 from cereals.selector_client import to_message, to_region
 from cereals.v1 import selector_pb2, selector_pb2_grpc
 from cereals.v1.selector_pb2 import FindCandidatesRequest, FindCandidatesResponse
-from cereals_common.deployment import SelectorSettings
 from cereals_common.selection.search import Query, find_candidates
-from cereals_common.selection.settings import Fusion
 from cereals_common.selection.shards import Shard
-from cereals_common.store import Store
+from cereals_common.settings.deployment import SelectorSettings
+from cereals_common.settings.selection import Fusion
+from cereals_common.storage.store import Store
 
 _MAX_REQUEST_BYTES = 256 << 20
 """Room for ten million bought regions."""
 
 
-def start(settings: SelectorSettings, store: Store, token: str) -> rpc.Running:
+def start(settings: SelectorSettings, store: Store, token: str) -> rpc.RunningServer:
     return rpc.serve(
         partial(selector_pb2_grpc.add_SelectorServiceServicer_to_server, _Selector(store)),
         selector_pb2.DESCRIPTOR.services_by_name["SelectorService"],

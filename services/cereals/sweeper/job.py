@@ -7,33 +7,35 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cereals.local_ray import hide_unreserved_gpus
-from cereals_common.formats.dataset import open_dataset
+from cereals_common.data.dataset import open_dataset
+from cereals_common.experiments.live_set import LiveSet, Snapshot, take_snapshot
+from cereals_common.experiments.overrides import settings_with
+from cereals_common.experiments.sweep import SweepBudgets, SweepRequest, scores_of
 from cereals_common.project import Project
-from cereals_common.s3 import S3Store
 from cereals_common.settings import Settings
-from cereals_common.simulation.overrides import settings_with
-from cereals_common.store import FolderStore, Store
-from cereals_common.sweeping.contest import Course, Request, scores_of
-from cereals_common.sweeping.live import LiveSet, Snapshot, take_snapshot
+from cereals_common.storage.s3 import S3Store
+from cereals_common.storage.store import FolderStore, Store
 
 if TYPE_CHECKING:
-    from cereals_common.simulation.replay import Replay
+    from cereals_common.experiments.oracle import Oracle
 
 
 @dataclass(frozen=True)
-class Job:
+class SweepJob:
     folder: Path
     """The project's, or for a dataset that of the results."""
-    request: Request
+    request: SweepRequest
     settings: Settings = field(compare=False)
     labelled: Path | Snapshot = field(compare=False)
 
     @classmethod
-    def of_dataset(cls, dataset: Path, out: Path, settings: Settings, request: Request) -> "Job":
+    def of_dataset(
+        cls, dataset: Path, out: Path, settings: Settings, request: SweepRequest
+    ) -> "SweepJob":
         return cls(out.resolve(), request, _unlimited(settings), dataset.resolve())
 
     @classmethod
-    def of_project(cls, project: Project, request: Request) -> "Job":
+    def of_project(cls, project: Project, request: SweepRequest) -> "SweepJob":
         # The project's rounds are sized for its whole pool.
         settings = settings_with(_unlimited(project.settings), budget={"round": None})
         settings = settings.model_copy(update={"cache_dir": project.cache_dir})
@@ -53,16 +55,16 @@ class Job:
         return f"outcomes/{digest[:20]}.json"
 
 
-def prepare(job: Job, threads: int) -> Course:
-    from cereals_common.sweeping.trials import survey
+def prepare(job: SweepJob, threads: int) -> SweepBudgets:
+    from cereals_common.experiments.trials import survey
 
     return survey(_replay(job, threads), job.settings, job.request.max_clicks)
 
 
-def run_trial(config: dict[str, Any], job: Job, course: Course, threads: int) -> None:
+def run_trial(config: dict[str, Any], job: SweepJob, course: SweepBudgets, threads: int) -> None:
     from ray import tune
 
-    from cereals_common.sweeping.trials import points
+    from cereals_common.experiments.trials import points
 
     curve = points(_replay(job, threads), job.settings, *config["entrant"])
     scores = []
@@ -77,15 +79,15 @@ def _unlimited(settings: Settings) -> Settings:
 
 
 @cache
-def _replay(job: Job, threads: int) -> "Replay":
+def _replay(job: SweepJob, threads: int) -> "Oracle":
     """A worker reads the labels once for all its trials. Only a worker loads torch."""
     import torch
 
-    from cereals_common.simulation.replay import Replay, feature_cache
+    from cereals_common.experiments.oracle import Oracle, feature_cache
 
     hide_unreserved_gpus()
     torch.set_num_threads(threads)
     features = feature_cache(job.settings)
     if isinstance(job.labelled, Path):
-        return Replay(open_dataset(job.labelled, job.settings), features, job.store)
-    return Replay(LiveSet(Project(job.folder, job.settings), job.labelled), features, job.store)
+        return Oracle(open_dataset(job.labelled, job.settings), features, job.store)
+    return Oracle(LiveSet(Project(job.folder, job.settings), job.labelled), features, job.store)

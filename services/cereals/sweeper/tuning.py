@@ -10,10 +10,10 @@ from functools import partial
 from typing import Any
 
 from cereals.local_ray import local_ray
-from cereals.sweeper.job import Job, prepare, run_trial
+from cereals.sweeper.job import SweepJob, prepare, run_trial
 from cereals_common.errors import CerealsError
-from cereals_common.selection.settings import SelectionSettings
-from cereals_common.sweeping.contest import Course, Outcome, decide
+from cereals_common.experiments.sweep import SweepBudgets, SweepResult, decide
+from cereals_common.settings.selection import SelectionSettings
 
 Report = Callable[[str, int, int], None]
 
@@ -28,19 +28,19 @@ _ENVIRONMENT = {
 
 
 @dataclass(frozen=True)
-class Share:
+class TrialResources:
     cpus: int
     gpus: float
 
 
-def trial_share(node: Mapping[str, float], gpu: bool) -> Share:
+def trial_share(node: Mapping[str, float], gpu: bool) -> TrialResources:
     """A node's cores and GPUs, divided among as many trials as fit in its memory."""
     cpus, gpus = int(node["CPU"]), int(node.get("GPU", 0)) if gpu else 0
     trials = max(1, min(cpus, int(node["memory"] / _TRIAL_BYTES), _TRIALS_PER_GPU * gpus or cpus))
-    return Share(cpus // trials, gpus and math.floor(100 / math.ceil(trials / gpus)) / 100)
+    return TrialResources(cpus // trials, gpus and math.floor(100 / math.ceil(trials / gpus)) / 100)
 
 
-def sweep(job: Job, report: Report = lambda doing, done, total: None) -> Outcome:
+def sweep(job: SweepJob, report: Report = lambda doing, done, total: None) -> SweepResult:
     """Play what the store lacks, and store the outcome. Call it from the main thread."""
     os.environ.update(_ENVIRONMENT)
     report("starting Ray", 0, 0)
@@ -68,9 +68,9 @@ def sweep(job: Job, report: Report = lambda doing, done, total: None) -> Outcome
 
 
 def _play(
-    job: Job,
-    course: Course,
-    share: Share,
+    job: SweepJob,
+    course: SweepBudgets,
+    share: TrialResources,
     report: Report,
     entrants: list[tuple[SelectionSettings, int]],
     stopping: bool,

@@ -5,9 +5,9 @@ from datetime import timedelta
 from typing import Any
 
 from cereals.local_ray import LOOPBACK, cores, free_port, hide_unreserved_gpus
-from cereals_common.deployment import host_and_port
 from cereals_common.errors import CerealsError, DownloadError, UnavailableError
 from cereals_common.project import Project
+from cereals_common.settings.deployment import host_and_port
 
 
 def work(config: dict[str, Any]) -> str | None:
@@ -17,7 +17,7 @@ def work(config: dict[str, Any]) -> str | None:
     import torch
 
     from cereals import metrics
-    from cereals_common.retraining import fit_ordered
+    from cereals.trainer.fit import fit_ordered
 
     context = ray.train.get_context()
     torch.set_num_threads(max(1, cores() // context.get_local_world_size()))

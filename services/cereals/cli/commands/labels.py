@@ -11,7 +11,7 @@ from typer.core import TyperCommand
 from cereals.cli.terminal import JsonFlag, ProjectDir, print_json, progress, say
 
 if TYPE_CHECKING:
-    from cereals_common.importing import Imported
+    from cereals_common.data.importing import Imported
 
 app = typer.Typer()
 
@@ -58,7 +58,7 @@ def import_(
     as_json: JsonFlag = False,
 ) -> None:
     """Add existing labels to images in the pool. A corrected file replaces its earlier import."""
-    from cereals_common.importing import import_labels
+    from cereals_common.data.importing import import_labels
     from cereals_common.project import Project
 
     with progress() as show:
@@ -92,8 +92,8 @@ def export(
     as_json: JsonFlag = False,
 ) -> None:
     """Write the labels. Masks are DIR/<image path>.png: class ids, and 255 where there is none."""
-    from cereals_common.exporting import export_labels
-    from cereals_common.formats.legend import IGNORE
+    from cereals_common.data.exporting import export_labels
+    from cereals_common.data.formats.legend import IGNORE
     from cereals_common.project import Project
 
     with progress() as show:

@@ -14,9 +14,9 @@ app = typer.Typer()
 group = typer.Typer(help="Look over vendors' work.", no_args_is_help=True)
 app.add_typer(group, name="review")
 
-Ids = Annotated[list[int], typer.Argument(help="Ids from `cereals review list`.")]
+IdsArgument = Annotated[list[int], typer.Argument(help="Ids from `cereals review list`.")]
 Why = Annotated[str, typer.Option(help="Why; the vendor sees this.")]
-Limit = Annotated[int, typer.Option(min=1, max=10**9, help="The most to show.")]
+LimitOption = Annotated[int, typer.Option(min=1, max=10**9, help="The most to show.")]
 
 
 @group.command("list")
@@ -27,7 +27,7 @@ def list_submissions(
         Literal["accepted", "rejected", "withdrawn", "late"] | None,
         typer.Option(help="Only those with this verdict."),
     ] = None,
-    limit: Limit = 50,
+    limit: LimitOption = 50,
     project: ProjectDir = Path(),
     json: JsonFlag = False,
 ) -> None:
@@ -55,7 +55,7 @@ def list_submissions(
 
 
 @group.command()
-def accept(ids: Ids, project: ProjectDir = Path()) -> None:
+def accept(ids: IdsArgument, project: ProjectDir = Path()) -> None:
     """Vouch for submissions, so that known-answer tasks can be set on them.
 
     A late submission is paid and used, if its task is queued.
@@ -70,7 +70,7 @@ def accept(ids: Ids, project: ProjectDir = Path()) -> None:
 
 
 @group.command()
-def reject(ids: Ids, reason: Why, project: ProjectDir = Path()) -> None:
+def reject(ids: IdsArgument, reason: Why, project: ProjectDir = Path()) -> None:
     """Reverse the charges of submissions, and offer their tasks again as rework."""
     from cereals_common.ledger import review
     from cereals_common.project import Project
@@ -123,7 +123,7 @@ def quality(project: ProjectDir = Path(), json: JsonFlag = False) -> None:
 
 
 @group.command()
-def skips(limit: Limit = 50, project: ProjectDir = Path(), json: JsonFlag = False) -> None:
+def skips(limit: LimitOption = 50, project: ProjectDir = Path(), json: JsonFlag = False) -> None:
     """Show why vendors skipped tasks."""
     from cereals_common.ledger import review
     from cereals_common.project import Project

@@ -27,9 +27,9 @@ def demo(
 ) -> None:
     """Run the whole system, with a robot vendor."""
     from cereals.cli.campaign import run_campaign
-    from cereals_common.demo import demo_project
-    from cereals_common.formats.dataset import open_dataset
-    from cereals_common.formats.scenes import generate_scenes
+    from cereals_common.data.dataset import open_dataset
+    from cereals_common.data.demo import demo_project
+    from cereals_common.experiments.scenes import generate_scenes
     from cereals_common.settings import load_settings
 
     with ExitStack() as stack:
@@ -58,7 +58,7 @@ def run(
 ) -> None:
     """Train, score, select and publish, round after round, serving vendors and the console."""
     from cereals.cli.campaign import run_campaign
-    from cereals_common.formats.dataset import open_dataset
+    from cereals_common.data.dataset import open_dataset
     from cereals_common.project import Project
 
     opened = Project.open(project)

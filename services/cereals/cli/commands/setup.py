@@ -33,7 +33,7 @@ def init(
     ],
 ) -> None:
     """Start a project."""
-    from cereals_common.formats.classes import read_classes
+    from cereals_common.data.formats.classes import read_classes
     from cereals_common.ledger.classes import names
     from cereals_common.project import Project
     from cereals_common.settings import SETTINGS_FILE
@@ -62,7 +62,7 @@ def ingest(
     as_json: JsonFlag = False,
 ) -> None:
     """Add images to the pool. `cereals run` goes on watching their source."""
-    from cereals_common import ingest
+    from cereals_common.data import ingest
     from cereals_common.project import Project
 
     opened, url = Project.open(project), ingest.source_url(source, Path())

@@ -10,8 +10,8 @@ from cereals_common.errors import UsageError
 from cereals_common.report.figures import percent, plural
 
 if TYPE_CHECKING:
+    from cereals_common.experiments.results import RoundResult, SimulationResults
     from cereals_common.settings import Settings
-    from cereals_common.simulation.results import Results, Round
 
 app = typer.Typer()
 _BASELINES = ("cereals", "random-images", "random-regions")
@@ -60,25 +60,25 @@ def simulate(
     settings = load_settings(project)
     chosen = _settings_by_strategy(settings, strategy or [settings.selection.strategy, *_BASELINES])
 
-    from cereals_common.formats.dataset import open_dataset
+    from cereals_common.data.dataset import open_dataset
+    from cereals_common.experiments.comparison import RunLimits, compare
+    from cereals_common.experiments.oracle import Oracle, feature_cache
+    from cereals_common.experiments.report import write_report
+    from cereals_common.experiments.simulation import RunConfig
     from cereals_common.inpainting.report import section
     from cereals_common.inpainting.study import study
-    from cereals_common.simulation.comparison import Limits, compare
-    from cereals_common.simulation.replay import Replay, feature_cache
-    from cereals_common.simulation.report import write_report
-    from cereals_common.simulation.rounds import Contender
-    from cereals_common.store import FolderStore
+    from cereals_common.storage.store import FolderStore
 
     labelled = open_dataset(dataset, settings)
     out.mkdir(parents=True, exist_ok=True)
     cache, sections = feature_cache(settings), []
     with progress() as report:
         results = compare(
-            Replay(labelled, cache, FolderStore(out), report),
+            Oracle(labelled, cache, FolderStore(out), report),
             dataset.resolve().name,
-            {name: Contender(each, true_cost) for name, each in chosen.items()},
+            {name: RunConfig(each, true_cost) for name, each in chosen.items()},
             seeds,
-            Limits(rounds, max_clicks, early_stop),
+            RunLimits(rounds, max_clicks, early_stop),
             _say_round,
         )
         if inpaint:
@@ -92,8 +92,8 @@ def simulate(
 
 
 def _settings_by_strategy(settings: "Settings", names: list[str]) -> dict[str, "Settings"]:
+    from cereals_common.experiments.overrides import settings_with
     from cereals_common.selection.strategies import STRATEGIES
-    from cereals_common.simulation.overrides import settings_with
 
     if unknown := [name for name in names if name not in STRATEGIES]:
         raise UsageError(
@@ -102,7 +102,7 @@ def _settings_by_strategy(settings: "Settings", names: list[str]) -> dict[str, "
     return {name: settings_with(settings, selection={"strategy": name}) for name in names}
 
 
-def _say_round(strategy: str, seed: int, played: "Round") -> None:
+def _say_round(strategy: str, seed: int, played: "RoundResult") -> None:
     say(
         f"{strategy}, seed {seed}, round {played.number}: "
         f"mIoU {played.quality.miou:.1%} for {played.clicks:.2%} of the clicks",
@@ -110,7 +110,7 @@ def _say_round(strategy: str, seed: int, played: "Round") -> None:
     )
 
 
-def _print(results: "Results") -> None:
+def _print(results: "SimulationResults") -> None:
     kind = "clicks, simulated from masks" if results.simulated_clicks else "clicks"
     say(
         f"{results.dataset}: {plural(results.images, 'image')} and {results.clicks:,} {kind}; "

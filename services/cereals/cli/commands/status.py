@@ -25,8 +25,8 @@ def status(
 ) -> None:
     """Show where the project stands, and what the round is waiting for."""
     from cereals_common.ledger import pool, status
-    from cereals_common.pricing import format_amount
     from cereals_common.project import Project
+    from cereals_common.settings.money import format_amount
 
     opened = Project.open(project)
     with opened.ledger.read() as tx:
@@ -108,7 +108,7 @@ def approve(project: ProjectDir = Path()) -> None:
 @app.command()
 def doctor(project: ProjectDir = Path(), as_json: JsonFlag = False) -> None:
     """Try each dependency, and check that the ledger and the store agree."""
-    from cereals.coordinator.checks import check_all
+    from cereals.coordinator.doctor import check_all
     from cereals_common.project import Project
 
     problems = check_all(Project.open(project))

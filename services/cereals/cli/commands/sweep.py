@@ -9,8 +9,8 @@ from cereals.cli.terminal import JsonFlag, ProjectDir, print_json, print_table, 
 from cereals_common.errors import UsageError
 
 if TYPE_CHECKING:
-    from cereals.sweeper.job import Job
-    from cereals_common.sweeping.contest import Outcome, Request
+    from cereals.sweeper.job import SweepJob
+    from cereals_common.experiments.sweep import SweepRequest, SweepResult
 
 app = typer.Typer()
 
@@ -63,14 +63,14 @@ def sweep(
         region_size=region_size, fusion=fusion, alpha=alpha, max_clicks=max_clicks, seeds=seeds
     )
 
-    from cereals.sweeper.job import Job
+    from cereals.sweeper.job import SweepJob
     from cereals_common.project import Project
     from cereals_common.settings import load_settings
 
     if dataset:
-        job = Job.of_dataset(dataset, out, load_settings(project), request)
+        job = SweepJob.of_dataset(dataset, out, load_settings(project), request)
     else:
-        job = Job.of_project(Project.open(project), request)
+        job = SweepJob.of_project(Project.open(project), request)
     outcome = _run(job)
     best = {"selection": outcome.best.model_dump(mode="json", include=_written(outcome))}
     if as_json:
@@ -79,23 +79,23 @@ def sweep(
         _print(outcome, best)
 
 
-def _request(**options: object) -> "Request":
+def _request(**options: object) -> "SweepRequest":
     from pydantic import ValidationError
 
-    from cereals_common.sweeping.contest import Request
+    from cereals_common.experiments.sweep import SweepRequest
 
     try:
-        return Request.model_validate({k: v for k, v in options.items() if v is not None})
+        return SweepRequest.model_validate({k: v for k, v in options.items() if v is not None})
     except ValidationError as error:
         problem = error.errors()[0]
         option = str(problem["loc"][0]).replace("_", "-")
         raise UsageError(f"--{option} is {problem['input']!r}: {problem['msg']}") from None
 
 
-def _run(job: "Job") -> "Outcome":
+def _run(job: "SweepJob") -> "SweepResult":
     from cereals.sweeper import tuning
-    from cereals_common.simulation.results import parse
-    from cereals_common.sweeping.contest import Outcome
+    from cereals_common.experiments.results import parse
+    from cereals_common.experiments.sweep import SweepResult
 
     if not job.settings.kubernetes.job_template:
         with progress() as report:
@@ -114,21 +114,21 @@ def _run(job: "Job") -> "Outcome":
     )
     command = ["python", "-m", "cereals.sweeper", job.request.model_dump_json()]
     run_job(job.settings.kubernetes, "sweep", command)
-    return parse(Outcome, job.store.get(job.outcome_key), job.outcome_key)
+    return parse(SweepResult, job.store.get(job.outcome_key), job.outcome_key)
 
 
-def _written(outcome: "Outcome") -> set[str]:
+def _written(outcome: "SweepResult") -> set[str]:
     """The fields that a whole `selection` section needs."""
     return {"strategy", "region_size", *outcome.best.model_dump(exclude_defaults=True)} | (
         {"alpha"} if outcome.best.fusion == "g3" else set()
     )
 
 
-def _print(outcome: "Outcome", best: dict[str, Any]) -> None:
+def _print(outcome: "SweepResult", best: dict[str, Any]) -> None:
     import yaml
 
+    from cereals_common.experiments.sweep import DEFAULT
     from cereals_common.selection.strategies import strategy_of
-    from cereals_common.sweeping.contest import DEFAULT
 
     rows = []
     for trial in outcome.trials:

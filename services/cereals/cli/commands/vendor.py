@@ -16,12 +16,12 @@ app = typer.Typer()
 vendor = typer.Typer(help="Manage labelling vendors and their tokens.", no_args_is_help=True)
 app.add_typer(vendor, name="vendor")
 
-Name = Annotated[str, typer.Argument(help="The vendor's name.")]
+NameArgument = Annotated[str, typer.Argument(help="The vendor's name.")]
 _COLUMNS = ("task", "annotator", "time", "clicks", "amount", "currency")
 
 
 @vendor.command()
-def add(name: Name, project: ProjectDir = Path(), json: JsonFlag = False) -> None:
+def add(name: NameArgument, project: ProjectDir = Path(), json: JsonFlag = False) -> None:
     """Register a vendor, and print its token, which is shown only this once."""
     from cereals_common.ledger import vendors
     from cereals_common.project import Project
@@ -48,7 +48,7 @@ def list_vendors(project: ProjectDir = Path(), json: JsonFlag = False) -> None:
 
 @vendor.command()
 def rotate(
-    name: Name,
+    name: NameArgument,
     overlap: Annotated[
         float, typer.Option(min=0, max=8760, help="Hours for which earlier tokens still work.")
     ] = 24,
@@ -66,7 +66,7 @@ def rotate(
 
 
 @vendor.command()
-def revoke(name: Name, project: ProjectDir = Path()) -> None:
+def revoke(name: NameArgument, project: ProjectDir = Path()) -> None:
     """End a vendor's tokens and leases at once. Its work and its statement stay."""
     from cereals_common.ledger import vendors
     from cereals_common.project import Project
@@ -78,7 +78,7 @@ def revoke(name: Name, project: ProjectDir = Path()) -> None:
 
 @vendor.command()
 def statement(
-    name: Name,
+    name: NameArgument,
     since: Annotated[datetime | None, typer.Option(help="The start, in UTC.")] = None,
     before: Annotated[datetime | None, typer.Option(help="The end, in UTC, left out.")] = None,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV, for a spreadsheet.")] = False,
@@ -87,8 +87,8 @@ def statement(
 ) -> None:
     """Show what a vendor earned: a line for each task, less any reversal."""
     from cereals_common.ledger import charges, vendors
-    from cereals_common.pricing import format_amount
     from cereals_common.project import Project
+    from cereals_common.settings.money import format_amount
 
     if as_csv and json:
         raise UsageError("give --csv or --json, not both")
@@ -133,7 +133,7 @@ def _show_token(name: str, token: str, json: bool) -> None:
 
 
 def _exact(totals: dict[str, Decimal]) -> dict[str, str]:
-    from cereals_common.pricing import format_amount
+    from cereals_common.settings.money import format_amount
 
     return {unit or "clicks": format_amount(amount, unit) for unit, amount in totals.items()}
 

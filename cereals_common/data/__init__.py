@@ -1,0 +1,1 @@
+"""Images and labels on their way in and out: ingest, layouts, import and export."""

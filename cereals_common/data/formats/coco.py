@@ -1,0 +1,140 @@
+"""COCO: polygons, and run-length masks in both forms."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pycocotools import mask as rle
+
+from cereals_common.data.formats import drawings, label_studio
+from cereals_common.data.formats.drawings import ImageEntry, LabelFiles, ReadContext, Sheet, Size
+from cereals_common.data.formats.files import opening_with, read_json, reading
+from cereals_common.data.formats.legend import IGNORE
+from cereals_common.errors import BadInputError
+from cereals_common.geometry.raster import covered
+from cereals_common.geometry.regions import Region
+from cereals_common.geometry.shapes import Polygon, Shape
+from cereals_common.geometry.tracing import tight_brush
+from cereals_common.records import NO_LABEL
+
+FILE = "annotations.json"
+
+
+def select(files: Sequence[Path]) -> list[Path]:
+    # Categories count only if they hide the rest: YOLO exports come with a short list of their own.
+    opening = rb'(?s)"(images|annotations)"\s*:\s*\[|"categories"\s*:\s*\[.{12000}'
+    lists = opening_with(files, ".json", opening)
+    return sorted({*lists} - {*label_studio.select(lists)})
+
+
+def read(files: Sequence[Path]) -> LabelFiles:
+    found, classes, outlines = [], dict[str, None](), set()
+    for file in files:
+        with reading(file):
+            document = read_json(file)
+            names = {entry["id"]: str(entry["name"]) for entry in document.get("categories", ())}
+            by_image = defaultdict(list)
+            for annotation in document.get("annotations", ()):
+                if "segments_info" in annotation:
+                    raise BadInputError("it is COCO panoptic; export COCO instances, or masks")
+                if "category_id" in annotation:
+                    by_image[annotation["image_id"]].append(annotation)
+                    outlines.add(bool(annotation.get("segmentation")))
+            split = re.search(r"_((train|val|test)\w*)$", file.stem)
+            folder = file.parent / (split[1] if split else "")
+            for image in document["images"] if names else ():
+                build = partial(_shapes, image, by_image.pop(image["id"], []), names)
+                found.append(ImageEntry(file, f"{folder}/{image['file_name']}", build))
+            if by_image:
+                raise BadInputError(
+                    f"it annotates image {next(iter(by_image))}, which it does not list"
+                )
+            classes |= dict.fromkeys(names.values())
+    if outlines == {False}:
+        raise drawings.boxes_only(files[0])
+    return LabelFiles(found, [*classes])
+
+
+def write(folder: Path, sheets: Iterable[Sheet], names: Sequence[str]) -> None:
+    """`annotations.json`, in which a category's id is its class id plus 1."""
+    categories = [
+        {"id": n + 1, "name": name} for n, name in [*enumerate(names), (NO_LABEL, IGNORE)]
+    ]
+    images: list[dict[str, Any]] = []
+    count = 0
+    with (folder / FILE).open("w") as file:
+        file.write(f'{{"info": {{}}, "categories": {json.dumps(categories)}, "annotations": [')
+        for image_id, sheet in enumerate(sheets, 1):
+            height, width = sheet.size_hw
+            images.append(
+                {"id": image_id, "file_name": sheet.image, "height": height, "width": width}
+            )
+            for shape in sheet.shapes:
+                count += 1
+                annotation = {"id": count, "image_id": image_id} | _annotation(shape, sheet.size_hw)
+                file.write(f"{',' * (count > 1)}\n{json.dumps(annotation)}")
+        file.write(f'\n], "images": {json.dumps(images)}}}\n')
+
+
+def _shapes(
+    image: Mapping[str, Any],
+    annotations: Sequence[Mapping[str, Any]],
+    names: Mapping[Any, str],
+    size_hw: Size,
+    reading: ReadContext,
+) -> Iterator[Shape]:
+    drawings.check_size((image.get("height"), image.get("width")), size_hw)
+    for annotation in sorted(annotations, key=lambda each: bool(each.get("segmentation"))):
+        if annotation["category_id"] not in names:
+            raise BadInputError(f"category {annotation['category_id']} is not listed")
+        outline = annotation.get("segmentation")
+        if not outline:
+            # The object is somewhere in its box, so none of the box may pass for background.
+            x, y, width, height = annotation.get("bbox") or (0, 0, 0, 0)
+            reading.skipped["box"] += 1
+            yield drawings.rectangle(NO_LABEL, (x, y, x + width, y + height))
+            continue
+        class_id = reading.legend.class_id(names[annotation["category_id"]])
+        if isinstance(outline, list):
+            parts = outline if isinstance(outline[0], list) else [outline]
+            yield from (Polygon(class_id, (drawings.ring(part),)) for part in parts)
+            continue
+        drawings.check_size(outline["size"], size_hw)
+        runs = _runs(outline["counts"]) if isinstance(outline["counts"], str) else outline["counts"]
+        if brush := tight_brush(class_id, drawings.pixels_of(runs, size_hw[::-1]).T):
+            yield brush
+
+
+def _runs(text: str) -> list[int]:
+    """Unpack compressed counts. pycocotools trusts them, and on bad ones reads stray memory."""
+    digits = np.frombuffer(text.encode(), np.uint8).astype(np.int64) - 48
+    ends = np.flatnonzero(digits & 32 == 0)
+    lengths = np.diff(ends, prepend=-1)
+    starts = ends - lengths + 1
+    digits[ends] -= (digits[ends] & 16) * 2  # the last five bits of a number are signed
+    digits -= 32 * (digits >= 32)
+    counts = np.add.reduceat(
+        digits << 5 * (np.arange(len(digits)) - starts.repeat(lengths)), starts
+    )
+    counts[1::2], counts[2::2] = counts[1::2].cumsum(), counts[2::2].cumsum()
+    runs: list[int] = counts.tolist()
+    return runs
+
+
+def _annotation(shape: Shape, size_hw: Size) -> dict[str, Any]:
+    runs = rle.encode(np.asfortranarray(covered([shape], Region.whole(size_hw)).view(np.uint8)))
+    outline: Any = {"size": size_hw, "counts": runs["counts"].decode()}
+    if isinstance(shape, Polygon) and len(shape.rings) == 1:
+        outline = [shape.rings[0].ravel().tolist()]
+    return {
+        "category_id": shape.class_id + 1,
+        "segmentation": outline,
+        "area": int(rle.area(runs)),
+        "bbox": rle.toBbox(runs).tolist(),
+        "iscrowd": int(isinstance(outline, dict)),
+    }

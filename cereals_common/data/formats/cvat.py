@@ -1,0 +1,123 @@
+"""CVAT for images 1.1."""
+
+import io
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from xml.etree.ElementTree import Element, SubElement, tostring
+
+from defusedxml import DefusedXmlException
+from defusedxml.ElementTree import iterparse
+
+from cereals_common.data.formats import drawings
+from cereals_common.data.formats.drawings import ImageEntry, LabelFiles, ReadContext, Sheet, Size
+from cereals_common.data.formats.files import opening_with, read_bytes, reading
+from cereals_common.data.formats.legend import IGNORE, name_of
+from cereals_common.errors import BadInputError
+from cereals_common.geometry.raster import clip, to_runs
+from cereals_common.geometry.regions import Region
+from cereals_common.geometry.shapes import Brush, Polygon, Shape
+
+FILE = "annotations.xml"
+MAX_DEPTH = 32
+_OUTLINES = ("polygon", "mask", "ellipse")
+
+
+def select(files: Sequence[Path]) -> list[Path]:
+    return opening_with(files, ".xml", rb"<annotations[\s>]|<!DOCTYPE annotations")
+
+
+def read(files: Sequence[Path]) -> LabelFiles:
+    found, classes, kinds = [], dict[str, None](), set()
+    for file in files:
+        with reading(file):
+            root = _parse(file)
+        classes |= {name.text: None for name in root.iterfind("meta//label/name") if name.text}
+        for image in root.iterfind("image"):
+            kinds |= {shape.tag for shape in image}
+            name = f"{file.parent}/{image.get('subset', '')}/{image.get('name')}"
+            found.append(ImageEntry(file, name, partial(_shapes, image)))
+    if "box" in kinds and kinds.isdisjoint(_OUTLINES):
+        raise drawings.boxes_only(files[0])
+    return LabelFiles(found, [*classes])
+
+
+def write(folder: Path, sheets: Iterable[Sheet], names: Sequence[str]) -> None:
+    """`annotations.xml`. A polygon with holes, which CVAT lacks, becomes a mask."""
+    labels = Element("labels")
+    for name in [*names, IGNORE]:
+        label = SubElement(labels, "label")
+        SubElement(label, "name").text, SubElement(label, "type").text = name, "any"
+    with (folder / FILE).open("w", encoding="utf-8") as file:
+        file.write(
+            '<?xml version="1.0" encoding="utf-8"?>\n<annotations>\n<version>1.1</version>\n'
+        )
+        file.write(f"<meta><task>{tostring(labels, 'unicode')}</task></meta>\n")
+        for number, sheet in enumerate(sheets):
+            height, width = map(str, sheet.size_hw)
+            image = Element("image", id=str(number), name=sheet.image, width=width, height=height)
+            for layer, shape in enumerate(sheet.shapes):
+                common = {
+                    "label": name_of(shape.class_id, names),
+                    "occluded": "0",
+                    "z_order": str(layer),
+                }
+                if isinstance(shape, Polygon) and len(shape.rings) == 1:
+                    points = ";".join(f"{x},{y}" for x, y in shape.rings[0].tolist())
+                    SubElement(image, "polygon", common, points=points)
+                elif brush := clip(shape, Region.whole(sheet.size_hw)):
+                    SubElement(image, "mask", common | _mask_attributes(brush))
+            file.write(f"{tostring(image, 'unicode')}\n")
+        file.write("</annotations>\n")
+
+
+def _mask_attributes(brush: Brush) -> dict[str, str]:
+    height, width = brush.region.size_hw
+    box = {"left": brush.region.left, "top": brush.region.top, "width": width, "height": height}
+    return {"rle": str(to_runs(brush.inside))[1:-1]} | {key: str(n) for key, n in box.items()}
+
+
+def _parse(file: Path) -> Element:
+    depth = 0
+    try:
+        events = iterparse(io.BytesIO(read_bytes(file)), ("start", "end"), forbid_dtd=True)
+        for event, element in events:
+            depth += 1 if event == "start" else -1
+            if depth > MAX_DEPTH:
+                raise BadInputError(f"it is nested deeper than the limit of {MAX_DEPTH}")
+            if element.tag == "track":
+                raise BadInputError('it is "CVAT for video"; export as "CVAT for images 1.1"')
+    except DefusedXmlException:
+        raise BadInputError("it declares a DTD or XML entities, which CVAT never writes") from None
+    root: Element = events.root
+    return root
+
+
+def _shapes(image: Element, size_hw: Size, reading: ReadContext) -> Iterator[Shape]:
+    drawings.check_size((image.get("height"), image.get("width")), size_hw)
+    for element in sorted(image, key=lambda element: int(element.get("z_order", 0))):
+        if element.tag not in (*_OUTLINES, "box"):
+            reading.skipped[element.tag] += 1
+            continue
+        if not (name := element.get("label")):
+            reading.skipped["shape with no label"] += 1
+        yield _shape(element, reading.legend.class_id(name or IGNORE), size_hw)
+
+
+def _shape(element: Element, class_id: int, size_hw: Size) -> Shape:
+    def numbers(*names: str) -> list[float]:
+        return [float(element.attrib[name]) for name in names]
+
+    degrees = float(element.get("rotation", 0))
+    if element.tag == "polygon":
+        points = element.attrib["points"].strip("; ").replace(";", ",").split(",")
+        return Polygon(class_id, (drawings.ring(points),))
+    if element.tag == "box":
+        return drawings.rectangle(class_id, numbers("xtl", "ytl", "xbr", "ybr"), degrees)
+    if element.tag == "ellipse":
+        return drawings.ellipse(class_id, numbers("cx", "cy"), numbers("rx", "ry"), degrees)
+    top, left, height, width = map(int, numbers("top", "left", "height", "width"))
+    if height * width > 4 * size_hw[0] * size_hw[1]:
+        raise BadInputError(f"a mask of {width}×{height} is larger than its image")
+    inside = drawings.pixels_of([*map(int, element.attrib["rle"].split(","))], (height, width))
+    return Brush(class_id, Region(top, left, top + height, left + width), inside)

@@ -1,0 +1,135 @@
+"""What every reader gives and every writer takes, apart from any project."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cereals_common.data.formats.legend import Legend
+from cereals_common.errors import BadInputError
+from cereals_common.geometry.raster import from_runs
+from cereals_common.geometry.shapes import Polygon, Shape, check_shapes
+from cereals_common.records import NO_LABEL
+from cereals_common.settings.data import ImageSettings
+
+MAX_SHAPES = 100_000
+MAX_MASK_PIXELS = 1 << 30
+
+Size = tuple[int, int]
+"""Height and width."""
+
+
+@dataclass(frozen=True)
+class ReadContext:
+    """What readers need, and their tally of the shapes that they leave out."""
+
+    legend: Legend
+    max_pixels: int = ImageSettings().max_pixels
+    skipped: Counter[str] = field(default_factory=Counter)
+    values: set[int] = field(default_factory=set)
+    """Those met in masks that were read by value, not by colour or by name."""
+
+
+@dataclass(frozen=True, slots=True)
+class ImageEntry:
+    """One image's entry in a label file. Its shapes are built when the image's size is known."""
+
+    file: Path
+    image: str
+    """The image's name or path, as the file gives it."""
+    build: Callable[[Size, ReadContext], Iterable[Shape]]
+    objects: bool = True
+    """Whether undrawn pixels are background, as opposed to unlabelled."""
+    alias: str = ""
+    """Another name for the image, to try when the first finds none."""
+
+    def shapes(self, size_hw: Size, reading: ReadContext) -> list[Shape]:
+        """Checked shapes, lowest first; none where nobody drew. Call it within `files.reading`."""
+        shapes: list[Shape] = []
+        room = max(MAX_MASK_PIXELS, 16 * size_hw[0] * size_hw[1])
+        for shape in self.build(size_hw, reading):
+            if isinstance(shape, Polygon) and max(map(len, shape.rings)) < 3:
+                reading.skipped["polygon of under 3 points"] += 1
+                continue
+            shapes.append(shape)
+            room -= 0 if isinstance(shape, Polygon) else shape.inside.size
+            if room < 0 or len(shapes) > MAX_SHAPES:
+                raise BadInputError(
+                    f"one image has over {MAX_SHAPES:,} shapes or {MAX_MASK_PIXELS:,} mask pixels"
+                )
+        if problems := check_shapes(shapes, len(reading.legend.names)):
+            raise BadInputError(problems[0])
+        return shapes if any(shape.class_id != NO_LABEL for shape in shapes) else []
+
+
+@dataclass(frozen=True)
+class LabelFiles:
+    """What a reader finds in some files."""
+
+    drawings: list[ImageEntry]
+    classes: Sequence[str] = ()
+    """The class names that the files declare."""
+
+
+@dataclass(frozen=True, slots=True)
+class Sheet:
+    """One image's shapes, to be written."""
+
+    image: str
+    size_hw: Size
+    shapes: Sequence[Shape]
+
+
+def check_size(stated_hw: Sequence[Any], size_hw: Size) -> None:
+    """Refuse labels that state another size than their image's."""
+    if all(stated_hw) and (stated := tuple(round(float(n)) for n in stated_hw)) != size_hw:
+        turned = "; were they drawn without its EXIF rotation?" * (stated == size_hw[::-1])
+        raise BadInputError(
+            f"the labels are {stated[1]}×{stated[0]} but the image is "
+            f"{size_hw[1]}×{size_hw[0]}{turned}"
+        )
+
+
+def boxes_only(file: Path) -> BadInputError:
+    return BadInputError(
+        f"{file}: it has boxes only, which do not say which pixels are the object; "
+        "export polygons or masks"
+    )
+
+
+def ring(numbers: Any) -> NDArray[np.float64]:
+    """(n, 2) vertices from pairs, or from x and y in turn."""
+    return np.array(numbers, np.float64).reshape(-1, 2)
+
+
+def pixels_of(runs: Sequence[int], size_hw: Size) -> NDArray[np.bool_]:
+    """A row-major mask from run lengths, which must fill it exactly."""
+    if sum(runs) != size_hw[0] * size_hw[1] or min(runs, default=0) < 0:
+        raise BadInputError(f"a mask's runs do not fill its {size_hw[1]}×{size_hw[0]} pixels")
+    return from_runs(runs).reshape(size_hw)
+
+
+def rectangle(class_id: int, corners: Any, degrees: float = 0, pivot: Any = None) -> Polygon:
+    """From two opposite corners, turned clockwise about `pivot` or else its centre."""
+    (x0, y0), (x1, y1) = ring(corners)
+    return _turned(class_id, ring([x0, y0, x1, y0, x1, y1, x0, y1]), degrees, pivot)
+
+
+def ellipse(class_id: int, centre: Any, radii: Any, degrees: float = 0) -> Polygon:
+    """With enough vertices to stay within a twentieth of a pixel of the curve."""
+    count = int(np.clip(10 * np.sqrt(np.abs(ring(radii)).max()), 12, 1000))
+    angles = np.linspace(0, 2 * np.pi, count, endpoint=False)
+    points = ring(centre) + ring(radii) * np.column_stack([np.cos(angles), np.sin(angles)])
+    return _turned(class_id, points, degrees, None)
+
+
+def _turned(class_id: int, points: NDArray[np.float64], degrees: float, pivot: Any) -> Polygon:
+    if degrees:
+        centre = points.mean(axis=0) if pivot is None else ring(pivot)
+        cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
+        points = centre + (points - centre) @ np.array([[cos, sin], [-sin, cos]])
+    return Polygon(class_id, (points,))

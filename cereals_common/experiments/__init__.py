@@ -1,0 +1,1 @@
+"""Simulations and sweeps on a labelled set, their reports, and generated scenes."""

@@ -1,0 +1,134 @@
+"""All settings, read from a project's `cereals.yaml` and from `CEREALS_*` variables."""
+
+import os
+from pathlib import Path
+from typing import Any, Self
+
+import yaml
+from pydantic import Field, NonNegativeInt, SecretStr, ValidationError, model_validator
+
+from cereals_common.errors import UsageError
+from cereals_common.settings import deployment, rounds
+from cereals_common.settings.data import ImageSettings, LabelSettings
+from cereals_common.settings.deployment import KubernetesSettings
+from cereals_common.settings.inpainting import InpaintingSettings
+from cereals_common.settings.model import ModelSettings
+from cereals_common.settings.money import BudgetSettings, RateCard
+from cereals_common.settings.scoring import ScoringSettings
+from cereals_common.settings.section import Section
+from cereals_common.settings.selection import SelectionSettings, StopSettings
+from cereals_common.settings.tasks import GatewaySettings, TaskSettings
+from cereals_common.settings.training import TrainingSettings
+
+SETTINGS_FILE = "cereals.yaml"
+_PREFIX = "CEREALS_"
+
+
+class Settings(Section):
+    seed: NonNegativeInt = 0
+    """Seeds every random choice."""
+    classes: tuple[str, ...] = ()
+    """The classes of a project that `cereals serve` starts anew. Later, use `cereals classes`."""
+    sources: dict[str, deployment.SourceSettings] = Field(default_factory=dict)
+    """Sources of pool images by name, besides those given to `cereals ingest`."""
+    internal_token: SecretStr | None = Field(default=None, min_length=16)
+    """What the services show each other. Unset, one is made and kept in the project's folder."""
+    cache_dir: Path | None = None
+    """Where encoder features are cached. Unset: in the project's folder."""
+
+    budget: BudgetSettings = Field(default_factory=BudgetSettings)
+    price: RateCard = Field(default_factory=RateCard)
+    selection: SelectionSettings = Field(default_factory=SelectionSettings)
+    stop: StopSettings = Field(default_factory=StopSettings)
+    round: rounds.RoundSettings = Field(default_factory=rounds.RoundSettings)
+    validation: rounds.ValidationSettings = Field(default_factory=rounds.ValidationSettings)
+    tasks: TaskSettings = Field(default_factory=TaskSettings)
+    images: ImageSettings = Field(default_factory=ImageSettings)
+    labels: LabelSettings = Field(default_factory=LabelSettings)
+    model: ModelSettings = Field(default_factory=ModelSettings)
+    training: TrainingSettings = Field(default_factory=TrainingSettings)
+    scoring: ScoringSettings = Field(default_factory=ScoringSettings)
+    inpainting: InpaintingSettings = Field(default_factory=InpaintingSettings)
+    retention: rounds.RetentionSettings = Field(default_factory=rounds.RetentionSettings)
+    ledger: deployment.LedgerSettings = Field(default_factory=deployment.LedgerSettings)
+    store: deployment.StoreSettings = Field(default_factory=deployment.StoreSettings)
+    trainer: deployment.TrainerSettings = Field(default_factory=deployment.TrainerSettings)
+    scorer: deployment.ScorerSettings = Field(default_factory=deployment.ScorerSettings)
+    selector: deployment.SelectorSettings = Field(default_factory=deployment.SelectorSettings)
+    gateway: GatewaySettings = Field(default_factory=GatewaySettings)
+    console: deployment.ConsoleSettings = Field(default_factory=deployment.ConsoleSettings)
+    metrics: deployment.MetricsSettings = Field(default_factory=deployment.MetricsSettings)
+    kubernetes: KubernetesSettings = Field(default_factory=KubernetesSettings)
+
+    @model_validator(mode="after")
+    def _prices_agree(self) -> Self:
+        self.budget.check(self.price)
+        if self.tasks.prelabels and not self.price.fee:
+            raise ValueError("tasks.prelabels needs price.fee: a correct pre-label earns no clicks")
+        return self
+
+
+def load_settings(folder: Path) -> Settings:
+    """The folder's settings file, if it has one, overridden by the environment."""
+    path = folder / SETTINGS_FILE
+    given = _read(path) if path.is_file() else {}
+    try:
+        return Settings.model_validate(_with_variables(given), context=folder.resolve())
+    except ValidationError as error:
+        problems = "\n".join(f"  {_describe(problem)}" for problem in error.errors())
+        raise UsageError(f"wrong settings in {path} or {_PREFIX}* variables:\n{problems}") from None
+
+
+class _Loader(yaml.SafeLoader):
+    """Refuses a repeated name, of which YAML would silently keep the last."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.YAMLError(f"{key.value!r} appears twice; join the two{key.start_mark}")
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            given = yaml.load(file, _Loader) or {}
+    except yaml.YAMLError as error:
+        raise UsageError(f"{path} is not valid YAML: {error}") from None
+    if not isinstance(given, dict):
+        raise UsageError(f"{path} must hold lines such as `seed: 1`, with a space after the colon")
+    return given
+
+
+def _with_variables(given: dict[str, Any]) -> dict[str, Any]:
+    """`CEREALS_A__B` sets `b` in section `a`; a list or a mapping is written as in the file."""
+    for variable, text in sorted(os.environ.items()):
+        *sections, name = variable.removeprefix(_PREFIX).lower().split("__")
+        if variable.startswith(_PREFIX) and text and (sections or name in Settings.model_fields):
+            place = given
+            for section in sections:
+                if not isinstance(place.get(section), dict):
+                    place[section] = {}
+                place = place[section]
+            place[name] = text if name in _SECRETS else _parse(variable, text)
+    return given
+
+
+_SECRETS = {"password", "access_key", "secret_key", "token", "internal_token", "url"}
+
+
+def _parse(variable: str, text: str) -> Any:
+    try:
+        return yaml.safe_load(text) if text == "null" or text[0] in "[{" else text
+    except yaml.YAMLError as error:
+        raise UsageError(f"{variable} is not valid YAML: {error}") from None
+
+
+def _describe(problem: Any) -> str:
+    place = ".".join(map(str, problem["loc"]))
+    message = problem["msg"].removeprefix("Value error, ")
+    if not isinstance(problem["input"], dict) and _SECRETS.isdisjoint(problem["loc"]):
+        message += f" (found {problem['input']!r})"
+    return f"{place}: {message}" if place else str(message)

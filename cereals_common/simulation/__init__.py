@@ -1,1 +1,0 @@
-"""Replaying a labelled set through the steps of a round."""

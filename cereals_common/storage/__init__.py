@@ -1,0 +1,1 @@
+"""The store, in a folder or in S3, and reading ahead from it."""

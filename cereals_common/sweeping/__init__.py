@@ -1,1 +1,0 @@
-"""Searching for the selection settings that suit a labelled set."""

@@ -1,0 +1,1 @@
+"""The types of work that vendors do, and the effort that each takes."""

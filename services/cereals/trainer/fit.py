@@ -1,0 +1,93 @@
+"""Fitting a model that the ledger has ordered, with its checkpoints and files in the store."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from sqlalchemy import Connection
+
+from cereals_common.errors import UnavailableError
+from cereals_common.inpainting.fitting import dump_inpainter, fit_inpainter
+from cereals_common.inpainting.results import InpaintingResults
+from cereals_common.learning.features import FeatureCache
+from cereals_common.learning.job import Hooks, TrainingJob
+from cereals_common.learning.train import train
+from cereals_common.ledger import activity, labels, models, pool
+from cereals_common.models.files import dump_model
+from cereals_common.project import Project
+from cereals_common.storage.store import put_by_content
+
+
+def fit_ordered(
+    project: Project, model_id: int, leads: bool, on_progress: Callable[[float], None]
+) -> None:
+    """Every worker calls this, and the one that `leads` writes. It resumes from a checkpoint."""
+    store, settings = project.store, project.settings
+    cache = FeatureCache(
+        project.cache_dir, settings.training.cache_gb * 1e9, images=settings.images
+    )
+    with project.ledger.read() as tx:
+        recipe = models.order_of(tx, model_id)
+        job = _job(tx, recipe)
+    if recipe.inpainting:
+        results = InpaintingResults(store, model_id)
+        hooks = _hooks(project, results.checkpoints, leads, on_progress)
+        inpainter, hidden = fit_inpainter(
+            job, recipe.inpainting, project.load, cache, hooks, recipe.bare_share
+        )
+        if leads:
+            store.put(results.hidden_key, hidden.model_dump_json().encode())
+            key = put_by_content(store, results.prefix, dump_inpainter(inpainter), ".safetensors")
+            with project.ledger.begin() as tx:
+                models.finish_inpainter(tx, model_id, key)
+        return
+    hooks = _hooks(project, f"checkpoints/{model_id}/", leads, on_progress)
+    trained = train(job, project.load, cache, hooks, final=recipe.final)
+    if leads:
+        key, scoring_key = (
+            put_by_content(store, f"models/{model_id}/", dump_model(model), ".safetensors")
+            for model in (trained.model, trained.scoring_model)
+        )
+        score = trained.metrics
+        fit = models.FitResult(key, scoring_key, score.miou, score.iou, score.cost_error)
+        with project.ledger.begin() as tx:
+            models.finish(tx, model_id, fit, settings.validation.max_drop)
+
+
+def _hooks(
+    project: Project, checkpoints: str, leads: bool, on_progress: Callable[[float], None]
+) -> Hooks:
+    store, reported = project.store, 0.0
+
+    def saved() -> list[str]:
+        return sorted(entry.key for entry in store.list(checkpoints))
+
+    def save(checkpoint: bytes) -> None:
+        if leads:
+            earlier = saved()
+            number = int(earlier[-1].removeprefix(checkpoints)) + 1 if earlier else 0
+            store.put(f"{checkpoints}{number:08}", checkpoint)
+            for key in earlier:
+                store.delete(key)
+
+    def progress(stage: str, done: int, total: int) -> None:
+        nonlocal reported
+        if leads and time.monotonic() > reported + 0.5:
+            on_progress(done / max(1, total))
+            with suppress(UnavailableError), project.ledger.begin() as tx:
+                activity.report(tx, f"training: {stage}", done, total)
+            reported = time.monotonic()
+
+    return Hooks(progress, save, resume=store.get(last[-1]) if (last := saved()) else None)
+
+
+def _job(tx: Connection, recipe: models.TrainingOrder) -> TrainingJob:
+    return TrainingJob(
+        recipe.model,
+        recipe.training,
+        recipe.classes,
+        [*labels.patches(tx, recipe.annotation_ids)],
+        [*labels.patches(tx, recipe.validation_ids)],
+        [*pool.by_id(tx, recipe.pool_sample_ids).values()],
+        recipe.seed,
+    )
