@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class Project:
-    """Connects to each thing when it is first used. S3 and image decoding load only then, too."""
+    """A project's settings, ledger and store, each of which is opened when first used."""
 
     folder: Path
     settings: Settings
@@ -100,7 +100,7 @@ class Project:
         return self._token("console", self.settings.console.token)
 
     def source(self, url: str) -> Store:
-        """The files below a folder or an S3 prefix, read with the credentials set for it."""
+        """Open a folder or an S3 prefix as a store, with the credentials that are set for it."""
         own = [
             source
             for source in self.settings.sources.values()
@@ -110,7 +110,7 @@ class Project:
         return _open(url, max(own, key=lambda s: len(s.url)) if own else self.settings.store)
 
     def read(self, image: PoolImage) -> bytes:
-        """The very bytes that were ingested: from their source, or else from the store's copy."""
+        """Read an image's ingested bytes from its source, or else from the store's copy."""
         folder = image.uri.rpartition("/")[0].rstrip("/")  # an S3 key may hold two slashes in a row
         try:
             data = self.source(folder or "/").get(image.uri[len(folder) + 1 :])

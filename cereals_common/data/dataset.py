@@ -38,7 +38,7 @@ class DatasetSettings(Protocol):
 
 
 class LabelledSet(Protocol):
-    """What a replay needs of a `Dataset`, which a project's own labels can give too."""
+    """Images with true labels, as simulation needs them: a `Dataset`, or a project's own."""
 
     @property
     def train(self) -> Sequence[PoolImage]: ...
@@ -58,13 +58,13 @@ class Dataset:
 
     train: list[PoolImage]
     val: list[PoolImage]
-    _drawings: Mapping[str, ImageEntry]
-    _reading: ReadContext
+    _entries: Mapping[str, ImageEntry]
+    _context: ReadContext
     _settings: ImageSettings
 
     @property
     def classes(self) -> list[str]:
-        return self._reading.legend.names
+        return self._context.legend.names
 
     @cached_property
     def simulated_clicks(self) -> bool:
@@ -77,34 +77,34 @@ class Dataset:
             return decode(Path(image.uri).read_bytes(), self._settings)
 
     def answer(self, image: PoolImage, region: Region) -> list[Shape]:
-        """What a faultless annotator draws: shapes in the image's frame that cover the region.
+        """Return the true shapes that cover a region, in the image's frame.
 
         The image is known by its content, so it may come from any project.
         """
-        if image.sha256 not in self._drawings:
+        if image.sha256 not in self._entries:
             raise NotFoundError(f"the dataset has no labels for {image.uri or image.sha256}")
-        objects = self._drawings[image.sha256].objects
-        background = self._reading.legend.background if objects else NO_LABEL
+        objects = self._entries[image.sha256].objects
+        background = self._context.legend.background if objects else NO_LABEL
         return shapes_for(region, self._shapes(image), background)
 
     def values(self, image: PoolImage) -> set[int]:
-        """Those in an image's mask, and in the masks that were read before it."""
+        """Return the mask values met so far, having read this image's mask too."""
         self._shapes(image)
-        return self._reading.values
+        return self._context.values
 
     @cached_property
     def _shapes(self) -> Callable[[PoolImage], list[Shape]]:
         @lru_cache(maxsize=16)
         def shapes(image: PoolImage) -> list[Shape]:
-            drawing = self._drawings[image.sha256]
+            drawing = self._entries[image.sha256]
             with reading(drawing.file):
-                return drawing.shapes(image.size_hw, self._reading)
+                return drawing.shapes(image.size_hw, self._context)
 
         return shapes
 
 
 def shapes_for(region: Region, drawn: Sequence[Shape], background: int) -> list[Shape]:
-    """Those of an image's shapes that reach a region, over a backdrop that covers it."""
+    """Return the shapes that reach a region, on top of a background shape that covers it."""
     shapes = [
         part
         for shape in drawn

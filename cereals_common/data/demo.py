@@ -15,7 +15,7 @@ _FREE_PORTS = "gateway: {port: 0}\nconsole: {port: 0}\n"
 
 
 def demo_project(folder: Path, path: Path, dataset: Dataset) -> Project:
-    """The set's images make the pool, and its validation labels alone are imported."""
+    """Make a project whose pool is a dataset's images, and import its validation labels."""
     folder.mkdir(parents=True, exist_ok=True)
     if not (folder / SETTINGS_FILE).exists():
         (folder / SETTINGS_FILE).write_text(_FREE_PORTS)

@@ -37,7 +37,7 @@ class ImageInfo:
 
 
 def decode(data: bytes, settings: ImageSettings) -> NDArray[np.uint8]:
-    """Upright RGB (height, width, 3), or `BadInputError` with the cause. Releases the GIL."""
+    """Decode an image file to upright RGB (height, width, 3), or raise `BadInputError`."""
     with decoding():
         if data.startswith(_TIFF_MAGIC):
             return _decode_tiff(data, settings)
@@ -53,7 +53,7 @@ def decode(data: bytes, settings: ImageSettings) -> NDArray[np.uint8]:
 
 
 def probe(data: bytes, settings: ImageSettings) -> ImageInfo:
-    """The upright size and the look. It fails where `decode` would, and is cheaper for JPEG."""
+    """Return an image file's upright size and perceptual hash, failing where `decode` would."""
     if data.startswith(b"\xff\xd8"):
         with decoding():
             header = open_header(data, settings.max_pixels)
@@ -77,7 +77,7 @@ def encode_png(array: NDArray[np.uint8]) -> bytes:
 
 
 def open_header(data: bytes, max_pixels: int) -> Image.Image:
-    """An image of a bearable size, not yet decoded. Call it within `decoding`."""
+    """Open an image without decoding it, refusing one too large. Call it within `decoding`."""
     header = Image.open(io.BytesIO(data), formats=_FORMATS)
     _check_size(*header.size, max_pixels)
     return header

@@ -16,7 +16,7 @@ from cereals_common.data.formats.catalogue import read_labels
 from cereals_common.data.formats.classes import ClassEntry
 from cereals_common.data.formats.colours import default_colour
 from cereals_common.data.formats.drawings import ImageEntry, ReadContext
-from cereals_common.data.formats.files import list_files, reading, unpacked
+from cereals_common.data.formats.files import BadFileError, list_files, reading, unpacked
 from cereals_common.data.formats.legend import Legend
 from cereals_common.data.formats.masks import check_two_tone
 from cereals_common.data.naming import Matcher, Named, distinct_names
@@ -83,8 +83,8 @@ class _Problems:
     def __init__(self) -> None:
         self._files: dict[str, list[str]] = defaultdict(list)
 
-    def add(self, error: BadInputError) -> None:
-        file, _, cause = str(error).partition(": ")
+    def add(self, error: BadFileError) -> None:
+        file, cause = error.args
         self._files[cause].append(file)
         if sum(map(len, self._files.values())) >= _MOST_PROBLEMS:
             self.check()
@@ -176,7 +176,7 @@ def _match(
                 image = Named(*paths[exported[name]], exported[name]) if name in exported else None
                 if not image or str(image) in label_files:
                     image = matcher.find(drawing.image, drawing.alias)
-        except BadInputError as error:
+        except BadFileError as error:
             problems.add(error)
             continue
         if image and not has_closer_namesake(drawing, image, matcher, settings):
@@ -197,18 +197,18 @@ class _Importer:
     root: Path
     path: Path
 
-    def prepare(self, image: PoolImage) -> _Prepared | BadInputError:
+    def prepare(self, image: PoolImage) -> _Prepared | BadFileError:
         try:
             read = [(named, self._read(image, each)) for named, each in self.matched[image.id]]
-        except BadInputError as error:
+        except BadFileError as error:
             return error
         drawn = [(named, each) for named, each in read if each.digest]
         named, first = (drawn or read)[0]
         others = {other: each for other, each in drawn if each.digest != first.digest}
         if named in others:
-            return BadInputError(
-                f"{others[named].origin}: it labels {named} differently from {first.origin}; "
-                "import only one of them"
+            return BadFileError(
+                others[named].origin,
+                f"it labels {named} differently from {first.origin}; import only one of them",
             )
         return replace(first, copies=bool(others))
 
@@ -246,7 +246,7 @@ def _prepare_all(
     prepared, problems = [], _Problems()
     for done, each in enumerate(ahead(reader.prepare, images, FILE_THREADS, 2 * FILE_THREADS), 1):
         report(done, len(images))
-        if isinstance(each, BadInputError):
+        if isinstance(each, BadFileError):
             problems.add(each)
             continue
         if each.rows:

@@ -30,6 +30,10 @@ MAX_FILE_BYTES = 2**31
 _FILES_PER_TRANSACTION = 1000
 
 
+class _UnreadableError(BadInputError):
+    """A file's bytes cannot be fetched just now."""
+
+
 @dataclass(frozen=True)
 class Ingested:
     new: int
@@ -42,7 +46,7 @@ class Ingested:
 
 
 def source_url(given: str, relative_to: Path) -> str:
-    """The one spelling under which a source is registered."""
+    """Normalise a folder or an S3 prefix to the URL under which its source is registered."""
     if given.startswith("s3://"):
         return given.rstrip("/")
     return str((relative_to / Path(given).expanduser()).resolve())
@@ -56,7 +60,10 @@ def ingest(
     retry: bool = False,
     report: Callable[[int, int], None] = lambda done, total: None,
 ) -> Ingested:
-    """Read the files that are new, changed or were unreadable; with `retry`, all set aside."""
+    """Add a source's new and changed image files to the pool, and forget those that are gone.
+
+    `retry` also reads again the files that were found to be no images.
+    """
     store = project.source(url)
     listed, masks = _list(store, url, project.settings.images)
     with project.ledger.exclusive("ingest"):
@@ -69,8 +76,8 @@ def ingest(
         if every > 1:
             taken = known if as_before else ()
             listed = {path: listed[path] for path in _spaced(listed, every, taken)}
-        stale = [path for path, stamp in known.items() if _stamp(listed.get(path)) != stamp]
         fresh = sorted(path for path, entry in listed.items() if known.get(path) != _stamp(entry))
+        stale = [*known.keys() - listed.keys(), *known.keys() & fresh]
         for at in range(0, len(stale), _FILES_PER_TRANSACTION):
             with project.ledger.begin() as tx:
                 files.forget(tx, source, stale[at : at + _FILES_PER_TRANSACTION])
@@ -97,7 +104,7 @@ def ingest(
 def _list(
     store: Store, url: str, settings: ImageSettings
 ) -> tuple[dict[str, StoredObject], list[str]]:
-    """The images by path, and the masks. Finding none is an error, as of a missing mount."""
+    """List a source's images by path, and its masks. No image at all is an error."""
     if not url.startswith("s3://") and not Path(url).is_dir():
         raise UsageError(f"{url} is not a folder; give a folder of images or an s3:// prefix")
     entries = {entry.key: entry for entry in store.list("")}
@@ -116,7 +123,7 @@ def _list(
 
 
 def _spaced(paths: Iterable[str], every: int, taken: Container[str]) -> Iterator[str]:
-    """The frames already taken, and in each folder any other that is `every` away from the rest."""
+    """Pick every Nth frame of each folder, keeping those that were `taken` before."""
     folders = defaultdict(list)
     for path in sorted(paths, key=_frame_order):
         folders[path.rpartition("/")[0]].append(path)
@@ -131,12 +138,12 @@ def _spaced(paths: Iterable[str], every: int, taken: Container[str]) -> Iterator
 
 
 def _frame_order(path: str) -> str:
-    """Puts frame 9 before frame 10."""
+    """A natural sort key, which puts frame 9 before frame 10."""
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), path)
 
 
-def _stamp(entry: StoredObject | None) -> str:
-    return f"{entry.size} {entry.modified}" if entry else ""
+def _stamp(entry: StoredObject) -> str:
+    return f"{entry.size} {entry.modified}"
 
 
 def _read(store: Store, url: str, settings: ImageSettings, path: str, entry: StoredObject) -> File:
@@ -147,6 +154,8 @@ def _read(store: Store, url: str, settings: ImageSettings, path: str, entry: Sto
             raise BadInputError(f"{entry.size:,} bytes is over the limit of {MAX_FILE_BYTES:,}")
         data = _get(store, path)
         info = probe(data, settings)
+    except _UnreadableError as error:
+        return File(path, "", str(error))
     except BadInputError as error:
         return File(path, _stamp(entry), str(error))
     sha256 = hashlib.sha256(data).hexdigest()
@@ -155,10 +164,10 @@ def _read(store: Store, url: str, settings: ImageSettings, path: str, entry: Sto
 
 
 def _get(store: Store, path: str) -> bytes:
-    """Only an outage is the whole source's trouble; any other is this file's."""
+    """Fetch a file's bytes. Any failure but an outage is blamed on this file alone."""
     try:
         return store.get(path)
     except UnavailableError:
         raise
     except (CerealsError, OSError) as error:
-        raise BadInputError(files.unreadable(error)) from None
+        raise _UnreadableError(files.unreadable(error)) from None

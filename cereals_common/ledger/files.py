@@ -10,8 +10,6 @@ from cereals_common.ledger.database import upsert
 from cereals_common.ledger.schema.pool import files, images, sources
 from cereals_common.records import PoolImage
 
-_UNREADABLE = "the file cannot be read: "
-
 
 @dataclass(frozen=True)
 class Source:
@@ -26,6 +24,7 @@ class File:
 
     path: str
     stamp: str
+    """Its size and time; empty where reading failed, so that the next scan tries again."""
     content: PoolImage | str
 
 
@@ -40,7 +39,7 @@ def add_source(tx: Connection, url: str, every: int) -> Source:
 
 
 def stamps(tx: Connection, source: Source) -> dict[str, str]:
-    """By path, the size and time that each file had when it was read."""
+    """Return, by path, the size and time that each of a source's files had when it was read."""
     query = select(files.c.path, files.c.stamp).where(files.c.source_id == source.id)
     return dict(tx.execute(query).all())
 
@@ -83,25 +82,25 @@ def forget(tx: Connection, source: Source, paths: Sequence[str]) -> None:
 
 
 def unreadable(error: Exception) -> str:
-    """The reason for setting aside a file whose trouble may pass, so that `retry` knows it."""
+    """Word a failure to read a file as the reason for setting it aside."""
     gone = isinstance(error, NotFoundError)
-    return _UNREADABLE + ("it was deleted, or its source is not mounted" if gone else str(error))
+    cause = "it was deleted, or its source is not mounted" if gone else error
+    return f"the file cannot be read: {cause}"
 
 
 def retry(tx: Connection, source: Source, everything: bool) -> None:
-    """Have the files that could not be read tried again, or else all that were set aside."""
-    reason = "" if everything else _UNREADABLE
-    unusable = select(images.c.id).where(images.c.set_aside.is_not(None))
-    for bad in (
-        files.c.image_id.is_(None) & files.c.set_aside.startswith(reason),
-        files.c.image_id.in_(unusable.where(images.c.set_aside.startswith(reason))),
-    ):
+    """Forget the files of set-aside images, so that the next scan reads them again.
+
+    `everything` includes the files that held no image.
+    """
+    unusable = files.c.image_id.in_(select(images.c.id).where(images.c.set_aside.is_not(None)))
+    for bad in [unusable, files.c.image_id.is_(None)] if everything else [unusable]:
         # Adding 0 keeps the planner off the source's every file.
         tx.execute(delete(files).where(files.c.source_id + 0 == source.id, bad))
 
 
 def _follow_files(tx: Connection, image_ids: Collection[int]) -> None:
-    """Keep each image on its file, or move it to another that holds it, or set it aside."""
+    """Point each image at a file that holds it, its own if possible, or else set it aside."""
     gone = "the file was deleted or overwritten after it was ingested"
     tx.execute(update(images).where(images.c.id.in_(image_ids)).values(set_aside=gone))
     holders = (

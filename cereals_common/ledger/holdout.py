@@ -24,7 +24,7 @@ _AUTO_FOLDER_SHARE = 0.5
 
 
 @dataclass(frozen=True)
-class _Catalogue:
+class _PoolTable:
     ids: NDArray[np.int64]
     hashes: NDArray[np.int64]
     groups: NDArray[np.int64]
@@ -33,6 +33,7 @@ class _Catalogue:
     validation: ImageFlags
 
     def alike(self, at: int) -> ImageFlags:
+        """Flag the image at an index, and its near-duplicates."""
         near = near_duplicates(self.hashes, int(self.hashes[at]))
         near[at] = True
         return near
@@ -54,12 +55,12 @@ def choose(
     seed: int,
     avoid: Collection[int] | None = None,
 ) -> list[int]:
-    """About `count` random images whose groups are small enough to give up.
+    """Pick about `count` random validation images from `among`, sparing large groups.
 
-    By default `among` are labelled, so those in a chosen group come too. With `avoid` they are
+    Without `avoid`, `among` are labelled, so their group mates are returned too. With it, they are
     still to be bought: only `count` are returned, and none shares a group with an image to avoid.
     """
-    pool = _catalogue(tx, settings)
+    pool = _pool_table(tx, settings)
     eligible, avoided = np.isin(pool.ids, [*among]), np.isin(pool.ids, [*(avoid or ())])
     limit = max(_CHOSEN_SHARE, 1.5 * count / max(1, len(among))) * len(pool.ids)
     chosen, held = np.zeros_like(eligible), np.zeros_like(eligible)
@@ -81,7 +82,7 @@ def choose(
 def hold_out(tx: Connection, image_ids: Iterable[int], settings: ValidationSettings) -> int:
     """Make these the validation images; returns how many others left the pool with them."""
     _set_role(tx, image_ids, "validation")
-    _set_role(tx, leaving := _mates(tx, settings), "held-out")
+    _set_role(tx, leaving := _group_mates(tx, settings), "held-out")
     return len(leaving)
 
 
@@ -93,16 +94,21 @@ def spread(ledger: Ledger, settings: ValidationSettings) -> None:
     """
     begun = select(tasks.c.image_id).union(select(annotations.c.image_id))
     with ledger.read() as tx:  # it reads the whole pool, for which no vendor should wait
-        leaving = _mates(tx, settings, tx.scalars(begun).all())
+        leaving = _group_mates(tx, settings, tx.scalars(begun).all())
     with ledger.begin() as tx:
         _set_role(tx, leaving, "held-out")
 
 
-def _mates(tx: Connection, settings: ValidationSettings, begun: Sequence[int] = ()) -> list[int]:
-    """The pool images in a validation image's group; `auto` spares the folders of `begun`."""
+def _group_mates(
+    tx: Connection, settings: ValidationSettings, begun: Sequence[int] = ()
+) -> list[int]:
+    """Return the pool images that share a group with, or look like, a validation image.
+
+    With `group: auto`, folders that hold an image of `begun` are spared.
+    """
     if not tx.scalar(select(images.c.id).filter_by(role="validation").limit(1)):
         return []
-    pool = _catalogue(tx, settings)
+    pool = _pool_table(tx, settings)
     mates = pool.grouped_with(pool.validation)
     if settings.group == "auto":
         others = ~pool.validation
@@ -113,7 +119,7 @@ def _mates(tx: Connection, settings: ValidationSettings, begun: Sequence[int] = 
     return [int(image_id) for image_id in pool.ids[mates & pool.in_pool]]
 
 
-def _catalogue(tx: Connection, settings: ValidationSettings) -> _Catalogue:
+def _pool_table(tx: Connection, settings: ValidationSettings) -> _PoolTable:
     group_of, numbers = _grouping(settings.group), dict[Hashable, int]({None: -1})
     query = select(
         images.c.id, images.c.perceptual_hash, images.c.role, images.c.uri, images.c.path
@@ -131,7 +137,7 @@ def _catalogue(tx: Connection, settings: ValidationSettings) -> _Catalogue:
         ),
         "i8,i8,i8,?,?",
     )
-    return _Catalogue(*(table[f"f{n}"].copy() for n in range(5)))
+    return _PoolTable(*(table[f"f{n}"].copy() for n in range(5)))
 
 
 _ROLES = {"pool": (True, False), "validation": (False, True), "held-out": (False, False)}

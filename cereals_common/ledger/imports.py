@@ -23,7 +23,7 @@ _IMPORTED = _ACCEPTED & annotations.c.task_id.is_(None)
 
 @dataclass(frozen=True, slots=True)
 class Earlier:
-    """An image's standing import."""
+    """The file and the hash of the labels of an image's current import."""
 
     origin: str
     digest: bytes
@@ -86,6 +86,7 @@ def withdraw(tx: Connection, image_ids: Sequence[int]) -> None:
 
 
 def standing(tx: Connection) -> dict[int, Earlier]:
+    """Return each image's current import, by image id."""
     query = select(*annotations.c["image_id", "annotator", "digest"]).where(_IMPORTED)
     return {image_id: Earlier(*rest) for image_id, *rest in tx.execute(query)}
 
@@ -95,6 +96,7 @@ def current_ids(tx: Connection) -> list[int]:
 
 
 def vendors_regions(tx: Connection) -> Bought:
+    """Return, by image id, the regions that vendors have labelled."""
     query = (
         select(annotations.c.image_id, *patches.c["top", "left", "bottom", "right"])
         .join_from(annotations, patches)
@@ -115,7 +117,7 @@ def named_images(tx: Connection) -> Iterator[Named]:
 
 
 def image_paths(tx: Connection) -> dict[int, tuple[str, str]]:
-    """Each image's source and path. One whose file now holds another image gets its hash too."""
+    """Return each image's source and path, with its hash added if that file was overwritten."""
     now = (files.c.source_id == images.c.source_id) & (files.c.path == images.c.path)
     query = select(*images.c["id", "sha256", "path"], sources.c.url, files.c.image_id).select_from(
         images.join(sources).outerjoin(files, now)

@@ -33,13 +33,13 @@ def get(tx: Connection, image_id: int) -> PoolImage:
 
 
 def batches(ids: Iterable[int]) -> Iterator[list[int]]:
-    """Each id once and in order, in as many lists as a query's limit on parameters asks for."""
+    """Split ids, sorted and distinct, into lists that are short enough for one query."""
     ordered = sorted({int(each) for each in ids})
     return (ordered[at : at + _IDS_PER_QUERY] for at in range(0, len(ordered), _IDS_PER_QUERY))
 
 
 def by_id(tx: Connection, image_ids: Iterable[int]) -> dict[int, PoolImage]:
-    """The images, in id order."""
+    """Fetch images, keyed and ordered by id."""
     query = select(*IMAGE_COLUMNS).order_by(images.c.id)
     return {
         row.id: PoolImage(*row)
@@ -57,7 +57,7 @@ def selectable_ids(tx: Connection) -> NDArray[np.int64]:
 
 
 def count(tx: Connection) -> int:
-    """The images that are not set aside."""
+    """Count the images that are not set aside."""
     total = select(func.count()).select_from(images)
     unusable = total.where(images.c.set_aside.is_not(None))
     return tx.execute(total).scalar_one() - tx.execute(unusable).scalar_one()

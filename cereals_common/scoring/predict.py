@@ -31,7 +31,7 @@ def predict(model: Segmenter, pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
 
 
 def mask_targets(images: Path, settings: ImageSettings) -> dict[Path, str]:
-    """For each image at or below a path, the name of its mask."""
+    """Map each image at or below a path to the name of the mask that is written for it."""
     source = images if images.is_dir() else images.parent
     names = {path: path.relative_to(source).as_posix() for path in list_files(images)}
     masks = find_masks(names.values(), lambda name: (source / name).read_bytes(), settings)

@@ -44,7 +44,7 @@ WRITERS: Mapping[str, Writer] = {"coco": coco.write, "cvat": cvat.write, "labelm
 def read_labels(
     path: Path, files: Sequence[Path], name: str | None = None
 ) -> tuple[str, LabelFiles]:
-    """The format of the files, which were found at `path`, and what they hold."""
+    """Recognise the format of the files found at `path`; return its name and their entries."""
     if name is not None and name not in READERS:
         raise UsageError(f"there is no format {name!r}; the formats are {', '.join(READERS)}")
     # Other formats come with images and masks of their own, so masks are the last resort.

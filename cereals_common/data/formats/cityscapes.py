@@ -47,30 +47,30 @@ def read(files: Sequence[Path]) -> LabelFiles:
 
 
 def _class_id(name: str, legend: Legend) -> int:
-    """Classes outside the 19 have no label, unless the project has them too."""
+    """Look up a Cityscapes name. One outside the 19 has no label, unless the project has it."""
     if name not in NAMES and name not in legend:
         name = name.removesuffix("group")
     optional = name in NAMES and name not in TRAINING_NAMES
     return NO_LABEL if optional and name not in legend else legend.class_id(name)
 
 
-def _polygons(file: Path, size_hw: Size, reading: ReadContext) -> Iterator[Shape]:
+def _polygons(file: Path, size_hw: Size, context: ReadContext) -> Iterator[Shape]:
     document = read_json(file)
     drawings.check_size((document["imgHeight"], document["imgWidth"]), size_hw)
     for drawn in document["objects"]:
         name = drawn["label"]
-        if not drawn.get("deleted") and (name != "license plate" or name in reading.legend):
+        if not drawn.get("deleted") and (name != "license plate" or name in context.legend):
             # Its coordinates name pixels, so a vertex is at a pixel's centre.
-            yield Polygon(_class_id(name, reading.legend), (drawings.ring(drawn["polygon"]) + 0.5,))
+            yield Polygon(_class_id(name, context.legend), (drawings.ring(drawn["polygon"]) + 0.5,))
 
 
-def _mask(file: Path, size_hw: Size, reading: ReadContext) -> Sequence[Shape]:
+def _mask(file: Path, size_hw: Size, context: ReadContext) -> Sequence[Shape]:
     by_train_id = [*TRAINING_NAMES, IGNORE]
     table = dict(enumerate(by_train_id if "TrainIds" in file.name else NAMES)) | {NO_LABEL: IGNORE}
 
     def ids_of(values: list[int]) -> list[int]:
         plain = [value // 1000 or value for value in values]  # an instance is 1000 × id + number
         names = masks.look_up(plain, table, "value", "Cityscapes has no such id")
-        return [_class_id(name, reading.legend) for name in names]
+        return [_class_id(name, context.legend) for name in names]
 
-    return brushes(masks.by_value(masks.open_mask(read_bytes(file), size_hw, reading), ids_of))
+    return brushes(masks.by_value(masks.open_mask(read_bytes(file), size_hw, context), ids_of))

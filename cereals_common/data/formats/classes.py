@@ -22,7 +22,7 @@ class ClassEntry:
 
 
 def folded(name: str) -> str:
-    """A name without the case, spacing and accent encoding in which people's spellings differ."""
+    """Normalise a class name's case, spacing and accents, for comparison."""
     return " ".join(unicodedata.normalize("NFC", name).casefold().split())
 
 

@@ -61,7 +61,7 @@ def read(files: Sequence[Path]) -> LabelFiles:
 
 
 def write(folder: Path, sheets: Iterable[Sheet], names: Sequence[str]) -> None:
-    """`annotations.json`, in which a category's id is its class id plus 1."""
+    """Write `annotations.json`, in which a category's id is its class id plus 1."""
     categories = [
         {"id": n + 1, "name": name} for n, name in [*enumerate(names), (NO_LABEL, IGNORE)]
     ]
@@ -86,7 +86,7 @@ def _shapes(
     annotations: Sequence[Mapping[str, Any]],
     names: Mapping[Any, str],
     size_hw: Size,
-    reading: ReadContext,
+    context: ReadContext,
 ) -> Iterator[Shape]:
     drawings.check_size((image.get("height"), image.get("width")), size_hw)
     for annotation in sorted(annotations, key=lambda each: bool(each.get("segmentation"))):
@@ -96,10 +96,10 @@ def _shapes(
         if not outline:
             # The object is somewhere in its box, so none of the box may pass for background.
             x, y, width, height = annotation.get("bbox") or (0, 0, 0, 0)
-            reading.skipped["box"] += 1
+            context.skipped["box"] += 1
             yield drawings.rectangle(NO_LABEL, (x, y, x + width, y + height))
             continue
-        class_id = reading.legend.class_id(names[annotation["category_id"]])
+        class_id = context.legend.class_id(names[annotation["category_id"]])
         if isinstance(outline, list):
             parts = outline if isinstance(outline[0], list) else [outline]
             yield from (Polygon(class_id, (drawings.ring(part),)) for part in parts)

@@ -4,6 +4,6 @@ import colorsys
 
 
 def default_colour(class_id: int) -> str:
-    """Hues a golden angle apart, so that any few classes are easy to tell apart."""
+    """Return a class's default #rrggbb. Hues are a golden angle apart, so few look alike."""
     rgb = colorsys.hsv_to_rgb((0.58 + class_id * 0.381966) % 1, 0.7, 0.95 - 0.2 * (class_id % 3))
     return "#" + bytes(round(255 * channel) for channel in rgb).hex()

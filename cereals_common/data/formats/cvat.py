@@ -43,7 +43,7 @@ def read(files: Sequence[Path]) -> LabelFiles:
 
 
 def write(folder: Path, sheets: Iterable[Sheet], names: Sequence[str]) -> None:
-    """`annotations.xml`. A polygon with holes, which CVAT lacks, becomes a mask."""
+    """Write `annotations.xml`. A polygon with holes, which CVAT lacks, becomes a mask."""
     labels = Element("labels")
     for name in [*names, IGNORE]:
         label = SubElement(labels, "label")
@@ -93,15 +93,15 @@ def _parse(file: Path) -> Element:
     return root
 
 
-def _shapes(image: Element, size_hw: Size, reading: ReadContext) -> Iterator[Shape]:
+def _shapes(image: Element, size_hw: Size, context: ReadContext) -> Iterator[Shape]:
     drawings.check_size((image.get("height"), image.get("width")), size_hw)
     for element in sorted(image, key=lambda element: int(element.get("z_order", 0))):
         if element.tag not in (*_OUTLINES, "box"):
-            reading.skipped[element.tag] += 1
+            context.skipped[element.tag] += 1
             continue
         if not (name := element.get("label")):
-            reading.skipped["shape with no label"] += 1
-        yield _shape(element, reading.legend.class_id(name or IGNORE), size_hw)
+            context.skipped["shape with no label"] += 1
+        yield _shape(element, context.legend.class_id(name or IGNORE), size_hw)
 
 
 def _shape(element: Element, class_id: int, size_hw: Size) -> Shape:

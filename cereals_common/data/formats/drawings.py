@@ -47,13 +47,13 @@ class ImageEntry:
     alias: str = ""
     """Another name for the image, to try when the first finds none."""
 
-    def shapes(self, size_hw: Size, reading: ReadContext) -> list[Shape]:
-        """Checked shapes, lowest first; none where nobody drew. Call it within `files.reading`."""
+    def shapes(self, size_hw: Size, context: ReadContext) -> list[Shape]:
+        """Build and check the shapes, lowest first; none if nobody drew. Call within `reading`."""
         shapes: list[Shape] = []
         room = max(MAX_MASK_PIXELS, 16 * size_hw[0] * size_hw[1])
-        for shape in self.build(size_hw, reading):
+        for shape in self.build(size_hw, context):
             if isinstance(shape, Polygon) and max(map(len, shape.rings)) < 3:
-                reading.skipped["polygon of under 3 points"] += 1
+                context.skipped["polygon of under 3 points"] += 1
                 continue
             shapes.append(shape)
             room -= 0 if isinstance(shape, Polygon) else shape.inside.size
@@ -61,7 +61,7 @@ class ImageEntry:
                 raise BadInputError(
                     f"one image has over {MAX_SHAPES:,} shapes or {MAX_MASK_PIXELS:,} mask pixels"
                 )
-        if problems := check_shapes(shapes, len(reading.legend.names)):
+        if problems := check_shapes(shapes, len(context.legend.names)):
             raise BadInputError(problems[0])
         return shapes if any(shape.class_id != NO_LABEL for shape in shapes) else []
 
@@ -102,7 +102,7 @@ def boxes_only(file: Path) -> BadInputError:
 
 
 def ring(numbers: Any) -> NDArray[np.float64]:
-    """(n, 2) vertices from pairs, or from x and y in turn."""
+    """Make (n, 2) vertices from pairs, or from x and y in turn."""
     return np.array(numbers, np.float64).reshape(-1, 2)
 
 
@@ -114,13 +114,13 @@ def pixels_of(runs: Sequence[int], size_hw: Size) -> NDArray[np.bool_]:
 
 
 def rectangle(class_id: int, corners: Any, degrees: float = 0, pivot: Any = None) -> Polygon:
-    """From two opposite corners, turned clockwise about `pivot` or else its centre."""
+    """Make a rectangle from opposite corners, turned clockwise about `pivot` or its centre."""
     (x0, y0), (x1, y1) = ring(corners)
     return _turned(class_id, ring([x0, y0, x1, y0, x1, y1, x0, y1]), degrees, pivot)
 
 
 def ellipse(class_id: int, centre: Any, radii: Any, degrees: float = 0) -> Polygon:
-    """With enough vertices to stay within a twentieth of a pixel of the curve."""
+    """Make a polygon that stays within a twentieth of a pixel of an ellipse."""
     count = int(np.clip(10 * np.sqrt(np.abs(ring(radii)).max()), 12, 1000))
     angles = np.linspace(0, 2 * np.pi, count, endpoint=False)
     points = ring(centre) + ring(radii) * np.column_stack([np.cos(angles), np.sin(angles)])

@@ -21,26 +21,35 @@ MAX_ARCHIVE_BYTES = 32 << 30
 MAX_ARCHIVE_FILES = 1_000_000
 
 
+class BadFileError(BadInputError):
+    """Bad input whose two arguments are a file and what is wrong with it."""
+
+    def __str__(self) -> str:
+        return f"{self.args[0]}: {self.args[1]}"
+
+
 @contextmanager
 def reading(path: object) -> Iterator[None]:
     """Name the file in any error that its content causes."""
     try:
         yield
+    except BadFileError:
+        raise
     except BadInputError as error:
-        raise BadInputError(f"{path}: {str(error).removeprefix(f'{path}: ')}") from None
+        raise BadFileError(path, str(error)) from None
     except OSError as error:
-        raise BadInputError(f"{path}: {error.strerror or error}") from None
+        raise BadFileError(path, error.strerror or str(error)) from None
     except UnicodeDecodeError:
-        raise BadInputError(f"{path}: it is not UTF-8 text; save it as UTF-8") from None
+        raise BadFileError(path, "it is not UTF-8 text; save it as UTF-8") from None
     except RecursionError:
-        raise BadInputError(f"{path}: it is nested too deeply for a label file") from None
+        raise BadFileError(path, "it is nested too deeply for a label file") from None
     except KeyError as error:
-        raise BadInputError(f"{path}: {error} is missing") from None
+        raise BadFileError(path, f"{error} is missing") from None
     except (
         *(ValueError, TypeError, LookupError, AttributeError, OverflowError, SyntaxError),
         *(yaml.YAMLError, zipfile.BadZipFile, zlib.error, RuntimeError),
     ) as error:
-        raise BadInputError(f"{path}: it is malformed ({str(error)[:200]})") from None
+        raise BadFileError(path, f"it is malformed ({str(error)[:200]})") from None
 
 
 def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
@@ -70,7 +79,7 @@ def opening_with(files: Iterable[Path], suffix: str, pattern: bytes) -> list[Pat
 
 
 def nearest(folder: Path, *patterns: str) -> Iterator[Path]:
-    """Files that go with the labels in a folder: those in it, then those up to two levels above."""
+    """Yield the files that match a pattern in a folder, then up to two levels above it."""
     for place in [folder, *folder.parents][:3]:
         for pattern in patterns:
             yield from sorted(place.glob(pattern))

@@ -54,20 +54,20 @@ def read(files: Sequence[Path]) -> LabelFiles:
 
 
 def shapes_of(
-    results: Sequence[StudioResult], size_hw: Size, reading: ReadContext
+    results: Sequence[StudioResult], size_hw: Size, context: ReadContext
 ) -> Iterator[Shape]:
-    """The areas among one annotation's results."""
+    """Convert one Label Studio annotation's results to shapes."""
     names, scale = _names(results), np.divide(size_hw[::-1], 100)
     for index, result in enumerate(results):
         kind, value = _kind(result), result.get("value", {})
         if kind not in (*_OUTLINES, "rectangle"):
             if kind and "original_width" in result:
-                reading.skipped[kind] += 1
+                context.skipped[kind] += 1
             continue
         if (name := names.get(result.get("id", index))) is None:
-            reading.skipped["shape with no label"] += 1
+            context.skipped["shape with no label"] += 1
             name = IGNORE  # it is something, so it must not pass for background
-        class_id, degrees = reading.legend.class_id(name), value.get("rotation", 0)
+        class_id, degrees = context.legend.class_id(name), value.get("rotation", 0)
         stated = result.get("original_height"), result.get("original_width")
         # Percentages hold for a scaled copy of the image, but not for a turned one.
         if "rle" in value or stated == size_hw[::-1]:
@@ -99,7 +99,7 @@ def encode_brush(inside: NDArray[np.bool_]) -> list[int]:
 
 
 def decode_brush(rle: Sequence[int], size_hw: Size) -> NDArray[np.bool_]:
-    """The pixels that are more than half as opaque as the brush, from its packed RGBA runs."""
+    """Decode a brush's `rle` to a mask of the pixels that are more than half opaque."""
     bits, at = f"{int.from_bytes(bytes(rle)):0{8 * len(rle)}b}", 0
 
     def take(count: int) -> int:
@@ -124,7 +124,7 @@ def decode_brush(rle: Sequence[int], size_hw: Size) -> NDArray[np.bool_]:
 
 
 def _results(task: Mapping[str, Any]) -> list[StudioResult]:
-    """Of the ground truth or else the latest annotation; never of drafts or predictions."""
+    """Return the results of a task's ground truth, or else of its latest annotation."""
     done = [a for a in task.get("annotations") or () if not a.get("was_cancelled")]
     done.sort(key=lambda a: (bool(a.get("ground_truth")), a.get("updated_at") or ""))
     return [*done[-1]["result"]] if done else []
@@ -135,7 +135,7 @@ def _kind(result: StudioResult) -> str:
 
 
 def _names(results: Sequence[StudioResult]) -> dict[Any, str]:
-    """By result id, since a shape's label may be a second result with the same one."""
+    """Return each result's class name by its id; the name may be in a second result."""
     return {
         result.get("id", index): str(names[0])
         for index, result in enumerate(results)

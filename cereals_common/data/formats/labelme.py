@@ -46,12 +46,12 @@ def read(files: Sequence[Path]) -> LabelFiles:
 
 
 def file_names(image: str) -> tuple[str, str]:
-    """What an image's file is called, and what else if another image has taken that."""
+    """Return the name of an image's JSON file, and a second in case that one is taken."""
     return str(Path(image).with_suffix(".json")), f"{image}.json"
 
 
 def write(folder: Path, sheets: Iterable[Sheet], names: Sequence[str]) -> None:
-    """A file for each image, named like it. A polygon with holes becomes a mask."""
+    """Write a JSON file for each image. A polygon with holes becomes a mask."""
     taken: set[Path] = set()
     for sheet in sheets:
         usual, other = (folder / name for name in file_names(sheet.image))
@@ -90,16 +90,16 @@ def _outline(shape: Shape, size_hw: Size) -> dict[str, Any] | None:
     }
 
 
-def _shapes(file: Path, size_hw: Size, reading: ReadContext) -> Iterator[Shape]:
+def _shapes(file: Path, size_hw: Size, context: ReadContext) -> Iterator[Shape]:
     document = read_json(file)  # again, since it may embed its whole image
     drawings.check_size((document.get("imageHeight"), document.get("imageWidth")), size_hw)
     for shape in document["shapes"]:
         kind = shape.get("shape_type") or "polygon"
         if kind not in _AREAS:
-            reading.skipped[kind] += 1
+            context.skipped[kind] += 1
             continue
         class_id, points = (
-            reading.legend.class_id(str(shape["label"])),
+            context.legend.class_id(str(shape["label"])),
             drawings.ring(shape["points"]),
         )
         if kind == "rectangle" and len(points) == 2:
@@ -108,7 +108,7 @@ def _shapes(file: Path, size_hw: Size, reading: ReadContext) -> Iterator[Shape]:
             yield drawings.ellipse(class_id, points[0], [math.dist(*points)] * 2)
         elif kind == "mask":
             with decoding():
-                mask = open_header(base64.b64decode(shape["mask"]), reading.max_pixels)
+                mask = open_header(base64.b64decode(shape["mask"]), context.max_pixels)
                 inside = np.asarray(mask.convert("L")) > 0
             left, top = map(int, points[0])
             yield Brush(class_id, Region.whole(inside.shape).shifted(top, left), inside)

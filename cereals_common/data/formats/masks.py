@@ -84,21 +84,21 @@ def write_mask(path: Path, labels: NDArray[np.uint8]) -> None:
     path.write_bytes(encode_png(labels))
 
 
-def read_mask(data: bytes, size_hw: Size, reading: ReadContext) -> NDArray[np.uint8]:
+def read_mask(data: bytes, size_hw: Size, context: ReadContext) -> NDArray[np.uint8]:
     """Class ids from a grey, palette, 16-bit or colour mask of the given size."""
-    mask, legend = open_mask(data, size_hw, reading), reading.legend
+    mask, legend = open_mask(data, size_hw, context), context.legend
     if mask.mode in ("RGB", "RGBA"):
-        return by_colour(mask, partial(_ids_of_colours, reading))
+        return by_colour(mask, partial(_ids_of_colours, context))
     if mask.mode == "P" and not legend.values:
-        return by_value(mask, partial(_ids_of_palette, reading, mask.getpalette() or []))
+        return by_value(mask, partial(_ids_of_palette, context, mask.getpalette() or []))
     if mask.mode == "1" and NO_LABEL not in legend.values:
         mask = mask.convert("L").point(lambda value: value // 255)
-    return by_value(mask, partial(_ids_of_values, reading))
+    return by_value(mask, partial(_ids_of_values, context))
 
 
-def open_mask(data: bytes, size_hw: Size, reading: ReadContext) -> Image.Image:
+def open_mask(data: bytes, size_hw: Size, context: ReadContext) -> Image.Image:
     with decoding():
-        mask = open_header(data, reading.max_pixels)
+        mask = open_header(data, context.max_pixels)
         check_size(mask.size[::-1], size_hw)
         if mask.format in ("JPEG", "MPO"):
             raise BadInputError("it is a JPEG, which blurs labels; export masks as PNG")
@@ -133,15 +133,15 @@ def look_up(found: Sequence[Any], table: Mapping[Any, EntryT], kind: str, fix: s
 
 
 def _shapes(
-    names: Sequence[str], ours: bool, file: Path, size_hw: Size, reading: ReadContext
+    names: Sequence[str], ours: bool, file: Path, size_hw: Size, context: ReadContext
 ) -> list[Shape]:
     """Ids follow the names that come with them. The settings' maps are for other tools' masks."""
-    data, legend = read_bytes(file), reading.legend
+    data, legend = read_bytes(file), context.legend
     if names and (ours or not (legend.values or legend.has_colour_map)):
-        mask = open_mask(data, size_hw, reading)
+        mask = open_mask(data, size_hw, context)
         if mask.mode in ("L", "P"):
             return [*brushes(by_value(mask, partial(_ids_of_names, legend, names)))]
-    return [*brushes(read_mask(data, size_hw, reading))]
+    return [*brushes(read_mask(data, size_hw, context))]
 
 
 def _ids_of_names(legend: Legend, names: Sequence[str], values: list[int]) -> list[int]:
@@ -162,30 +162,30 @@ def _translate(pixels: NDArray[Any], ids_of: Callable[[list[Any]], list[int]]) -
     return ids.repeat(np.diff(starts, append=flat.size)).reshape(pixels.shape)
 
 
-def _ids_of_values(reading: ReadContext, values: list[int]) -> list[int]:
-    legend = reading.legend
-    reading.values.update(values)
+def _ids_of_values(context: ReadContext, values: list[int]) -> list[int]:
+    legend = context.legend
+    context.values.update(values)
     table = _NO_LABEL_VALUES | (legend.values or {n: n for n in range(len(legend.names))})
     ids = "" if legend.values else f"class ids run from 0 to {len(legend.names) - 1}, so "
     return look_up(values, table, "value", f"{ids}give each a class or null under labels.values")
 
 
-def _ids_of_colours(reading: ReadContext, colours: list[str]) -> list[int]:
-    legend = reading.legend
+def _ids_of_colours(context: ReadContext, colours: list[str]) -> list[int]:
+    legend = context.legend
     table = legend.colours | {TRANSPARENT: NO_LABEL}
     if (legend.values or not legend.colours) and all(c[1:] == c[1:3] * 3 for c in colours):
-        return _ids_of_values(reading, [int(colour[1:3], 16) for colour in colours])
+        return _ids_of_values(context, [int(colour[1:3], 16) for colour in colours])
     return look_up(colours, table, "colour", "give each a class or null under labels.colours")
 
 
-def _ids_of_palette(reading: ReadContext, palette: list[int], indices: list[int]) -> list[int]:
+def _ids_of_palette(context: ReadContext, palette: list[int], indices: list[int]) -> list[int]:
     """Indices are class ids, unless a colour map or a class's declared colour says otherwise."""
-    legend = reading.legend
+    legend = context.legend
     colours = {n: f"#{bytes(palette[3 * n : 3 * n + 3]).hex()}" for n in indices if n != NO_LABEL}
     agree = [
         legend.colours[colour] == n for n, colour in colours.items() if colour in legend.colours
     ]
     if all(agree) and (agree or not legend.has_colour_map):
-        return _ids_of_values(reading, indices)
-    ids = dict(zip(colours, _ids_of_colours(reading, [*colours.values()]), strict=True))
+        return _ids_of_values(context, indices)
+    ids = dict(zip(colours, _ids_of_colours(context, [*colours.values()]), strict=True))
     return [ids.get(index, NO_LABEL) for index in indices]

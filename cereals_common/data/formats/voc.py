@@ -41,7 +41,7 @@ def _labelmap(root: Path) -> Path | None:
 
 
 def _names_by_colour(root: Path) -> dict[str, str]:
-    """From lines of `name:r,g,b:parts:actions`."""
+    """Read class names by colour from `labelmap.txt`'s lines of `name:r,g,b:parts:actions`."""
     file = _labelmap(root) or root / "labelmap.txt"
     with reading(file):
         lines = [line.strip() for line in read_text(file).splitlines()]
@@ -51,14 +51,14 @@ def _names_by_colour(root: Path) -> dict[str, str]:
 
 
 def _shapes(
-    file: Path, names: Mapping[str, str], size_hw: Size, reading: ReadContext
+    file: Path, names: Mapping[str, str], size_hw: Size, context: ReadContext
 ) -> list[Shape]:
     seen: list[str] = []
 
     def ids_of(colours: list[str]) -> list[int]:
         seen.extend(masks.look_up(colours, _VOID | dict(names), "colour", "add it to labelmap.txt"))
-        return [reading.legend.class_id(name) for name in seen]
+        return [context.legend.class_id(name) for name in seen]
 
-    labels = masks.by_colour(masks.open_mask(read_bytes(file), size_hw, reading), ids_of)
+    labels = masks.by_colour(masks.open_mask(read_bytes(file), size_hw, context), ids_of)
     # CVAT writes a mask of plain background for each frame that nobody drew on.
     return [*brushes(labels)] if {*map(folded, seen)} - {*BACKGROUNDS} else []

@@ -55,11 +55,11 @@ def _lines(file: Path) -> list[list[str]]:
 
 
 def _shapes(
-    file: Path, names: Mapping[int, str], size_hw: Size, reading: ReadContext
+    file: Path, names: Mapping[int, str], size_hw: Size, context: ReadContext
 ) -> Iterator[Shape]:
-    if not names and reading.legend.background == 0:
+    if not names and context.legend.background == 0:
         raise BadInputError("its class 0 would be the background; add a data.yaml with its names")
-    names = names or dict(enumerate(reading.legend.names))
+    names = names or dict(enumerate(context.legend.names))
     for fields in sorted(_lines(file), key=lambda fields: len(fields) not in _BOX_FIELDS):
         if (number := int(float(fields[0]))) not in names:
             raise BadInputError(f"class {number} has no name; there are {len(names)} classes")
@@ -68,9 +68,9 @@ def _shapes(
             raise BadInputError(f"{abs(fractions).max():g} is not a fraction of the image's size")
         points = fractions * size_hw[::-1]
         if len(fields) in _BOX_FIELDS:
-            reading.skipped["box"] += 1
+            context.skipped["box"] += 1
             yield drawings.rectangle(
                 NO_LABEL, [points[0] - points[1] / 2, points[0] + points[1] / 2]
             )
         else:
-            yield Polygon(reading.legend.class_id(names[number]), (points,))
+            yield Polygon(context.legend.class_id(names[number]), (points,))
