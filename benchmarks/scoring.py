@@ -40,15 +40,15 @@ sys.path.append(str(Path(__file__).parents[1]))
 
 from cereals.cli.terminal import print_table, say
 from cereals_common.data.images import decode, encode_png
+from cereals_common.learning.cuda_graphs import CudaGraphRunner
 from cereals_common.models import devices
 from cereals_common.models.build import build_model
 from cereals_common.models.files import dump_model
 from cereals_common.models.segmenter import Segmenter, resize
 from cereals_common.records import PoolImage
 from cereals_common.scoring import gpu_jpeg
-from cereals_common.scoring.cuda_graphs import CudaGraphRunner, can_capture
 from cereals_common.scoring.maps import MapHead, score_images
-from cereals_common.scoring.pipeline import batch_length
+from cereals_common.scoring.pipeline import batch_length, can_capture
 from cereals_common.settings.data import ImageSettings
 from cereals_common.settings.model import ModelSettings
 from cereals_common.settings.scoring import Measure, Scoring, ScoringSettings
@@ -109,7 +109,7 @@ def pipeline(
 @torch.inference_mode()
 def alone(model: Segmenter, batch: torch.Tensor, count: int) -> None:
     head, generator = MapHead(model, ENTROPY, SETTINGS.passes), torch.Generator(model.device)
-    replay = CudaGraphRunner(generator)
+    replay = CudaGraphRunner[torch.Tensor](generator)
 
     def work(pixels: torch.Tensor) -> torch.Tensor:
         return head(model.encode(pixels), SIZE_HW, SIZE_HW, generator)

@@ -24,12 +24,14 @@ RowsAt = Callable[[Tile, Tensor], Tensor]
 
 @dataclass(frozen=True)
 class CellTable:
+    """Labelled cells, one to a row."""
+
     rows: Tensor
-    """(N, C)."""
+    """(N, C): the features."""
     shares: Tensor
     """(N, K): the part of each cell that is labelled with each class."""
     vertices: Tensor
-    """(N,)."""
+    """(N,): the vertices drawn in each cell."""
     counted: Tensor
     """(N,): the pixels of each cell on which vertices were counted."""
 
@@ -37,7 +39,7 @@ class CellTable:
 def class_shares(
     labels: NDArray[np.uint8], grid_hw: tuple[int, int], classes: int
 ) -> NDArray[np.float32]:
-    """(h × w, K): the part of each cell of an even grid that has each class."""
+    """The fraction of each cell of an even grid that has each class, (h × w, K)."""
     cells = _cell_numbers(labels.shape, grid_hw)
     known = labels != NO_LABEL
     counts = np.bincount(cells[known] * classes + labels[known], minlength=prod(grid_hw) * classes)
@@ -48,7 +50,7 @@ def class_shares(
 def labelled_cells(
     model: Segmenter, tiles: Sequence[Tile], rows: RowsAt, cell: int, limit: int
 ) -> CellTable:
-    """The cells of this side that have labels, or an even sample of about `limit` of them."""
+    """Tabulate the labelled cells of `cell` pixels square, or about `limit` of them at random."""
     labelled = sum(workers.share_out(lambda tile: _count_labelled(tile.labels(), cell), tiles))
     kept = limit / max(limit, labelled)
 
@@ -67,7 +69,7 @@ def labelled_cells(
 def pool_cells(
     model: Segmenter, images: Sequence[PoolImage], rows: RowsAt, cell: int, limit: int
 ) -> Tensor | None:
-    """The rows of about `limit` random cells, from one tile of each image that can be read."""
+    """Features of about `limit` random cells, from one tile of each image that can be read."""
     tiles = [sample_tile(image, model.tile_side) for image in images]
 
     def read(tile: Tile) -> Tensor | None:
@@ -89,7 +91,7 @@ def _stack(parts: Sequence[Tensor], device: torch.device) -> Tensor:
 
 
 def _count_labelled(labels: NDArray[np.uint8], cell: int) -> int:
-    """The cells that hold a label; an imported mask may fill little of its region."""
+    """Count the cells that hold a label; an imported mask may fill little of its region."""
     for axis, side in enumerate(labels.shape):
         labels = np.minimum.reduceat(labels, range(0, side, cell), axis)
     return int(np.count_nonzero(labels != NO_LABEL))

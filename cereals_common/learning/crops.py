@@ -23,7 +23,10 @@ _SHORTEST_EPOCH = 25
 
 
 class Crops:
-    """Holds only the pixels near labels; those beyond the memory limit are read when drawn."""
+    """Gives batches of randomly zoomed and mirrored crops, each around a labelled pixel.
+
+    It holds only the pixels near labels; those beyond the memory limit are read when drawn.
+    """
 
     def __init__(
         self,
@@ -101,5 +104,5 @@ def _window(tile: Tile, margin: int) -> Tile:
 
 
 def _read(window: Tile, load: Load) -> NDArray[np.uint8]:
-    """(h, w, 4): colours, then labels."""
+    """A window's pixels with its labels as a fourth channel, (h, w, 4)."""
     return np.dstack([load(window.image)[window.region.slices], window.labels()])

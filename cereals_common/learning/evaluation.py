@@ -35,11 +35,14 @@ def summarise(counts: Tensor, cost_error: float | None = None) -> Metrics:
 def evaluate(
     reader: TileReader, patches: Sequence[Patch], model: Segmenter, cost_model: Segmenter | None
 ) -> Metrics:
-    """At full resolution. Both models must give the same features as the reader's."""
+    """Measure IoU at full resolution on the patches, and the error of `cost_model`'s clicks.
+
+    Both models must give the same features as the reader's.
+    """
     classes = len(model.classes)
     counts = torch.zeros(classes, classes, dtype=torch.long, device=model.device)
     errors = torch.zeros(2, device=model.device)
-    for tile in workers.share(labelled_tiles(patches, model.tile_side)):
+    for tile in workers.own_slice(labelled_tiles(patches, model.tile_side)):
         features = reader.features(tile)
         predicted = model.label(features, tile.region.size_hw)[0]
         counts += confusion(send(tile.labels(), model.device), predicted, classes)

@@ -22,10 +22,11 @@ _RECOUNTS = 20
 
 
 class FeatureCache:
-    """Safe in threads, and in processes that share the folder; a damaged entry is a miss.
+    """Keeps encoded tiles in memory and in a folder, which threads and processes may share.
 
-    Scoring reads the pool in a cycle, where evicting never pays, so it only fills free space.
-    Training evicts what it has used least lately. Each process may overshoot the cap by 5%.
+    A damaged entry is a miss. Scoring reads the pool in a cycle, where evicting never pays,
+    so it only fills free space. Training evicts what it has used least lately.
+    Each process may overshoot the cap by 5%.
     """
 
     def __init__(
@@ -50,7 +51,7 @@ class FeatureCache:
         self._lock = threading.Lock()
 
     def get(self, model: Segmenter, image: PoolImage) -> Features | None:
-        """What `model.encode` gives for a batch of this one image, if all of it is here."""
+        """An image's cached features, as `model.encode` gives them; None if any tile is missing."""
         if not model.frozen:
             return None
         tiles = []
@@ -64,7 +65,7 @@ class FeatureCache:
         return tuple(join(torch.cat(maps), rows, columns) for maps in zip(*tiles, strict=True))
 
     def put(self, model: Segmenter, image: PoolImage, features: Features) -> None:
-        """Keep the features of a batch of this one image, if there is room."""
+        """Cache the features of a batch of this one image, if there is room."""
         if model.frozen:
             rows, columns = grid_size(image.size_hw, model.tile_side)
             parts = zip(*(split(maps, rows, columns) for maps in features), strict=True)

@@ -1,5 +1,6 @@
-"""Fitting the light head on frozen features, and self-training it."""
+"""Fitting the light head and the cost head on tables of cells."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -10,8 +11,11 @@ from cereals_common.learning.loop import Loop, Stage
 from cereals_common.learning.losses import segmentation_loss
 from cereals_common.models.devices import autocast, compute_dtype
 from cereals_common.models.head import Head, dropout_mask
+from cereals_common.models.segmenter import Segmenter
 from cereals_common.settings.training import TrainingSettings
 
+COST_CELLS = 2**17
+_COST_STEPS = 200
 _LEARNING_RATE = 3e-3
 _WEIGHT_DECAY = 0.05
 _COARSE_DROPOUT = 0.3
@@ -29,7 +33,7 @@ class Examples:
 
 
 def standardise(head: Head, labelled: CellTable, pool: Tensor | None) -> None:
-    """Measure the features for the head, and standardise both tables in place."""
+    """Set the head's feature means and spreads, and standardise both tables in place."""
     measured = labelled.rows if pool is None else pool
     measured = measured[:: 1 + len(measured) // _CHUNK].float()
     head.mean.copy_(measured.mean(0))
@@ -41,14 +45,14 @@ def standardise(head: Head, labelled: CellTable, pool: Tensor | None) -> None:
 
 
 def head_steps(cells: int, settings: TrainingSettings) -> int:
-    """The steps for this many labelled cells."""
+    """The number of training steps for this many labelled cells."""
     return settings.steps or round(min(5000, max(300, 4 * cells**0.5)))
 
 
 def fit_head(
     name: str, head: Head, sources: list[Examples], steps: int, batch: int, loop: Loop, seed: int
 ) -> None:
-    """Train on batches that draw equally from each source.
+    """Train the head on batches that draw equally from each source.
 
     With more than one it is a student, which must match its teacher from fewer features.
     """
@@ -88,8 +92,41 @@ def fit_head(
     )
 
 
+def fit_cost(
+    name: str,
+    model: Segmenter,
+    table: CellTable,
+    inputs: Callable[[Tensor], Tensor],
+    settings: TrainingSettings,
+    loop: Loop,
+) -> None:
+    """Fit the cost head to the vertices that people drew, by Poisson regression.
+
+    `inputs` turns the table's rows into hidden features, then logits.
+    """
+    generator = torch.Generator(model.device).manual_seed(0)
+    known = table.counted.nonzero()[:, 0]
+    if not len(known):
+        return
+    known = known[torch.randperm(len(known), generator=generator, device=known.device)[:COST_CELLS]]
+    rows = inputs(table.rows[known]).to(compute_dtype(model.device))
+    vertices, pixels = table.vertices[known], table.counted[known]
+    with torch.no_grad():
+        model.cost.out.bias.copy_(((vertices.sum() + 1) / pixels.sum()).log())
+    steps, classes = min(_COST_STEPS, settings.steps or _COST_STEPS), len(model.classes)
+    batches = batch_indices(len(rows), steps, settings.batch_cells, generator)
+
+    def loss(pick: Tensor) -> Tensor:
+        drawn = rows.index_select(0, pick)
+        density: Tensor = model.cost(drawn[:, :-classes], drawn[:, -classes:])
+        return (density.exp() * pixels[pick] - density * vertices[pick]).mean()
+
+    groups = [([*model.cost.parameters()], 1e-2)]
+    loop.run(Stage(name, model.cost, groups, steps, lambda i: [batches[i]], loss, 0.1, light=True))
+
+
 def batch_indices(rows: int, steps: int, batch: int, generator: torch.Generator) -> Tensor:
-    """Row numbers (steps, batch)."""
+    """Random row numbers (steps, batch), drawn with replacement."""
     shape, device = (steps, batch), generator.device
     return torch.randint(rows, shape, generator=generator, device=device, dtype=torch.int32)
 
@@ -103,5 +140,5 @@ def apply_head(head: Head, rows: Tensor, hidden: bool = False) -> Tensor:
 
 
 def pseudo_labels(logits: Tensor) -> Tensor:
-    """What a second fit is taught about unlabelled cells."""
+    """Sharpened class probabilities (N, K): a student's targets on unlabelled cells."""
     return (2 * logits.float()).softmax(1)

@@ -11,6 +11,8 @@ from cereals_common.settings.training import TrainingSettings
 
 @dataclass(frozen=True)
 class TrainingJob:
+    """All that decides a trained model."""
+
     model: ModelSettings
     training: TrainingSettings
     classes: Sequence[str]
@@ -22,7 +24,7 @@ class TrainingJob:
 
 @dataclass(frozen=True)
 class Hooks:
-    """Every worker calls these, at the same steps."""
+    """Callbacks for progress and checkpoints; every worker calls them at the same steps."""
 
     progress: Callable[[str, int, int], None] = lambda stage, done, total: None
     save: Callable[[bytes], None] | None = None
@@ -32,7 +34,7 @@ class Hooks:
 
 @dataclass(frozen=True)
 class Metrics:
-    """On the validation labels; None where there are none."""
+    """A model's scores on the validation labels; None where there are none."""
 
     miou: float | None
     iou: tuple[float | None, ...]
@@ -43,8 +45,10 @@ class Metrics:
 
 @dataclass(frozen=True)
 class Trained:
+    """The models that a fit gives, with their validation scores."""
+
     model: Segmenter
-    """The one for users, which `metrics` describes."""
+    """The model for users, which `metrics` describes."""
     scoring_model: Segmenter
-    """The one for selection: self-training hides the doubt that selection looks for."""
+    """The model for selection: self-training hides the uncertainty that selection looks for."""
     metrics: Metrics

@@ -2,20 +2,21 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 
 from cereals_common.errors import CerealsError
 from cereals_common.learning import workers
+from cereals_common.learning.cuda_graphs import CudaGraphRunner
 from cereals_common.learning.job import Hooks
 from cereals_common.models.archive import pack, snapshot, unpack
 from cereals_common.models.devices import autocast
 
 _WARM_UP = 0.03
-_EAGER_STEPS = 3
 _PROGRESS_STEPS = 20
+_CHECK_FEATURES = "its features hold NaN or infinity, so check the encoder's weights"
 
 
 @dataclass(frozen=True)
@@ -49,104 +50,75 @@ class Loop:
         if hooks.resume:
             self._saved, self._done = unpack("checkpoint", hooks.resume, "the checkpoint")
 
-    def run(self, fit: Stage) -> None:
-        device = fit.groups[0][0][0].device
-        graphed = fit.light and device.type == "cuda"
+    def run(self, stage: Stage) -> None:
+        """Train one stage with AdamW, a short warm-up and a polynomial decay."""
+        device = stage.groups[0][0][0].device
+        graphed = stage.light and device.type == "cuda"
         optimiser = torch.optim.AdamW(
-            [{"params": parameters} for parameters, _ in fit.groups],
-            weight_decay=fit.weight_decay,
+            [{"params": parameters} for parameters, _ in stage.groups],
+            weight_decay=stage.weight_decay,
             fused=True,
             capturable=graphed,
         )
-        start = self._restore(fit, optimiser)
-        rates = torch.zeros(len(fit.groups), device=device)
+        start = self._restore(stage, optimiser)
+        rates = torch.zeros(len(stage.groups), device=device)
 
         def descend(*inputs: Tensor) -> None:
             optimiser.zero_grad()
             with autocast(device):
-                loss = fit.loss(*inputs)
+                loss = stage.loss(*inputs)
             loss.backward()
-            if not fit.light:
-                workers.average_gradients(fit.module.parameters())
+            if not stage.light:
+                workers.average_gradients(stage.module.parameters())
             optimiser.step()
 
-        step = _Replayed(descend) if graphed else descend
-        for done in range(start + 1, fit.steps + 1):
-            warm = min(1, done / (_WARM_UP * fit.steps))
-            pace = warm * (1 - (done - 1) / fit.steps) ** fit.decay_power
+        graph = CudaGraphRunner[None]()
+        step = partial(graph, None, descend) if graphed else descend
+        for done in range(start + 1, stage.steps + 1):
+            warm = min(1, done / (_WARM_UP * stage.steps))
+            decay = warm * (1 - (done - 1) / stage.steps) ** stage.decay_power
             for index, group in enumerate(optimiser.param_groups):
-                rate = fit.groups[index][1] * pace
+                rate = stage.groups[index][1] * decay
                 # A graph reads its rate from a tensor that stays in place.
                 group["lr"] = rates[index].fill_(rate) if graphed else rate
-            if (inputs := fit.batch(done - 1)) is not None:
+            if (inputs := stage.batch(done - 1)) is not None:
                 step(*inputs)
-            if not fit.light or done % _PROGRESS_STEPS == 0 or done == fit.steps:
-                self._hooks.progress(fit.name, done, fit.steps)
-            if fit.stop(done):
+            if not stage.light or done % _PROGRESS_STEPS == 0 or done == stage.steps:
+                self._hooks.progress(stage.name, done, stage.steps)
+            if stage.stop(done):
                 break
-            if done % self._every == 0 and done < fit.steps:
-                self._save(fit, done, optimiser.state_dict()["state"])
-        if not all(p.isfinite().all() for p in fit.module.parameters()):
-            raise CerealsError(f"{fit.name} diverged: lower training.learning_rate")
-        if start < fit.steps:
-            self._save(fit, fit.steps, {})
+            if done % self._every == 0 and done < stage.steps:
+                self._save(stage, done, optimiser.state_dict()["state"])
+        if not all(p.isfinite().all() for p in stage.module.parameters()):
+            remedy = _CHECK_FEATURES if stage.light else "lower training.learning_rate"
+            raise CerealsError(f"{stage.name} diverged: {remedy}")
+        graph.release()
+        if start < stage.steps:
+            self._save(stage, stage.steps, {})
 
-    def _restore(self, fit: Stage, optimiser: torch.optim.Optimizer) -> int:
-        if fit.name not in self._done:
+    def _restore(self, stage: Stage, optimiser: torch.optim.Optimizer) -> int:
+        if stage.name not in self._done:
             return 0
-        fit.module.load_state_dict(self._below(f"{fit.name}/"))
-        if self._done[fit.name] < fit.steps:
-            count = sum(len(parameters) for parameters, _ in fit.groups)
-            moments = {index: self._below(f"moments/{index}/") for index in range(count)}
+        stage.module.load_state_dict(self._saved_under(f"{stage.name}/"))
+        if self._done[stage.name] < stage.steps:
+            count = sum(len(parameters) for parameters, _ in stage.groups)
+            moments = {index: self._saved_under(f"moments/{index}/") for index in range(count)}
             state = {index: found for index, found in moments.items() if found}
             optimiser.load_state_dict(optimiser.state_dict() | {"state": state})
             for parameter, held in optimiser.state.items():
                 # The fused optimiser needs moments that are laid out as their parameters are.
                 for name in ("exp_avg", "exp_avg_sq"):
                     held[name] = torch.empty_like(parameter).copy_(held[name])
-        return self._done[fit.name]
+        return self._done[stage.name]
 
-    def _below(self, prefix: str) -> dict[str, Tensor]:
+    def _saved_under(self, prefix: str) -> dict[str, Tensor]:
         return {k.removeprefix(prefix): v for k, v in self._saved.items() if k.startswith(prefix)}
 
-    def _save(self, fit: Stage, done: int, moments: Mapping[int, Mapping[str, Tensor]]) -> None:
+    def _save(self, stage: Stage, done: int, moments: Mapping[int, Mapping[str, Tensor]]) -> None:
         if self._hooks.save:
-            self._done[fit.name] = done
+            self._done[stage.name] = done
             self._saved = {k: v for k, v in self._saved.items() if not k.startswith("moments/")}
-            self._saved |= snapshot(fit.module.state_dict(), f"{fit.name}/")
+            self._saved |= snapshot(stage.module.state_dict(), f"{stage.name}/")
             for index, tensors in moments.items():
                 self._saved |= snapshot(tensors, f"moments/{index}/")
             self._hooks.save(pack("checkpoint", self._saved, self._done))
-
-
-class _Replayed:
-    """A step that becomes one CUDA graph after its first calls, in place of a hundred launches."""
-
-    def __init__(self, step: Callable[..., None]) -> None:
-        self._step, self._calls = step, 0
-        self._graph, self._stream = torch.cuda.CUDAGraph(), _capture_stream()
-        self._inputs: list[Tensor] = []
-
-    def __call__(self, *inputs: Tensor) -> None:
-        self._calls += 1
-        if self._calls <= _EAGER_STEPS:
-            self._stream.wait_stream(torch.cuda.current_stream())
-            with torch.cuda.stream(self._stream):
-                self._step(*inputs)
-            torch.cuda.current_stream().wait_stream(self._stream)
-            return
-        if not self._inputs:
-            self._inputs = [given.clone() for given in inputs]
-            with torch.cuda.graph(
-                self._graph, stream=self._stream, capture_error_mode="thread_local"
-            ):
-                self._step(*self._inputs)
-        for fixed, given in zip(self._inputs, inputs, strict=True):
-            fixed.copy_(given)
-        self._graph.replay()
-
-
-@cache
-def _capture_stream() -> torch.cuda.Stream:
-    """One for the process, since each stream keeps a cuBLAS workspace for good."""
-    return torch.cuda.Stream()

@@ -19,21 +19,21 @@ from cereals_common.models.segmenter import Segmenter
 from cereals_common.records import Load
 
 CropLoss = Callable[[Segmenter, Tensor, Tensor], Tensor]
-"""Of a model, uint8 pixels (B, 3, S, S) and labels (B, S, S)."""
+"""The loss of a model on uint8 pixels (B, 3, S, S) and labels (B, S, S)."""
 
 _MOST_STEPS = 40_000
 _JITTER = 0.25
 
 
 def cell_shares(model: Segmenter, labels: Tensor) -> Tensor:
-    """From labels (B, S, S) to the part of each cell that has each class, (N, K)."""
+    """The fraction of each cell that has each class, (N, K), from labels (B, S, S)."""
     blocks = labels.reshape(len(labels), -1, model.cell, labels.shape[2] // model.cell, model.cell)
     ids = torch.arange(len(model.classes), dtype=torch.uint8, device=labels.device)
     return (blocks[..., None] == ids).float().mean((2, 4)).flatten(0, 2)
 
 
 def cell_logits(model: Segmenter, pixels: Tensor) -> Tensor:
-    """The logits (N, K) of the same cells."""
+    """The logits (N, K) of every cell of some crops, in the order of `cell_shares`."""
     side = pixels.shape[2] // model.cell
     return model.logits(model.encode(pixels), (side, side)).movedim(1, -1).flatten(0, 2)
 
@@ -50,14 +50,11 @@ def distillation_loss(teacher: Segmenter) -> CropLoss:
     def loss(model: Segmenter, pixels: Tensor, labels: Tensor) -> Tensor:
         shares = cell_shares(model, labels)
         with torch.no_grad():
-            pseudo_labelled = pseudo_labels(cell_logits(teacher, pixels)) * (
-                1 - shares.sum(1, keepdim=True)
-            )
+            guessed = pseudo_labels(cell_logits(teacher, pixels)) * (1 - shares.sum(1, True))
         gain = 1 + _JITTER * (2 * torch.rand(len(pixels), 1, 1, 1, device=pixels.device) - 1)
         logits = cell_logits(model, (pixels * gain).clamp(max=255).to(torch.uint8))
-        return segmentation_loss(logits, shares) + pseudo_labelled.sum(
-            1
-        ).mean() * segmentation_loss(logits, pseudo_labelled)
+        weight = guessed.sum(1).mean()
+        return segmentation_loss(logits, shares) + weight * segmentation_loss(logits, guessed)
 
     return loss
 
@@ -65,10 +62,10 @@ def distillation_loss(teacher: Segmenter) -> CropLoss:
 def fit_network(
     model: Segmenter, job: TrainingJob, load: Load, loop: Loop, loss: CropLoss = supervised
 ) -> None:
-    """Train by the model's recipe, each worker on its own crops."""
+    """Train a whole network with its own hyperparameters, each worker on its own crops."""
     recipe, settings = model.recipe, job.training
     crops = Crops(job.patches, load, model, settings, job.seed)
-    best = _Best(model, recipe.patience if job.validation else None)
+    best = _EarlyStopping(model, recipe.patience if job.validation else None)
 
     def batch(step: int) -> tuple[Tensor, ...]:
         seed = torch.tensor(hash((job.seed, step, workers.rank())))
@@ -84,7 +81,7 @@ def fit_network(
         _set_training(model, False)
         miou = evaluate(TileReader(model, load, None), job.validation, model, None).miou
         _set_training(model, True)
-        return best.gives_up(miou or 0, last=done == steps)
+        return best.should_stop(miou or 0, last=done == steps)
 
     rate = settings.learning_rate or recipe.learning_rate
     groups = [(parameters, rate * factor) for parameters, factor in model.parameter_groups()]
@@ -97,13 +94,13 @@ def fit_network(
 
 def _set_training(model: Segmenter, training: bool) -> None:
     model.train(training)
-    workers.agree(model.buffers())  # each has seen other crops, so batch statistics differ
+    workers.broadcast(model.buffers())  # each has seen other crops, so batch statistics differ
     for layer in model.modules():
         if model.recipe.frozen_norms and isinstance(layer, nn.BatchNorm2d):
             layer.eval()
 
 
-class _Best(nn.Module):
+class _EarlyStopping(nn.Module):
     """A model with its best weights so far, as one module so that checkpoints hold both."""
 
     miou: Tensor
@@ -116,8 +113,8 @@ class _Best(nn.Module):
         self.register_buffer("miou", torch.tensor(-1.0))
         self.register_buffer("waited", torch.tensor(0))
 
-    def gives_up(self, miou: float, last: bool) -> bool:
-        """Note an epoch's result; at the end, go back to the best weights."""
+    def should_stop(self, miou: float, last: bool) -> bool:
+        """Record an epoch's mIoU and say whether to stop; if so, restore the best weights."""
         self.waited += 1
         if torch.tensor(miou) > self.miou:
             self.miou.fill_(miou)

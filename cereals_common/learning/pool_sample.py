@@ -8,9 +8,9 @@ from cereals_common.settings.training import TrainingSettings
 
 
 def pool_sample(ids: Iterable[int], settings: TrainingSettings, seed: int) -> list[int]:
-    """A sorted random sample, which changes little as the pool grows, so it stays cached."""
+    """Sample image ids at random, sorted. It changes little as the pool grows, so stays cached."""
 
-    def lot(image_id: int) -> bytes:
+    def rank(image_id: int) -> bytes:
         return blake2b(b"%d %d" % (seed, image_id), digest_size=8).digest()
 
-    return sorted(heapq.nsmallest(settings.pool_images, ids, key=lot))
+    return sorted(heapq.nsmallest(settings.pool_images, ids, key=rank))

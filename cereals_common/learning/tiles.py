@@ -31,6 +31,7 @@ class Tile:
         return part.shifted(-self.region.top, -self.region.left)
 
     def labels(self) -> NDArray[np.uint8]:
+        """The tile's class ids from all its patches, `NO_LABEL` elsewhere."""
         labels = np.full(self.region.size_hw, NO_LABEL, np.uint8)
         for patch in self.patches:
             part, (top, left) = self.inside(patch), (self.region.top, self.region.left)
@@ -52,7 +53,7 @@ class Tile:
 
 
 def labelled_tiles(patches: Sequence[Patch], side: int) -> list[Tile]:
-    """In the order of images, so each is decoded once."""
+    """The tiles that the patches touch, in the order of images, so that each is decoded once."""
     touching = defaultdict(list)
     for patch in patches:
         for region in cut(patch.image.size_hw, side):
@@ -62,7 +63,7 @@ def labelled_tiles(patches: Sequence[Patch], side: int) -> list[Tile]:
 
 
 def sample_tile(image: PoolImage, side: int) -> Tile:
-    """One tile that stands for an image, and the same in every round."""
+    """One tile of an image to stand for all of it, the same in every round."""
     regions = cut(image.size_hw, side)
     return Tile(image, regions[image.id % len(regions)])
 

@@ -8,12 +8,13 @@ from torch import Tensor
 
 from cereals_common.errors import BadInputError
 from cereals_common.learning.cells import labelled_cells, pool_cells
-from cereals_common.learning.cost_fit import COST_CELLS, fit_cost
 from cereals_common.learning.evaluation import evaluate
 from cereals_common.learning.features import FeatureCache
 from cereals_common.learning.head_fit import (
+    COST_CELLS,
     Examples,
     apply_head,
+    fit_cost,
     fit_head,
     head_steps,
     pseudo_labels,
@@ -65,7 +66,7 @@ def train(
 
 
 def _first_settings(job: TrainingJob) -> ModelSettings:
-    """A timm encoder starts frozen, at a scale that suits the images."""
+    """The settings of the first fit: a timm encoder starts frozen, at a scale for the images."""
     if job.model.architecture not in ("frozen", "fine-tuned"):
         return job.model
     scale = job.model.scale or default_scale(job.pool_sample or [p.image for p in job.patches])
@@ -75,7 +76,7 @@ def _first_settings(job: TrainingJob) -> ModelSettings:
 def _train_heads(
     model: PretrainedSegmenter, job: TrainingJob, reader: TileReader, loop: Loop
 ) -> PretrainedSegmenter:
-    """Fit both heads of `model`, and return its self-trained twin."""
+    """Fit both heads of `model`, and return its self-trained student."""
     settings, head = job.training, model.head
 
     def rows(tile: Tile, cells: Tensor) -> Tensor:
@@ -112,7 +113,7 @@ def _train_heads(
 
 
 def _mostly_labelled(job: TrainingJob) -> bool:
-    """Whether self-training would mainly put guesses in the place of labels."""
+    """Whether most of the pool sample is labelled, so that self-training would only harm."""
     areas = {image.id: image.height * image.width for image in job.pool_sample}
     labelled = sum(patch.labelled_pixels for patch in job.patches if patch.image.id in areas)
     return labelled > 0.75 * sum(areas.values())

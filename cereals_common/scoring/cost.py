@@ -14,7 +14,7 @@ def boundaries(logits: Tensor) -> Tensor:
 
 
 def border_clicks(size_hw: tuple[int, int], region_size: int, cell: int) -> float:
-    """What each boundary cell in a region adds to its cost: 4 ÷ the side in cells, as a rule.
+    """The clicks that each boundary cell adds to a region's cost: as a rule, 4 ÷ its side in cells.
 
     Two of the region's rows and two of its columns are its border, and meet their share of the
     boundary cells. Along an axis that the region spans, the border is the image's and is free.

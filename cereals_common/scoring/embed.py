@@ -1,4 +1,4 @@
-"""Vectors that say what regions look like, for choosing diverse ones."""
+"""Embeddings of regions, for choosing diverse ones."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -24,7 +24,7 @@ from cereals_common.settings.scoring import ScoringSettings
 MARGIN = 48
 """The context around a region of a large image, in the encoder's pixels."""
 LEAST_WEIGHT = 1e-3
-"""Where the model has no doubt at all, the weighted mean becomes a plain one."""
+"""Where the model has no uncertainty, the weighted mean becomes a plain one."""
 
 
 def embed_regions(
@@ -59,7 +59,7 @@ def _width(model: Segmenter) -> int:
 
 
 def _window(model: Segmenter, image: PoolImage, region: Region) -> Region:
-    """What the encoder is shown; equal regions get windows of equal size, which batch."""
+    """The part of the image to encode for a region; equal regions get equal sizes, which batch."""
     if prod(image.size_hw) <= SMALL_IMAGE and max(image.size_hw) <= window_side(model):
         return Region.whole(image.size_hw)
 

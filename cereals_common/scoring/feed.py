@@ -39,7 +39,7 @@ class ImageWindows:
 
 @dataclass(frozen=True)
 class Piece:
-    """One window, with exactly one of the last four fields."""
+    """One window of an image, as exactly one of pixels, a JPEG, features or a problem."""
 
     job: ImageWindows
     window: Region
@@ -51,12 +51,14 @@ class Piece:
 
     @property
     def kind(self) -> tuple[tuple[int, int], tuple[int, int], bool, bool]:
-        """Equal for pieces that may share a batch."""
+        """A key that is equal for pieces that may share a batch."""
         return self.window.size_hw, self.job.image.size_hw, not self.problem, not self.features
 
 
 @dataclass(frozen=True)
 class Feed:
+    """Loads images in threads, ahead of the model."""
+
     device: torch.device
     load: Load
     cached: Callable[[ImageWindows], Features | None]
@@ -65,7 +67,7 @@ class Feed:
     """If given, the GPU decodes the JPEGs that it can."""
 
     def pieces(self, jobs: Sequence[ImageWindows]) -> Iterator[Piece]:
-        """In order; an image that cannot be read gives one piece, with the problem."""
+        """Yield each job's windows in order, loaded; an unreadable image gives one failed piece."""
         threads = self.threads or max(4, os.cpu_count() or 1)
         images = 2 * threads + 32 if self.device.type == "cuda" else threads
 
@@ -84,7 +86,7 @@ class Feed:
             return [Piece(job, first, features=features)]
         try:
             if self.read and job.whole and gpu_jpeg.suits(data := self.read(image), image.size_hw):
-                return [Piece(job, first, jpeg=self._staged(np.frombuffer(data, np.uint8)))]
+                return [Piece(job, first, jpeg=self._pinned(np.frombuffer(data, np.uint8)))]
             pixels = self.load(image)
             if pixels.shape[:2] != image.size_hw:
                 raise BadInputError(
@@ -93,12 +95,12 @@ class Feed:
                 )
         except BadInputError as error:
             return [Piece(job, first, problem=str(error))]
-        return [Piece(job, at, self._staged(pixels[at.slices])) for at in job.windows]
+        return [Piece(job, at, self._pinned(pixels[at.slices])) for at in job.windows]
 
-    def _staged(self, array: NDArray[np.uint8]) -> Tensor:
-        staged = torch.empty(array.shape, dtype=torch.uint8, pin_memory=self.device.type == "cuda")
-        np.copyto(staged.numpy(), array)
-        return staged
+    def _pinned(self, array: NDArray[np.uint8]) -> Tensor:
+        pinned = torch.empty(array.shape, dtype=torch.uint8, pin_memory=self.device.type == "cuda")
+        np.copyto(pinned.numpy(), array)
+        return pinned
 
     def _decode_jpegs(self, pieces: list[Piece]) -> list[Piece]:
         try:

@@ -6,7 +6,7 @@ from PIL import ExifTags
 from torch import Tensor
 
 from cereals_common.data.images import decoding, open_header
-from cereals_common.scoring.cuda_graphs import side_stream
+from cereals_common.learning.cuda_graphs import side_stream
 
 GROUP = 32
 """Files in one call, enough to keep all of a GPU's decoding engines busy."""
@@ -27,7 +27,7 @@ def suits(data: bytes, size_hw: tuple[int, int]) -> bool:
 
 
 def decode(files: list[Tensor], device: torch.device) -> list[Tensor]:
-    """RGB (h, w, 3) on the device, or `RuntimeError` if nvJPEG fails on any file."""
+    """Decode JPEG files to RGB (h, w, 3) on the device; any that fails raises `RuntimeError`."""
     if not files:
         return []
     with torch.cuda.stream(side_stream(device, "upload")):

@@ -15,13 +15,16 @@ from typing import cast
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from timm.models.resnet import BasicBlock, Bottleneck
+from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor
 
 from cereals_common.errors import BadInputError, CerealsError
+from cereals_common.learning.cuda_graphs import CudaGraphRunner, side_stream
 from cereals_common.learning.features import FeatureCache
+from cereals_common.models.pretrained import PretrainedSegmenter
 from cereals_common.models.segmenter import Features, Segmenter
 from cereals_common.records import Load, PoolImage
-from cereals_common.scoring.cuda_graphs import CudaGraphRunner, can_capture, side_stream
 from cereals_common.scoring.feed import Feed, ImageWindows, Piece, Read
 from cereals_common.settings.scoring import ScoringSettings
 
@@ -41,15 +44,25 @@ _Done = tuple[ImageWindows, NDArray[np.float32] | BadInputError]
 
 
 def batch_length(device: torch.device, size_hw: tuple[int, int], settings: ScoringSettings) -> int:
-    """How many windows go together; a CPU is fastest with one, which stays in its caches."""
+    """The number of windows in a batch; a CPU is fastest with one, which stays in its caches."""
     if device.type != "cuda":
         return 1
     return max(1, min(LONGEST_BATCH, int(settings.batch_megapixels * 1e6 / prod(size_hw))))
 
 
 def window_side(model: Segmenter) -> int:
-    """An image with a longer side than this goes through the model in several windows."""
+    """The longest side in pixels that goes through the model at once; larger images are cut."""
     return max(2048, model.tile_side)
+
+
+def can_capture(model: Segmenter) -> bool:
+    """Whether a model can run as a CUDA graph: it is known never to wait for the host."""
+    known = VisionTransformer, BasicBlock, Bottleneck
+    return (
+        model.device.type == "cuda"
+        and isinstance(model, PretrainedSegmenter)
+        and all(any(isinstance(m, known) for m in encoder.modules()) for encoder in model.encoders)
+    )
 
 
 class Pipeline:
@@ -72,13 +85,12 @@ class Pipeline:
         self._uploads = side_stream(model.device, "upload") if self._cuda else None
         self._generator, self._seed = torch.Generator(model.device), seed
         self._cache = cache if model.frozen else None
-        self._replay = (
-            CudaGraphRunner(self._generator) if can_capture(model) and not self._cache else None
-        )
+        graphed = can_capture(model) and not self._cache
+        self._graph = CudaGraphRunner[Tensor](self._generator) if graphed else None
         self._shrunk = 1
 
     def run(self, jobs: Iterable[ImageWindows]) -> Iterator[tuple[ImageWindows, JobResult]]:
-        """Ordered by image size, then as given."""
+        """Yield each job with its results, ordered by image size and then as given."""
         pieces = self._feed.pieces(sorted(jobs, key=lambda job: job.image.size_hw))
         for job, done in groupby(self._results(pieces), lambda pair: pair[0]):
             results = [result for _, result in done]
@@ -94,14 +106,18 @@ class Pipeline:
                 waiting = launched
             yield from waiting
         finally:
-            if self._replay:
-                self._replay.release()
+            if self._graph:
+                self._graph.release()
 
     def _cached(self, job: ImageWindows) -> Features | None:
-        return self._cache.get(self._model, self._filed(job)) if self._cache and job.whole else None
+        return (
+            self._cache.get(self._model, self._cache_identity(job))
+            if self._cache and job.whole
+            else None
+        )
 
-    def _filed(self, job: ImageWindows) -> PoolImage:
-        """A batch rounds unlike the single tiles that training caches, so it is filed apart."""
+    def _cache_identity(self, job: ImageWindows) -> PoolImage:
+        """The image as the cache knows it: a GPU's batch rounds unlike training's single tiles."""
         suffix = f"-in-{self._length(job.image.size_hw)}" if self._cuda else ""
         return replace(job.image, sha256=job.image.sha256 + suffix)
 
@@ -148,14 +164,14 @@ class Pipeline:
             for at, other in enumerate(piece.job for piece in batch):
                 if self._cache and other.whole:
                     own = tuple(maps[at : at + 1] for maps in features)
-                    self._cache.put(self._model, self._filed(other), own)
+                    self._cache.put(self._model, self._cache_identity(other), own)
             return finish(features)
 
         self._generator.manual_seed(self._seed)
         if first.features:
             results = finish(self._gather(batch))
-        elif self._replay:
-            results = self._replay((first.kind, self._shrunk), work, self._upload(batch))
+        elif self._graph:
+            results = self._graph((first.kind, self._shrunk), work, self._upload(batch))
         else:
             results = work(self._upload(batch))
         return results[: len(batch)].to("cpu", non_blocking=self._cuda)
