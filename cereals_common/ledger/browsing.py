@@ -60,12 +60,13 @@ def tasks_by_id(tx: Connection, ids: Sequence[int]) -> dict[int, Task]:
 
 
 def labels_on(tx: Connection, image_id: int) -> list[int]:
-    """The annotations that give an image its labels."""
+    """The ids of an image's accepted annotations, checks left out."""
     query = select(*annotations.c["id", "verdict", "is_check"]).filter_by(image_id=image_id)
     return [row.id for row in tx.execute(query) if row.verdict == "accepted" and not row.is_check]
 
 
 def entries(tx: Connection, first_id: int, limit: int) -> list[PoolEntry]:
+    """A page of the pool's images in id order, from `first_id`."""
     query = select(*IMAGE_COLUMNS, *images.c["path", "role", "set_aside"])
     rows = tx.execute(query.where(images.c.id >= first_id).order_by(images.c.id).limit(limit))
     return [PoolEntry(PoolImage(*row[:-3]), *row[-3:]) for row in rows]

@@ -6,20 +6,21 @@ UNKNOWN = "–"
 
 
 def count(value: float | Decimal | None) -> str:
+    """Format a number as a whole one, with thousands separated."""
     return UNKNOWN if value is None else f"{value:,.0f}"
 
 
-def percent(share: float | None, places: int = 1) -> str:
-    return UNKNOWN if share is None else f"{share:.{places}%}"
+def percent(fraction: float | None, places: int = 1) -> str:
+    return UNKNOWN if fraction is None else f"{fraction:.{places}%}"
 
 
-def short_percent(share: float | None) -> str:
-    """Three digits at most, so that 0.25% and 60% both read well."""
-    return UNKNOWN if share is None else f"{100 * share:.3g}%"
+def short_percent(fraction: float | None) -> str:
+    """Format a fraction as a percentage of at most three digits, such as 0.25% or 60%."""
+    return UNKNOWN if fraction is None else f"{100 * fraction:.3g}%"
 
 
 def compact(value: float) -> str:
-    """Such as 0.5, 950, 12.5k or 3M."""
+    """Format a number with three digits and a suffix, such as 0.5, 950, 12.5k or 3M."""
     value = float(f"{value:.3g}")
     for size, suffix in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
         if value >= size:

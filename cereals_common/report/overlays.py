@@ -24,7 +24,7 @@ class View:
 
     @classmethod
     def around(cls, regions: Sequence[Region], size_hw: tuple[int, int], side: int) -> "View":
-        """The regions with some context, in a square where the image has room for one."""
+        """A view of the regions with some context, square where the image has room."""
         starts = np.min([(region.top, region.left) for region in regions], 0)
         ends = np.max([(region.bottom, region.right) for region in regions], 0)
         size = np.minimum(round(1.6 * (ends - starts).max()), size_hw)
@@ -44,7 +44,7 @@ def photo_jpeg(pixels: NDArray[np.uint8], view: View) -> bytes:
 
 
 def heat_png(values: NDArray[np.number], side: int = 1024) -> bytes:
-    """Dark for the lowest values and bright for the highest; a few outliers do not dim the rest."""
+    """A PNG heatmap of (H, W) values, scaled so that a few outliers do not dim the rest."""
     size_hw = View(Region.whole(values.shape), side).size_hw
     small = cv2.resize(values.astype(np.float32), size_hw[::-1], interpolation=cv2.INTER_AREA)
     small -= small.min()
@@ -56,7 +56,7 @@ def heat_png(values: NDArray[np.number], side: int = 1024) -> bytes:
 def labels_png(
     pieces: Iterable[tuple[Region, NDArray[np.uint8]]], colours: Sequence[str], view: View
 ) -> bytes:
-    """Each region's class ids in their #rrggbb colours, and clear wherever there is no label."""
+    """A PNG of each region's class ids in their #rrggbb colours, transparent where unlabelled."""
     box, (height, width) = view.box, view.size_hw
     rows = box.top + (2 * np.arange(height) + 1) * box.size_hw[0] // (2 * height)
     columns = box.left + (2 * np.arange(width) + 1) * box.size_hw[1] // (2 * width)

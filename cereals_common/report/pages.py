@@ -10,7 +10,7 @@ STYLE = files("cereals_common.report").joinpath("templates/style.css").read_text
 
 
 def templates(*packages: str) -> Environment:
-    """The shared templates, and those in the `templates` folder of each package named."""
+    """A Jinja environment with the shared templates and each named package's `templates`."""
     environment = Environment(
         loader=ChoiceLoader([*map(PackageLoader, (*packages, "cereals_common.report"))]),
         autoescape=True,
@@ -19,6 +19,12 @@ def templates(*packages: str) -> Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    writers = figures.count, figures.percent, figures.short_percent, figures.compact, figures.plural
-    environment.filters |= {write.__name__: write for write in writers}
+    formatters = (
+        figures.count,
+        figures.percent,
+        figures.short_percent,
+        figures.compact,
+        figures.plural,
+    )
+    environment.filters |= {each.__name__: each for each in formatters}
     return environment

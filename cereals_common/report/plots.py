@@ -17,11 +17,11 @@ class Axis:
     label: str
     ticks: Sequence[float]
     """Rising; the first and the last are the ends."""
-    write: Callable[[float], str]
+    format: Callable[[float], str]
     log: bool = False
 
     def place(self, value: float) -> float:
-        """From 0 at the low end to 100 at the high end."""
+        """Where a value falls on the axis, from 0 at the low end to 100 at the high end."""
         low, high = self.ticks[0], self.ticks[-1]
         if self.log:
             return round(100 * math.log(max(value, low) / low, high / low), 2)
@@ -57,14 +57,14 @@ class Chart:
     guides: Sequence[Guide] = ()
 
     def place(self, point: tuple[float, float]) -> tuple[float, float]:
-        """Percentages from the top-left corner."""
+        """Where a point falls on the chart, in percent from the top-left corner."""
         return self.x.place(point[0]), round(100 - self.y.place(point[1]), 2)
 
     def path(self, points: Points) -> str:
         return " ".join(f"{x},{y}" for x, y in map(self.place, points))
 
 
-def linear(label: str, values: Iterable[float], write: Callable[[float], str] = compact) -> Axis:
+def linear(label: str, values: Iterable[float], format: Callable[[float], str] = compact) -> Axis:
     """An axis of a few round steps that spans the values."""
     ordered = sorted(values) or [0]
     low, high = ordered[0], ordered[-1]
@@ -73,10 +73,10 @@ def linear(label: str, values: Iterable[float], write: Callable[[float], str] = 
     step = next(power * each for each in (1, 2, 5, 10) if 5 * power * each >= span)
     first = math.floor(low / step)
     last = max(math.ceil(high / step), first + 1)
-    return Axis(label, [step * at for at in range(first, last + 1)], write)
+    return Axis(label, [step * at for at in range(first, last + 1)], format)
 
 
-def logarithmic(label: str, values: Iterable[float], write: Callable[[float], str]) -> Axis:
+def logarithmic(label: str, values: Iterable[float], format: Callable[[float], str]) -> Axis:
     """An axis that spans the values above zero; any others fall on its low end."""
     ordered = sorted(value for value in values if value > 0) or [1]
     low, high = ordered[0], max(ordered[-1], 1.01 * ordered[0])
@@ -84,11 +84,11 @@ def logarithmic(label: str, values: Iterable[float], write: Callable[[float], st
     powers = range(math.floor(math.log10(low)) - 1, math.ceil(math.log10(high)) + 2)
     marks = [step * 10.0**power for power in powers for step in steps]
     first, last = max(m for m in marks if m <= low), min(m for m in marks if m >= high)
-    return Axis(label, [mark for mark in marks if first <= mark <= last], write, log=True)
+    return Axis(label, [mark for mark in marks if first <= mark <= last], format, log=True)
 
 
 def predicted_against_real(pairs: Points, colour: int = 0) -> Chart:
-    """A dot for each pair of predicted and real clicks, about the line where they are equal."""
+    """A scatter chart of (predicted, real) clicks, with the line where they are equal."""
     values = [0, 5, *(clicks for pair in pairs for clicks in pair)]
     x, y = linear("Predicted clicks", values), linear("Real clicks", values)
     dots = Series("", pairs, colour, line=False)

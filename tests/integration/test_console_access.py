@@ -38,11 +38,11 @@ def test_a_script_may_send_the_token_as_a_bearer(held):
     assert held.counts() == {"queued": 2}
 
 
-def test_a_form_needs_the_proof_of_its_own_session(held):
+def test_a_form_needs_the_csrf_token_of_its_own_session(held):
     running = start(held)
     client, other = visitor(held, running), visitor(held, running)
-    borrowed = re.search(r'name="proof" value="(\w+)"', other.get("/").text)[1]
-    for fields in ({}, {"proof": ""}, {"proof": borrowed}):
+    borrowed = re.search(r'name="csrf_token" value="(\w+)"', other.get("/").text)[1]
+    for fields in ({}, {"csrf_token": ""}, {"csrf_token": borrowed}):
         assert "another site" in words(client.post("/rounds/1/approve", data=fields), 403)
     assert client.get("/rounds/1/approve").status_code == 405
     assert held.counts() == {"held": 2}
@@ -60,7 +60,7 @@ def test_the_token_is_in_no_cookie_page_or_log(held, caplog):
 
 
 def test_sessions_hold_on_any_replica_until_they_expire_or_the_token_changes(monkeypatch):
-    session = sessions.Sessions("token").begin()
+    session = sessions.Sessions("token").new_session()
     assert sessions.Sessions("token").is_live(session)
     assert not sessions.Sessions("another").is_live(session)
     assert not any(map(sessions.Sessions("token").is_live, ["", ".", "é.é", "9" + session]))

@@ -47,8 +47,8 @@ def visitor(office, running=None, signed_in=True):
 
 
 def send_form(client, action, **fields):
-    proof = re.search(r'name="proof" value="(\w+)"', client.get("/").text)[1]
-    return client.post(action, data={"proof": proof, **fields})
+    csrf_token = re.search(r'name="csrf_token" value="(\w+)"', client.get("/").text)[1]
+    return client.post(action, data={"csrf_token": csrf_token, **fields})
 
 
 def words(reply, status=200):

@@ -31,7 +31,7 @@ def console(stderr: bool) -> "Console":
 
 
 def printable(value: object) -> str:
-    """Text without the control characters that a terminal would obey."""
+    """The value as text, with control characters escaped so that no terminal obeys them."""
     if (text := str(value)).isprintable():
         return text
     return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
@@ -49,7 +49,7 @@ def print_json(document: object) -> None:
 def print_table(
     headings: Sequence[str], rows: Iterable[Sequence[object]], title: str | None = None
 ) -> None:
-    """None shows as a dash, and a column of figures is set to the right.
+    """Print rows in aligned columns, with None as a dash and figures set to the right.
 
     Rich's tables take half a minute over a statement of 100,000 lines.
     """
@@ -70,7 +70,7 @@ def _one_line(cell: object) -> str:
 
 @contextmanager
 def progress() -> Iterator[Report]:
-    """A bar on stderr that vanishes at the end; nothing where that is not a terminal."""
+    """Show a progress bar on stderr, if that is a terminal, and yield the function to update it."""
     from rich import progress as bars
 
     with bars.Progress(

@@ -6,13 +6,13 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Form, HTTPException, Response
 
 from cereals.console.sessions import SECONDS
-from cereals.console.visit import Visit, Visiting, go_to
+from cereals.console.visit import Visit, Visiting, redirect
 
 router = APIRouter()
 
 
-async def admit(visit: Visiting) -> None:
-    """Let in a session, or a script that sends the token as a bearer."""
+async def require_sign_in(visit: Visiting) -> None:
+    """Raise 401 without a session or a bearer token, and 403 for a form with no CSRF token."""
     request, sessions = visit.request, visit.site.sessions
     scheme, _, token = request.headers.get("authorization", "").partition(" ")
     if scheme.lower() == "bearer" and sessions.is_token(token):
@@ -20,8 +20,8 @@ async def admit(visit: Visiting) -> None:
     if not visit.session:
         raise HTTPException(401)
     if request.method != "GET":
-        proof = str((await request.form()).get("proof"))
-        if not sessions.is_proof(proof, visit.session):
+        given = str((await request.form()).get("csrf_token"))
+        if not sessions.is_csrf_token(given, visit.session):
             raise HTTPException(403, "this form is old, or another site sent it; reload its page")
 
 
@@ -46,15 +46,16 @@ def sign_in(
     sessions = visit.site.sessions
     if not sessions.is_token(token):
         return sign_in_page(visit, 401, then, wrong=True)
-    response = go_to(then if re.match(r"/\w", then) else "/")
+    response = redirect(then if re.match(r"/\w", then) else "/")
     # The origin tells of TLS even when a proxy ends it.
     secure = visit.request.headers.get("origin", "").startswith("https:")
-    response.set_cookie(sessions.cookie, sessions.begin(), SECONDS, secure=secure, httponly=True)
+    session = sessions.new_session()
+    response.set_cookie(sessions.cookie_name, session, SECONDS, secure=secure, httponly=True)
     return response
 
 
-@router.post("/sign-out", dependencies=[Depends(admit)])
+@router.post("/sign-out", dependencies=[Depends(require_sign_in)])
 def sign_out(visit: Visiting) -> Response:
-    response = go_to("/sign-in")
-    response.delete_cookie(visit.site.sessions.cookie)
+    response = redirect("/sign-in")
+    response.delete_cookie(visit.site.sessions.cookie_name)
     return response

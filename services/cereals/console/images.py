@@ -17,7 +17,7 @@ _SIDE = 1024
 
 
 def shard_with(tx: Connection, number: int, image_id: int) -> Shard | None:
-    """Where a round's maps of an image are, if it made any and still keeps them."""
+    """The shard with a round's maps of an image, or None if it made or keeps none."""
     for row in rounds.shards_of(tx, number, holding=image_id):
         if row.maps_key and row.summary_key and image_id in row.image_ids:
             return Shard(row.maps_key, row.summary_key)
@@ -34,7 +34,9 @@ def show_pool(visit: Visiting, first: Number = 1) -> Response:
 
 @router.get("/images/{image_id}")
 def show_image(
-    visit: Visiting, image_id: Number, number: Annotated[Number | None, Query(alias="round")] = None
+    visit: Visiting,
+    image_id: Number,
+    number: Annotated[Number | None, Query(alias="round")] = None,
 ) -> Response:
     settings = visit.project.settings
     with visit.project.ledger.read() as tx:

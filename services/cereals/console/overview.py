@@ -21,15 +21,15 @@ def overview(visit: Visiting) -> Response:
         scored = [(model, model.miou) for model in trained if model.miou is not None]
         if settings.price.currency or settings.price.fee:
             unit = settings.price.currency or "clicks, with fees"
-            second = _curve(f"Spend ({unit})", [(float(m.spent), miou) for m, miou in scored])
+            second = _miou_chart(f"Spend ({unit})", [(float(m.spent), miou) for m, miou in scored])
         else:  # what is spent is the clicks over again
-            second = _curve("Pixels", [(m.pixels, miou) for m, miou in scored])
+            second = _miou_chart("Pixels", [(m.pixels, miou) for m, miou in scored])
         return visit.page(
             "overview.html",
             now=now,
             budget=settings.budget.total,
             left=charges.totals(tx, settings).left,
-            curves=[_curve("Clicks", [(m.clicks, miou) for m, miou in scored]), second],
+            curves=[_miou_chart("Clicks", [(m.clicks, miou) for m, miou in scored]), second],
             model=models.current(tx),
             classes=classes.listing(tx),
             rounds=rounds.history(tx)[::-1],
@@ -39,7 +39,7 @@ def overview(visit: Visiting) -> Response:
         )
 
 
-def _curve(label: str, points: Sequence[tuple[float, float]]) -> plots.Chart:
+def _miou_chart(label: str, points: Sequence[tuple[float, float]]) -> plots.Chart:
     # A few points of room, so that noise between early models does not look like progress.
     span = [min(max(miou + room, 0), 1) for _, miou in points for room in (-0.02, 0.02)]
     return plots.Chart(

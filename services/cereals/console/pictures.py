@@ -50,28 +50,30 @@ def _view(
     return View(box, side)
 
 
-Viewed = Annotated[View, Depends(_view)]
+ViewFromQuery = Annotated[View, Depends(_view)]
 
 
 @router.get("/images/{image_id}/photo.jpg")
-def photo(visit: Visiting, image: ImageFromPath, view: Viewed) -> Response:
+def photo(visit: Visiting, image: ImageFromPath, view: ViewFromQuery) -> Response:
     with visit.site.decoding:
         jpeg = photo_jpeg(visit.project.load(image), view)
     return Response(jpeg, headers=_UNCHANGING, media_type="image/jpeg")
 
 
 @router.get("/images/{image_id}/labels.png")
-def drawn(
-    visit: Visiting, image: ImageFromPath, view: Viewed, annotation: Number | None = None
+def label_overlay(
+    visit: Visiting, image: ImageFromPath, view: ViewFromQuery, annotation: Number | None = None
 ) -> Response:
-    """The image's labels, or those of one annotation whatever its verdict."""
+    """A PNG of the image's labels, or of one annotation's whatever its verdict."""
     with visit.site.decoding, visit.project.ledger.read() as tx:
         ids = [annotation] if annotation else browsing.labels_on(tx, image.id)
-        return _coloured(visit, ((p.region, p.labels) for p in labels.patches(tx, ids)), view)
+        return _overlay_png(visit, ((p.region, p.labels) for p in labels.patches(tx, ids)), view)
 
 
 @router.get("/images/{image_id}/prediction.png")
-def prediction(visit: Visiting, image: ImageFromPath, view: Viewed, model: Number) -> Response:
+def prediction_overlay(
+    visit: Visiting, image: ImageFromPath, view: ViewFromQuery, model: Number
+) -> Response:
     site = visit.site
     with visit.project.ledger.read() as tx:
         key = models.get(tx, model).scoring_key
@@ -81,13 +83,13 @@ def prediction(visit: Visiting, image: ImageFromPath, view: Viewed, model: Numbe
         raise UnavailableError("the scorer is busy; reload the page in a while")
     try:
         shapes = site.scorer(PrelabelCall(model_key=key, image=image, regions=[view.box]))
-        return _coloured(visit, [(view.box, rasterise(shapes, view.box))], view)
+        return _overlay_png(visit, [(view.box, rasterise(shapes, view.box))], view)
     finally:
         site.predicting.release()
 
 
 @router.get("/images/{image_id}/rounds/{number}/{kind}.png")
-def heat(
+def heatmap(
     visit: Visiting,
     image: ImageFromPath,
     number: Number,
@@ -105,11 +107,11 @@ def heat(
         scale = _round_extremes(visit, number) if query.scaled else Extremes()
         windows = sum_windows(quantise(maps, image.size_hw), query.region_size)
         scores = fuse(windows.information, windows.clicks, query, scale)
-        values = scores[np.ix_(_centred(windows.rows), _centred(windows.columns))]
+        values = scores[np.ix_(_centred_windows(windows.rows), _centred_windows(windows.columns))]
     return Response(heat_png(values), media_type="image/png")
 
 
-def _coloured(
+def _overlay_png(
     visit: Visit, pieces: Iterable[tuple[Region, NDArray[np.uint8]]], view: View
 ) -> Response:
     with visit.project.ledger.read() as tx:
@@ -117,8 +119,8 @@ def _coloured(
     return Response(labels_png(pieces, colours, view), media_type="image/png")
 
 
-def _centred(axis: WindowAxis) -> NDArray[np.int64]:
-    """For each cell along a side, the window that is most nearly centred on it."""
+def _centred_windows(axis: WindowAxis) -> NDArray[np.int64]:
+    """For each cell along an axis, the index of the window most nearly centred on it."""
     centres = np.arange(0, axis.side, axis.cell) + axis.cell // 2
     return ((centres - (axis.length - axis.cell) // 2) // axis.cell).clip(0, axis.count - 1)
 

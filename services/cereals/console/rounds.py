@@ -3,7 +3,7 @@
 from fastapi import APIRouter, Response
 from sqlalchemy import Connection
 
-from cereals.console.visit import PAGE_SIZE, Number, Visiting, go_to
+from cereals.console.visit import PAGE_SIZE, Number, Visiting, redirect
 from cereals_common.errors import CerealsError, NotFoundError
 from cereals_common.ledger import browsing, charges, rounds, tasks
 from cereals_common.report import plots
@@ -22,7 +22,7 @@ def find_round(tx: Connection, number: int) -> tuple[rounds.Round, Plan | None]:
 @router.get("/rounds")
 def latest_round(visit: Visiting) -> Response:
     with visit.project.ledger.read() as tx:
-        return go_to(f"/rounds/{rounds.published_count(tx) or 1}")
+        return redirect(f"/rounds/{rounds.published_count(tx) or 1}")
 
 
 @router.get("/rounds/{number}")
@@ -56,4 +56,4 @@ def approve(visit: Visiting, number: Number) -> Response:
         if not tasks.counts(tx, number)["held"]:
             raise CerealsError(f"round {number} has no tasks waiting for approval")
         tasks.approve(tx)
-    return go_to(f"/rounds/{number}")
+    return redirect(f"/rounds/{number}")

@@ -1,20 +1,83 @@
-"""Serving the console from a thread."""
+"""The console's routes behind their guards, served from a thread."""
 
 import socket
 import threading
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from importlib.resources import files
 from urllib.parse import quote
 
 import uvicorn
+from fastapi import Depends, FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
 
-from cereals.console.app import build
-from cereals.console.visit import Prelabeller
+from cereals.console import access, images, overview, pictures, review, rounds
+from cereals.console.sessions import Sessions
+from cereals.console.visit import Prelabeller, Site, Visit
 from cereals.scorer_client import ScorerClient
-from cereals_common.errors import UsageError
+from cereals_common.errors import CerealsError, NotFoundError, UnavailableError, UsageError
 from cereals_common.project import Project
+from cereals_common.report.pages import STYLE
 from cereals_common.settings.deployment import host_and_port
 
 _DRAIN_SECONDS = 3
+MAX_FORM_BYTES = 16_384
+_SCRIPT = files("cereals.console").joinpath("templates/console.js").read_text("utf-8")
+_STATUSES = {NotFoundError: 404, UsageError: 400, UnavailableError: 503, CerealsError: 409}
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; img-src 'self' data:; style-src 'self'; "
+    "script-src 'self'; connect-src 'self'; form-action 'self'; base-uri 'none'; "
+    "frame-ancestors 'none'",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-store",
+}
+
+
+def _build_app(project: Project, scorer: Prelabeller | None) -> FastAPI:
+    app = FastAPI(openapi_url=None, redirect_slashes=False)
+    app.state.site = Site(project, scorer, Sessions(project.console_token))
+    app.middleware("http")(_guard)
+    for kind in (CerealsError, HTTPException, RequestValidationError):
+        app.add_exception_handler(kind, _error_page)
+    app.get("/style.css")(lambda: Response(STYLE, media_type="text/css"))
+    app.get("/console.js")(lambda: Response(_SCRIPT, media_type="text/javascript"))
+    app.include_router(access.router)
+    for pages in (overview, rounds, images, pictures, review):
+        app.include_router(pages.router, dependencies=[Depends(access.require_sign_in)])
+    return app
+
+
+async def _guard(request: Request, call_next: Callable[[Request], Awaitable[Response]]) -> Response:
+    """Refuse an oversized form before it is parsed, and add the security headers."""
+    size = int(request.headers.get("content-length", 0))
+    if size > MAX_FORM_BYTES or "transfer-encoding" in request.headers:
+        message = f"a form must state its length, which is at most {MAX_FORM_BYTES:,} bytes"
+        response = _error_page(request, HTTPException(413, message))
+    else:
+        response = await call_next(request)
+    for name, value in _HEADERS.items():
+        response.headers.setdefault(name, value)
+    return response
+
+
+def _error_page(request: Request, error: Exception) -> Response:
+    visit = Visit(request)
+    if isinstance(error, HTTPException):
+        status, message = error.status_code, error.detail
+    elif isinstance(error, RequestValidationError):
+        first = error.errors()[0]
+        status, message = 400, f"the value for '{first['loc'][1]}' is wrong: {first['msg']}"
+    else:
+        status = next(code for kind, code in _STATUSES.items() if isinstance(error, kind))
+        message = str(error)
+    if status == 401:
+        return access.sign_in_page(visit, status)
+    if request.url.path.endswith((".png", ".jpg")):
+        return Response(message, status, media_type="text/plain")
+    return visit.page("problem.html", status, message=message)
 
 
 @dataclass(frozen=True)
@@ -32,12 +95,12 @@ class RunningConsole:
 
 
 def start(project: Project, scorer: Prelabeller | None = None) -> RunningConsole:
-    """Listen as the settings say. Predictions come from `scorer`, or else from `scorer.url`."""
+    """Start the console. Predictions come from `scorer`, or else from `scorer.url`."""
     host, port = project.settings.console.host, project.settings.console.port
     if scorer is None and (url := project.settings.scorer.url):
         scorer = ScorerClient(url, project.internal_token).prelabel
     config = uvicorn.Config(
-        build(project, scorer),
+        _build_app(project, scorer),
         loop="asyncio",
         ws="none",
         lifespan="off",

@@ -10,37 +10,37 @@ SECONDS = 7 * 24 * 3600
 
 @dataclass(frozen=True)
 class Sessions:
-    """Changing the token ends every session."""
+    """Makes and checks session cookies, which the console's token signs."""
 
     token: str = field(repr=False)
 
     @property
-    def cookie(self) -> str:
-        """Browsers share cookies between ports, so each project's has a name of its own."""
+    def cookie_name(self) -> str:
+        """A cookie name unique to the project, since browsers share cookies between ports."""
         return f"cereals-{self._sign('cookie')[:6]}"
 
     def is_token(self, given: str) -> bool:
-        return _same(given.strip(), self.token.strip())
+        return _equal(given.strip(), self.token.strip())
 
-    def begin(self) -> str:
+    def new_session(self) -> str:
         body = f"{int(time.time()) + SECONDS}-{secrets.token_hex(8)}"
         return f"{body}.{self._sign(f'session {body}')}"
 
     def is_live(self, session: str) -> bool:
         body, _, signature = session.partition(".")
-        signed = _same(signature, self._sign(f"session {body}"))
+        signed = _equal(signature, self._sign(f"session {body}"))
         return signed and int(body.partition("-")[0]) > time.time()
 
-    def proof(self, session: str) -> str:
-        """What a form carries to show that it came from one of this session's pages."""
+    def csrf_token(self, session: str) -> str:
+        """The CSRF token that this session's forms must carry."""
         return self._sign(f"form {session}")
 
-    def is_proof(self, given: str, session: str) -> bool:
-        return _same(given, self.proof(session))
+    def is_csrf_token(self, given: str, session: str) -> bool:
+        return _equal(given, self.csrf_token(session))
 
     def _sign(self, message: str) -> str:
         return hmac.digest(self.token.encode(), message.encode(), "sha256").hex()
 
 
-def _same(one: str, other: str) -> bool:
+def _equal(one: str, other: str) -> bool:
     return hmac.compare_digest(one.encode(errors="replace"), other.encode(errors="replace"))

@@ -1,4 +1,4 @@
-"""What every page is given, and how it answers."""
+"""A request to the console, with the state that requests share, and page rendering."""
 
 import threading
 from collections.abc import Callable
@@ -54,22 +54,21 @@ class Visit:
 
     @property
     def session(self) -> str | None:
-        """The browser's, if it is signed in."""
-        given = self.request.cookies.get(self.site.sessions.cookie, "")
+        """The request's session cookie, or None if it is not signed in."""
+        given = self.request.cookies.get(self.site.sessions.cookie_name, "")
         return given if self.site.sessions.is_live(given) else None
 
     def page(self, template: str, status: int = 200, **shown: Any) -> Response:
-        proof = self.session and self.site.sessions.proof(self.session)
-        page = _TEMPLATES.get_template(template).render(
-            shown, path=self.request.url.path, proof=proof, price=self.project.settings.price
-        )
+        csrf_token = self.session and self.site.sessions.csrf_token(self.session)
+        shown |= {"path": self.request.url.path, "price": self.project.settings.price}
+        page = _TEMPLATES.get_template(template).render(shown, csrf_token=csrf_token)
         return Response(page.encode(errors="replace"), status, media_type="text/html")
 
 
 Visiting = Annotated[Visit, Depends(Visit)]
 
 
-def go_to(path: str) -> Response:
+def redirect(path: str) -> Response:
     return RedirectResponse(path, 303)
 
 
@@ -79,7 +78,7 @@ def link(path: str, **query: Any) -> str:
 
 
 def _view_link(path: str, image: PoolImage, view: View, **query: Any) -> str:
-    """The hash keeps a browser from showing what it cached of another project at this address."""
+    """The URL of a view of an image. Its hash keeps other projects' cached pictures out."""
     return link(path, **asdict(view.box), side=view.side, v=image.sha256[:12], **query)
 
 
