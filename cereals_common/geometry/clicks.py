@@ -50,7 +50,7 @@ def make_patch(
         if given is not None:
             painted = np.where(labels == given, np.uint8(NO_LABEL), painted)
         traced, slivers = _traced_vertices(painted, region, image.size_hw)
-    free = traced if whole else traced[_within(traced, region, 1)]
+    free = traced if whole else traced[region.contains(traced, 1)]
     if given is not None:
         drawn = drawn[~np.isin(_keys(drawn), _keys(_drawn_vertices(prelabel, region, whole)))]
 
@@ -71,26 +71,17 @@ def _drawn_vertices(shapes: Sequence[Shape], region: Region, whole: bool) -> NDA
     rings = [ring for shape in shapes if isinstance(shape, Polygon) for ring in shape.rings]
     if rings:  # one with no vertex in the region is a backdrop, or lies elsewhere
         starts = np.cumsum([0, *map(len, rings[:-1])])
-        near = np.logical_or.reduceat(_within(np.concatenate(rings), region), starts)
+        near = np.logical_or.reduceat(region.contains(np.concatenate(rings)), starts)
         rings = [*compress(rings, near)]
     points = corners(rings) if rings else _NO_POINTS
     if whole:
         return points.clip(0.5, (region.right - 0.5, region.bottom - 0.5))
     # Beyond the outermost pixel centres, a vertex is one of those that the border forces.
-    return points[_within(points, region, 0.5)]
-
-
-def _within(points: NDArray[np.float64], region: Region, inset: float = 0) -> NDArray[np.bool_]:
-    low, high = (
-        (region.left + inset, region.top + inset),
-        (region.right - inset, region.bottom - inset),
-    )
-    inside = (points >= low) & (points <= high)
-    return inside[:, 0] & inside[:, 1]
+    return points[region.contains(points, 0.5)]
 
 
 def _keys(points: NDArray[np.float64]) -> NDArray[np.complex128]:
-    """One number a point, coarse enough to survive a tool's own rounding."""
+    """A comparable number for each point, rounded so as to survive a tool's own rounding."""
     return np.rint(points * 16).view(np.complex128).ravel()
 
 

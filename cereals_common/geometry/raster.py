@@ -22,9 +22,9 @@ _CROSSINGS_AT_ONCE = 1 << 18
 
 
 def rasterise(shapes: Iterable[Shape], region: Region, fill: int = NO_LABEL) -> NDArray[np.uint8]:
-    """The class ids of a region, with `fill` where nothing is drawn."""
+    """Paint shapes into an array of a region's class ids, with `fill` where nothing is drawn."""
     labels = np.full(region.size_hw, fill, np.uint8)
-    for brush in _strokes(shapes, region):
+    for brush in _masks(shapes, region):
         box = brush.region.shifted(-region.top, -region.left)
         labels[box.slices][brush.inside] = brush.class_id
     return labels
@@ -33,7 +33,7 @@ def rasterise(shapes: Iterable[Shape], region: Region, fill: int = NO_LABEL) -> 
 def covered(shapes: Iterable[Shape], region: Region) -> NDArray[np.bool_]:
     """Which pixels of a region lie under any shape, unsure ones included."""
     drawn = np.zeros(region.size_hw, np.bool_)
-    for brush in _strokes(shapes, region):
+    for brush in _masks(shapes, region):
         drawn[brush.region.shifted(-region.top, -region.left).slices] |= brush.inside
     return drawn
 
@@ -50,6 +50,7 @@ def clip(shape: Shape, region: Region) -> Brush | None:
 
 
 def bounds(shape: Shape) -> Region:
+    """The smallest region that holds a shape."""
     if isinstance(shape, Brush):
         return shape.region
     points = np.concatenate(shape.rings)
@@ -66,7 +67,7 @@ def successors(lengths: Sequence[int] | Integers) -> Integers:
 
 
 def from_runs(runs: ArrayLike) -> NDArray[np.bool_]:
-    """Flat pixels from the lengths of alternate runs, the first of them outside."""
+    """Decode run lengths into a flat mask; runs alternate, and the first is outside."""
     lengths = np.asarray(runs, np.int64)
     inside = np.zeros(len(lengths), np.bool_)
     inside[1::2] = True
@@ -74,26 +75,27 @@ def from_runs(runs: ArrayLike) -> NDArray[np.bool_]:
 
 
 def to_runs(inside: NDArray[np.bool_]) -> list[int]:
-    """The inverse of `from_runs`, row by row."""
+    """Encode a mask, row by row, as the run lengths that `from_runs` decodes."""
     changes = np.flatnonzero(np.diff(inside.ravel(), prepend=False))
     runs: list[int] = np.diff(changes, prepend=0, append=inside.size).tolist()
     return runs
 
 
-def _strokes(shapes: Iterable[Shape], region: Region) -> Iterator[Brush]:
+def _masks(shapes: Iterable[Shape], region: Region) -> Iterator[Brush]:
+    """Each shape's pixels within a region, in drawing order."""
     polygons: list[Polygon] = []
     for shape in shapes:
         if isinstance(shape, Polygon):
             polygons.append(shape)
         elif brush := clip(shape, region):
-            yield from _fills(polygons, region)
+            yield from _scan_convert(polygons, region)
             yield brush
             polygons = []
-    yield from _fills(polygons, region)
+    yield from _scan_convert(polygons, region)
 
 
-def _fills(polygons: Sequence[Polygon], region: Region) -> Iterator[Brush]:
-    """Flip wherever an edge crosses a row of centres, for all polygons at once, which is faster."""
+def _scan_convert(polygons: Sequence[Polygon], region: Region) -> Iterator[Brush]:
+    """Scan-convert polygons to masks within a region, all at once, which is faster."""
     if not polygons:
         return
     rings = [ring for polygon in polygons for ring in polygon.rings]
@@ -109,8 +111,8 @@ def _fills(polygons: Sequence[Polygon], region: Region) -> Iterator[Brush]:
     counts = pixels[lower, 1] - pixels[upper, 1]
     if counts.sum() > _CROSSINGS_AT_ONCE and region.size_hw[0] > 1:
         middle = (region.top + region.bottom) // 2
-        yield from _fills(polygons, replace(region, bottom=middle))
-        yield from _fills(polygons, replace(region, top=middle))
+        yield from _scan_convert(polygons, replace(region, bottom=middle))
+        yield from _scan_convert(polygons, replace(region, top=middle))
         return
 
     rows = np.arange(counts.sum()) + (pixels[lower, 1] - counts.cumsum()).repeat(counts)

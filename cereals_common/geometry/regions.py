@@ -1,6 +1,10 @@
 """Rectangles of an image."""
 
 from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 
 @dataclass(frozen=True, order=True, slots=True)
@@ -30,6 +34,12 @@ class Region:
 
     def shifted(self, down: int, right: int) -> "Region":
         return Region(self.top + down, self.left + right, self.bottom + down, self.right + right)
+
+    def contains(self, points_xy: NDArray[Any], inset: float = 0) -> NDArray[np.bool_]:
+        """Which of (n, 2) points lie in the rectangle, at least `inset` from its sides."""
+        x, y = points_xy[:, 0], points_xy[:, 1]
+        across = (x >= self.left + inset) & (x <= self.right - inset)
+        return across & (y >= self.top + inset) & (y <= self.bottom - inset)
 
     def overlap(self, other: "Region") -> "Region | None":
         top, left = max(self.top, other.top), max(self.left, other.left)

@@ -18,7 +18,7 @@ def errors_by_size(
     judged: NDArray[np.bool_] | None = None,
     image_pixels: int | None = None,
 ) -> NDArray[np.int64]:
-    """(2, bands): the judged pixels in true segments of each size, and the wrong ones among them.
+    """Count judged pixels, and wrong ones, by the size of their true segment: (2, bands).
 
     Give `image_pixels` when the arrays show only a part of the image.
     """
@@ -37,6 +37,5 @@ def count_segments(labels: NDArray[np.uint8]) -> int:
 
 def _segments(labels: NDArray[np.uint8]) -> Iterator[NDArray[np.int32]]:
     """For each class, its segments numbered from 1."""
-    for class_id in np.flatnonzero(np.bincount(labels.ravel())[:NO_LABEL]):
-        numbers = cv2.connectedComponents((labels == int(class_id)).view(np.uint8))[1]
-        yield np.asarray(numbers, np.int32)
+    for class_id in np.flatnonzero(np.bincount(labels.ravel())[:NO_LABEL]).tolist():
+        yield np.asarray(cv2.connectedComponents((labels == class_id).view(np.uint8))[1], np.int32)

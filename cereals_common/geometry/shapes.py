@@ -44,7 +44,7 @@ Shape = Polygon | Brush
 
 
 def check_shapes(shapes: Sequence[Shape], class_count: int) -> list[str]:
-    """What is wrong with the shapes, each named by its index from 0."""
+    """A message for each shape that cannot be used, naming it by its index from 0."""
     vertices = sum(len(r) for shape in shapes if isinstance(shape, Polygon) for r in shape.rings)
     if vertices > MAX_VERTICES:
         return [f"the shapes have {vertices:,} vertices, and the limit is {MAX_VERTICES:,}"]
@@ -71,7 +71,7 @@ def _problem(shape: Shape, class_count: int) -> str | None:
 
 
 def dump_shapes(shapes: Sequence[Shape]) -> bytes:
-    """A version byte, then, deflated, a line of JSON and every shape's raw numbers."""
+    """Serialise shapes: a version byte, then, deflated, a line of JSON and their raw numbers."""
     header: list[tuple[str, int, list[int]]] = []
     body = []
     for shape in shapes:
@@ -94,9 +94,7 @@ def load_shapes(data: bytes) -> list[Shape]:
     for kind, class_id, sizes in json.loads(header):
         if kind == "polygon":
             points = np.frombuffer(body, "<f8", 2 * sum(sizes), offset).reshape(-1, 2)
-            shapes.append(
-                Polygon(class_id, tuple(np.split(points, np.cumsum(sizes[:-1], dtype=int))))
-            )
+            shapes.append(Polygon(class_id, tuple(np.split(points, np.cumsum(sizes)[:-1]))))
             offset += points.nbytes
         else:
             region = Region(*sizes)

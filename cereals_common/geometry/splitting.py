@@ -16,7 +16,10 @@ _BLOCKS_A_SIDE = 16
 
 
 def labelled_parts(whole: Patch, taken: Sequence[Region] = ()) -> list[Patch]:
-    """Disjoint patches with a whole image's labels outside `taken`; the first has its clicks."""
+    """Split a whole image's patch into disjoint ones around its labels, outside `taken`.
+
+    A patch that is mostly labelled stays whole. The first part keeps all the clicks.
+    """
     if taken:
         labels = whole.labels.copy()
         for region in taken:
@@ -29,27 +32,19 @@ def labelled_parts(whole: Patch, taken: Sequence[Region] = ()) -> list[Patch]:
     for region in _cover(labelled):
         vertices = whole.vertices_xy
         if vertices is not None:
-            near = (vertices >= (region.left, region.top)) & (
-                vertices <= (region.right, region.bottom)
-            )
-            vertices = vertices[near.all(axis=1)]
+            vertices = vertices[region.contains(vertices)]
         clicks = 0 if parts else whole.clicks
         parts.append(Patch.of(whole.image, region, whole.labels[region.slices], clicks, vertices))
     return parts
 
 
 def _cover(labelled: NDArray[np.bool_]) -> Iterator[Region]:
-    """Join the blocks that hold labels along rows, then equal rows, and trim each rectangle."""
+    """Disjoint rectangles that cover the labelled pixels, made by joining the blocks of a grid."""
     side = -(-max(labelled.shape) // _BLOCKS_A_SIDE)
-    padded = np.pad(labelled, [(0, -length % side) for length in labelled.shape])
-    blocks = (
-        padded.reshape(-1, side, padded.shape[1])
-        .any(1)
-        .reshape(len(padded) // side, -1, side)
-        .any(2)
-    )
+    rows = np.logical_or.reduceat(labelled, range(0, len(labelled), side))
+    blocks = np.logical_or.reduceat(rows, range(0, labelled.shape[1], side), axis=1)
     top = 0
-    for row, equal in groupby(np.asarray(blocks).tolist()):
+    for row, equal in groupby(blocks.tolist()):
         bottom = top + side * len([*equal])
         edges = np.flatnonzero(np.diff([False, *row, False])) * side
         for left, right in edges.reshape(-1, 2).tolist():

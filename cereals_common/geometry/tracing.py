@@ -20,7 +20,7 @@ def brushes(labels: NDArray[np.uint8], top: int = 0, left: int = 0) -> list[Brus
 
 
 def tight_brush(class_id: int, inside: NDArray[np.bool_]) -> Brush | None:
-    """The pixels in their smallest box, or None if there are none."""
+    """A mask cropped to its bounding box, as a brush, or None if the mask is empty."""
     left, top, width, height = cv2.boundingRect(inside.view(np.uint8))
     box = Region(top, left, top + height, left + width)
     return Brush(class_id, box, inside[box.slices].copy()) if width else None

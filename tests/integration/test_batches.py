@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from cereals.vendor.batches.incoming import Terms, import_batch
+from cereals.vendor.batches.incoming import ImportOptions, import_batch
 from cereals.vendor.batches.outgoing import export_batch
 from cereals.vendor.canvas import OUTLINE_RGB
 from cereals_common.errors import BadInputError, CerealsError, UsageError
@@ -42,9 +42,11 @@ class Batch:
         document = {"shapes": drawn, "imagePath": self.pictures[at].name, "imageData": None}
         self.pictures[at].with_suffix(".json").write_text(json.dumps(document))
 
-    def hand_in(self, returned=None, **terms):
+    def hand_in(self, returned=None, **options):
         self.outcomes = [
-            *import_batch(self.client, self.folder, returned or self.folder, Terms(**terms))
+            *import_batch(
+                self.client, self.folder, returned or self.folder, ImportOptions(**options)
+            )
         ]
         return [outcome.state for outcome in self.outcomes]
 

@@ -55,7 +55,7 @@ class Access:
 
 @contextmanager
 def vendor_client(access: Access, own_vendor: str) -> Iterator["Client"]:
-    """With no gateway named, one serves the project on loopback for as long as it is needed."""
+    """Connect to the named gateway, or else to one that is started on loopback for the project."""
     import grpc
 
     from cereals.vendor.client import connect
@@ -95,7 +95,7 @@ def _with_private_gateway(folder: Path) -> "Project":
 
 @contextmanager
 def _own_token(project: "Project", name: str) -> Iterator[str]:
-    """A new token each time, so that none is stored; hence one command at a time."""
+    """Give a new token of the command's own vendor, under a lock, so that none is stored."""
     from cereals_common.ledger import vendors
 
     waiting = f"Waiting for another command that works as {name} to end."

@@ -72,12 +72,12 @@ def import_work(
     as_json: JsonFlag = False,
 ) -> None:
     """Submit the finished pictures of a batch, and renew the others' leases. Safe to repeat."""
-    from cereals.vendor.batches.incoming import State, Terms, import_batch
+    from cereals.vendor.batches.incoming import ImportOptions, State, import_batch
 
-    terms, outcomes = Terms(annotator, accept_unchanged, release), []
+    options, outcomes = ImportOptions(annotator, accept_unchanged, release), []
     access = Access(project, gateway, token, ca, certificate)
     with vendor_client(access, VENDOR) as client, progress() as show:
-        for outcome in import_batch(client, folder, labels or folder, terms):
+        for outcome in import_batch(client, folder, labels or folder, options):
             outcomes.append(outcome)
             show("submitting", len(outcomes), 0)
     states = Counter(outcome.state for outcome in outcomes)

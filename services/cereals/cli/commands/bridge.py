@@ -68,7 +68,7 @@ def label_studio(
 
 @contextmanager
 def _signed_in(url: str, given: str | None, state: Path | None) -> Iterator["Studio"]:
-    """Label Studio shows a token only once, so one that is typed is kept, for its address only."""
+    """Open Label Studio with the given, saved or typed token; a typed one is saved in `state`."""
     import hashlib
 
     from cereals.vendor.label_studio.api import BadTokenError, open_studio
