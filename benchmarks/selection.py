@@ -34,8 +34,7 @@ from cereals_common.records import PoolImage
 from cereals_common.selection.fusion import Extremes, Query, fuse
 from cereals_common.selection.maps import Maps, load_maps
 from cereals_common.selection.shards import read_summary, write_shard, write_summary
-from cereals_common.selection.suppression import suppress
-from cereals_common.selection.windows import sum_windows
+from cereals_common.selection.windows import sum_windows, suppress
 from cereals_common.settings import Settings
 from cereals_common.settings.deployment import SelectorSettings
 from cereals_common.settings.money import Budget

@@ -33,7 +33,7 @@ def add(tx: Connection, name: str, colour: str | None = None) -> int:
     if len(known) == NO_LABEL:
         raise UsageError(f"cannot add {name!r}: a project holds at most {NO_LABEL} classes")
     row = {"id": len(known), "colour": colour or default_colour(len(known))}
-    tx.execute(insert(classes).values(name=_unused(name, known), **row))
+    tx.execute(insert(classes).values(name=_checked(name, known), **row))
     return len(known)
 
 
@@ -44,10 +44,11 @@ def rename(tx: Connection, old: str, new: str) -> None:
         raise NotFoundError(f"there is no class {old!r}; the classes are {', '.join(known)}")
     class_id = spellings.index(folded(old))
     del known[class_id]
-    tx.execute(update(classes).where(classes.c.id == class_id).values(name=_unused(new, known)))
+    tx.execute(update(classes).where(classes.c.id == class_id).values(name=_checked(new, known)))
 
 
-def _unused(name: str, known: Sequence[str]) -> str:
+def _checked(name: str, known: Sequence[str]) -> str:
+    """Strip a new class name, refusing one that is empty, unprintable or taken."""
     name = name.strip()
     if not name or not name.isprintable():
         raise UsageError(f"{name!r} is no class name; give one line of text")

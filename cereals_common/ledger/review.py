@@ -65,7 +65,7 @@ _SUBMISSIONS = (
 def listing(
     tx: Connection, limit: int | None, before_id: int | None = None, **equal: Any
 ) -> list[Submission]:
-    """Newest first; `equal` names fields of `Submission` to match, and None matches anything."""
+    """List submissions, newest first, whose fields match `equal`; None matches anything."""
     query = _SUBMISSIONS.where(
         *(annotations.c[name] == value for name, value in equal.items() if value is not None)
     )

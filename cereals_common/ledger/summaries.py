@@ -66,7 +66,7 @@ def by_round(tx: Connection, currency: str) -> dict[int, RoundSums]:
 
 
 def by_annotator(tx: Connection) -> list[WorkRecord]:
-    """Each annotator who has recent work or any check, by vendor and name."""
+    """Sum the work of each annotator who has recent work or any check, by vendor and name."""
     # The limit keeps the planner on the primary key, off the vendors' indexes.
     recent = (
         select(*annotations.c["vendor_id", "annotator", "verdict", "clicks", "seconds"])
@@ -99,7 +99,7 @@ def by_annotator(tx: Connection) -> list[WorkRecord]:
 
 
 def of_vendor(vendor: str, annotators: list[WorkRecord]) -> WorkRecord:
-    """The sum of those of `annotators` who work for a vendor."""
+    """Add up the records of one vendor's annotators."""
     own = [[*vars(record).values()][2:] for record in annotators if record.vendor == vendor]
     return WorkRecord(vendor, "", *map(sum, zip(*own, strict=True)))
 
@@ -107,7 +107,7 @@ def of_vendor(vendor: str, annotators: list[WorkRecord]) -> WorkRecord:
 def by_segment_size(
     tx: Connection, vendor_id: int, annotator: str | None, tolerance: int
 ) -> SizeErrors:
-    """Mark a vendor's or an annotator's latest checks again, for as many as that is quick."""
+    """Measure the errors in a vendor's or an annotator's latest checks, by the segments' size."""
     query = (
         select(*annotations.c["id", "task_id", "pixels"])
         .filter_by(vendor_id=vendor_id, **({} if annotator is None else {"annotator": annotator}))

@@ -34,17 +34,17 @@ def add(tx: Connection, name: str) -> str:
     added = upsert(tx, vendors).values(name=name).on_conflict_do_nothing().returning(vendors.c.id)
     if (vendor_id := tx.scalar(added)) is None:
         raise UsageError(f"there is already a vendor {name!r}; `vendor rotate` gives a new token")
-    return _issue(tx, vendor_id)
+    return _new_token(tx, vendor_id)
 
 
 def rotate(tx: Connection, name: str, overlap_seconds: float = 0) -> str:
-    """Return a new token, and let the earlier ones lapse. It also readmits a revoked vendor."""
+    """Return a vendor's new token, and let its earlier ones expire; this undoes a revocation."""
     vendor_id = named(tx, name).id
     tx.execute(update(vendors).filter_by(id=vendor_id).values(revoked=False))
     end = Now() + overlap_seconds
     longer = tokens.c.expires_at.is_(None) | (tokens.c.expires_at > end)
     tx.execute(update(tokens).filter_by(vendor_id=vendor_id).where(longer).values(expires_at=end))
-    return _issue(tx, vendor_id)
+    return _new_token(tx, vendor_id)
 
 
 def revoke(tx: Connection, name: str) -> int:
@@ -81,12 +81,12 @@ def named(tx: Connection, name: str) -> Vendor:
     return known[name]
 
 
-def _issue(tx: Connection, vendor_id: int) -> str:
+def _new_token(tx: Connection, vendor_id: int) -> str:
     token = f"cereals_{secrets.token_hex(24)}"
     tx.execute(insert(tokens).values(sha256=_hashed(token), vendor_id=vendor_id))
     return token
 
 
 def _hashed(token: str) -> str:
-    """A token is 192 random bits, so a slow hash would add nothing."""
+    """A token's SHA-256; it is 192 random bits, so a slow hash would add nothing."""
     return hashlib.sha256(token.encode()).hexdigest()

@@ -16,12 +16,12 @@ Place = tuple[PoolImage, Region]
 
 
 def shuffled(pool: Sequence[PoolImage], rng: np.random.Generator) -> Iterator[PoolImage]:
-    """The pool in random order, fetching an image only when it is reached."""
+    """Yield the pool's images in random order, fetching each only when it is reached."""
     return (pool[int(index)] for index in rng.permutation(len(pool)))
 
 
 def by_id(pool: Sequence[PoolImage], ids: Iterable[int]) -> dict[int, PoolImage]:
-    """Those of the ids that a pool in id order has.
+    """Look up images by id in a pool that is sorted by id, leaving out ids that it lacks.
 
     It takes about one fetch each, since ids rise by at least one a place, and mostly by just one.
     """
@@ -39,19 +39,20 @@ def by_id(pool: Sequence[PoolImage], ids: Iterable[int]) -> dict[int, PoolImage]
 
 
 def bought_sample(pool: Sequence[PoolImage], bought: Bought, count: int) -> list[Place]:
-    """Up to `count` of the pool's bought regions, whatever order they were bought in."""
-    lots = heapq.nsmallest(4 * count, bought, key=lambda image_id: crc32(b"%d" % image_id))
-    images = by_id(pool, lots)
+    """Sample up to `count` bought regions, the same whatever order they were bought in."""
+    sampled_ids = heapq.nsmallest(4 * count, bought, key=lambda image_id: crc32(b"%d" % image_id))
+    images = by_id(pool, sampled_ids)
     places = [(image, region) for image in images.values() for region in sorted(bought[image.id])]
     return [places[index] for index in np.random.default_rng(0).permutation(len(places))[:count]]
 
 
 def unbought(regions: Iterable[Region], bought: Sequence[Region]) -> Iterator[Region]:
+    """Yield the regions that overlap no bought one."""
     return (region for region in regions if not any(map(region.overlap, bought)))
 
 
 def tiles(size_hw: tuple[int, int], side: int, rng: np.random.Generator) -> Iterator[Region]:
-    """Disjoint squares in random order, on a grid at a random offset; none outgrows the image."""
+    """Yield an image's square tiles in random order, from a grid at a random offset."""
     shape = np.minimum(size_hw, side)
     rows, columns = np.array(size_hw) // shape
     top, left = rng.integers(np.array(size_hw) % shape + 1).tolist()
@@ -69,7 +70,7 @@ def random_regions(
     rng: np.random.Generator,
     per_image: int = 1,
 ) -> Iterator[Place]:
-    """Free tiles, `per_image` from each image in turn, round and round until none is left."""
+    """Yield unbought random tiles, `per_image` from each image in turn, until none is left."""
     waiting: Iterable[tuple[PoolImage, Iterator[Region]]] = (
         (image, unbought(tiles(image.size_hw, side, rng), bought.get(image.id, ())))
         for image in images
@@ -84,7 +85,7 @@ def random_regions(
 
 
 def block_grid(size_hw: tuple[int, int], grid: tuple[int, int]) -> list[list[Region]]:
-    """Rows of blocks that cover the image exactly, and differ by at most a pixel a side."""
+    """Split an image into rows of blocks, whose sides differ by at most a pixel."""
     rows, columns = (
         [*pairwise(sorted({length * step // count for step in range(count + 1)}))]
         for length, count in zip(size_hw, grid, strict=True)
@@ -100,7 +101,7 @@ def blocks(
     *,
     checkerboard: bool,
 ) -> list[Region]:
-    """The given share of an image's blocks, at least one: evenly spread, or at random."""
+    """Choose a share of an image's blocks, at least one: evenly spread, or at random."""
     board = block_grid(size_hw, grid)
     rows, columns = len(board), len(board[0])
     count = max(1, round(share * rows * columns))
@@ -111,9 +112,9 @@ def blocks(
 
 
 def _even_order(rows: int, columns: int, count: int, rng: np.random.Generator) -> NDArray[np.int64]:
-    """The squares of one colour and then the other's, each the farthest from those before it.
+    """Choose `count` evenly spread squares of a grid, one checkerboard colour before the other.
 
-    Half of them make a checkerboard. Distances wrap round, or the edges would be favoured.
+    Each is the farthest from those before it. Distances wrap round, or edges would be favoured.
     """
     row, column = np.divmod(np.arange(rows * columns), columns)
     order = [int(rng.integers(rows * columns))]

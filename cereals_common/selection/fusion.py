@@ -1,7 +1,7 @@
 """Rules that turn a region's information and clicks into one score."""
 
 from dataclasses import dataclass
-from typing import get_args
+from typing import assert_never, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,7 +22,7 @@ class Query:
     images: tuple[int, ...] = ()
     """If any are given, only these images are searched; scores are those of the whole pool."""
     distinct: bool = False
-    """Pass over a spot that is bought or returned on a copy of the same frame."""
+    """Leave out regions that are bought or already found on a near-duplicate image."""
 
     def __post_init__(self) -> None:
         for name, valid, expected in (
@@ -51,7 +51,10 @@ class Extremes:
 def fuse(
     information: NDArray[np.float32], clicks: NDArray[np.float32], query: Query, pool: Extremes
 ) -> NDArray[np.float64]:
-    """Every rule rises with information and falls with clicks, which the bounds rely on."""
+    """Score windows from their information and clicks, by the query's rule.
+
+    Every rule must rise with information and fall with clicks, which the bounds rely on.
+    """
     if query.fusion == "information":
         return information.astype(np.float64)
     if query.fusion == "value-per-click":
@@ -61,13 +64,15 @@ def fuse(
         return gain / (1 + cost)
     if query.fusion == "g2":
         return (1 - cost) * gain
-    return query.alpha * gain + (1 - query.alpha) * (1 - cost)
+    if query.fusion == "g3":
+        return query.alpha * gain + (1 - query.alpha) * (1 - cost)
+    assert_never(query.fusion)
 
 
 def value_per_click(
     information: NDArray[np.float32], clicks: NDArray[np.float32]
 ) -> NDArray[np.float64]:
-    """Nothing costs less than one click, not even a whole image with no predicted vertex."""
+    """Divide information by clicks, counting anything cheaper as one click."""
     price: NDArray[np.float64] = np.maximum(clicks, 1, dtype=np.float64)
     np.divide(information, price, out=price)
     return price

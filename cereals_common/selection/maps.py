@@ -1,4 +1,4 @@
-"""An image's information and predicted clicks, and the byte a value in which they are stored."""
+"""An image's information and predicted clicks, and their stored form of a byte a value."""
 
 import struct
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ CLICK_LEVELS[0] = 0
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Maps:
-    """Both maps are (ceil(height / cell), ceil(width / cell)), finite and not negative."""
+    """An image's two maps, each (ceil(height / cell), ceil(width / cell)), finite and from 0."""
 
     information: NDArray[np.float32]
     """The mean over each cell's pixels."""
@@ -30,8 +30,9 @@ class Maps:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class StoredMaps:
-    """Maps as codes: a pixel holds `information * information_unit` of information, and
-    `CLICK_LEVELS[clicks] * click_unit` clicks.
+    """Maps quantised to a byte a cell.
+
+    A pixel holds `information * information_unit` and `CLICK_LEVELS[clicks] * click_unit`.
     """
 
     size_hw: tuple[int, int]
@@ -43,7 +44,7 @@ class StoredMaps:
 
 
 def quantise(maps: Maps, size_hw: tuple[int, int]) -> StoredMaps:
-    """Keep information to 0.2% of its peak, and clicks to 2.2% down to 1/60,000 of theirs."""
+    """Encode maps in a byte a cell: information to 0.2% of its peak, and clicks to 2.2%."""
     areas = _cell_areas(size_hw, maps.cell)
     for name, values in ("information", maps.information), ("click", maps.clicks):
         if values.shape != areas.shape:
@@ -54,8 +55,8 @@ def quantise(maps: Maps, size_hw: tuple[int, int]) -> StoredMaps:
         # Rounding leaves an entropy of zero slightly negative.
         if not -1e-3 < values.min() <= values.max() < np.inf:
             raise BadInputError(f"the {name} map has NaN, infinite or negative values")
-    information, most_information = _shares_of_peak(maps.information)
-    density, most_clicks = _shares_of_peak(maps.clicks / areas)
+    information, most_information = _scaled_to_peak(maps.information)
+    density, most_clicks = _scaled_to_peak(maps.clicks / areas)
     click_codes = 255 + _CODES_PER_DOUBLING * np.log2(np.maximum(density, 1e-9))
     return StoredMaps(
         size_hw,
@@ -68,6 +69,7 @@ def quantise(maps: Maps, size_hw: tuple[int, int]) -> StoredMaps:
 
 
 def restore(stored: StoredMaps) -> Maps:
+    """Decode quantised maps to floats."""
     clicks = CLICK_LEVELS[stored.clicks] * _cell_areas(stored.size_hw, stored.cell)
     return Maps(
         (stored.information * stored.information_unit).astype(np.float32),
@@ -109,7 +111,7 @@ def _cell_areas(size_hw: tuple[int, int], cell: int) -> NDArray[np.float32]:
     return np.outer(heights, widths)
 
 
-def _shares_of_peak(values: NDArray[np.floating]) -> tuple[NDArray[np.floating], float]:
+def _scaled_to_peak(values: NDArray[np.floating]) -> tuple[NDArray[np.floating], float]:
     peak = max(float(values.max()), 0.0)
     return values / (peak or 1), peak
 

@@ -1,6 +1,6 @@
-"""Passing over a spot that is already taken on a copy of the same frame."""
+"""Dropping regions whose content is already taken on a near-duplicate image."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Any
 
@@ -12,7 +12,6 @@ from cereals_common.data.perceptual_hash import near_duplicates
 from cereals_common.geometry.regions import Region
 from cereals_common.records import Bought, Candidate
 from cereals_common.selection.maps import StoredMaps
-from cereals_common.selection.ranking import Ranking
 
 _FRAMES_COMPARED = 4
 _PATCH_CELLS = 8
@@ -24,30 +23,33 @@ Unrelated content changes by about 1. Patches keep a still background from hidin
 
 
 def without_repeats(
-    candidates: Iterator[Candidate], ranking: Ranking, bought: Bought
+    candidates: Iterator[Candidate],
+    rows: NDArray[np.void],
+    read: Callable[[int], StoredMaps],
+    bought: Bought,
 ) -> Iterator[Candidate]:
-    """Drop each candidate that overlaps a bought or earlier one on a frame that is alike there.
+    """Drop each candidate that overlaps a bought or earlier one on a near-duplicate image.
 
-    All the frames of a fixed camera have one look, so their information maps must also agree
-    within the candidate. A frame that is not in the ranking has no maps, and suppresses nothing.
+    `rows` are the scored images by id, and `read` gives a row's maps. A fixed camera's frames
+    share a perceptual hash, so their information maps must also agree within the candidate.
     """
-    open_maps = lru_cache(maxsize=64)(ranking.open)
-    ids, hashes = ranking.rows["image_id"].copy(), ranking.rows["look"].copy()
-    taken = _Taken(hashes)
+    open_maps = lru_cache(maxsize=64)(read)
+    ids, hashes = rows["image_id"].copy(), rows["look"].copy()
+    taken = _TakenRegions(hashes)
     for image_id, regions in bought.items():
         if (row := int(ids.searchsorted(image_id))) < len(ids) and ids[row] == image_id:
             for region in regions:
                 taken.add(row, region)
     for candidate in candidates:
         row, region = int(ids.searchsorted(candidate.image_id)), candidate.region
-        twins = taken.on_frames_like(row, region)
-        if not any(_alike(open_maps(row), open_maps(twin), region) for twin in twins):
+        copies = taken.overlapping_duplicates(row, region)
+        if not any(_same_content(open_maps(row), open_maps(copy), region) for copy in copies):
             taken.add(row, region)
             yield candidate
 
 
-class _Taken:
-    """Regions as growing columns, so that hundreds of thousands are searched at once."""
+class _TakenRegions:
+    """Taken regions with their images' hashes, in arrays so that all are searched at once."""
 
     def __init__(self, hashes: NDArray[np.int64]) -> None:
         self._hashes = hashes
@@ -61,8 +63,8 @@ class _Taken:
         self._columns[:, self._count] = self._hashes[row], row, *edges
         self._count += 1
 
-    def on_frames_like(self, row: int, region: Region) -> list[int]:
-        """The likeliest copies of a frame, among those with a region that overlaps this one."""
+    def overlapping_duplicates(self, row: int, region: Region) -> list[int]:
+        """Find the rows of an image's closest near-duplicates on which `region` is partly taken."""
         columns = self._columns[:, : self._count]
         near = near_duplicates(columns[0], self._hashes[row])
         if not near.any():
@@ -70,13 +72,14 @@ class _Taken:
         _, rows, top, left, bottom, right = columns
         near &= (top < region.bottom) & (bottom > region.top) & (rows != row)
         near &= (left < region.right) & (right > region.left)
-        twins = np.unique(rows[near])
-        bits = np.bitwise_count((self._hashes[twins] ^ self._hashes[row]).view(np.uint64))
-        likeliest = np.lexsort((abs(twins - row), bits))[:_FRAMES_COMPARED]
-        return [int(twin) for twin in twins[likeliest]]
+        copies = np.unique(rows[near])
+        bits = np.bitwise_count((self._hashes[copies] ^ self._hashes[row]).view(np.uint64))
+        likeliest = np.lexsort((abs(copies - row), bits))[:_FRAMES_COMPARED]
+        return [int(copy) for copy in copies[likeliest]]
 
 
-def _alike(one: StoredMaps, other: StoredMaps, region: Region) -> bool:
+def _same_content(one: StoredMaps, other: StoredMaps, region: Region) -> bool:
+    """Whether two images' information maps nearly match inside a region."""
     if (one.size_hw, one.cell) != (other.size_hw, other.cell):
         return False
     cells = tuple(slice(s.start // one.cell, -(-s.stop // one.cell)) for s in region.slices)

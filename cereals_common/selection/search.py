@@ -4,24 +4,46 @@ import heapq
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain, islice
 
 import numpy as np
+from numpy.typing import NDArray
 
+from cereals_common.errors import UsageError
 from cereals_common.records import Bought, Candidate
-from cereals_common.selection.fusion import Query, fuse
-from cereals_common.selection.leaders import free_leaders
-from cereals_common.selection.ranking import Ranking, rank_images
+from cereals_common.selection.bounds import TOP_K, extremes, unbought_top_k, upper_bounds
+from cereals_common.selection.fusion import Extremes, Query, fuse
+from cereals_common.selection.maps import StoredMaps
 from cereals_common.selection.repeats import without_repeats
-from cereals_common.selection.shards import Shard
-from cereals_common.selection.suppression import suppress
-from cereals_common.selection.windows import sum_windows
+from cereals_common.selection.shards import ENTRY, Shard, open_maps, read_summary
+from cereals_common.selection.windows import sum_windows, suppress
 from cereals_common.storage.store import Store
 
 __all__ = ["Query", "SearchResult", "find_candidates"]
 
 _READERS = 4
+_ROW = np.dtype([*ENTRY, *TOP_K, ("shard", "i4"), ("bound", "f8")])
+
+
+@dataclass(frozen=True, eq=False)
+class _Ranking:
+    """The scored images of every shard, in order of falling upper bound."""
+
+    store: Store
+    shards: Sequence[Shard]
+    pool: Extremes
+    rows: NDArray[np.void]
+    """In order of image id."""
+    order: NDArray[np.intp]
+    """Indexes of the `rows` to search, by falling bound, then by image id."""
+    opened: list[int] = field(default_factory=list)
+    """The row of each map that was read; appending is safe in threads."""
+
+    def open(self, row: int) -> StoredMaps:
+        self.opened.append(row)
+        entry = self.rows[row]
+        return open_maps(self.store, self.shards[entry["shard"]], entry)
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,18 +57,49 @@ class SearchResult:
 def find_candidates(
     store: Store, shards: Sequence[Shard], query: Query, bought: Bought
 ) -> SearchResult:
-    """What fusing every map and running NMS on every image would give, however it is sharded."""
+    """Find the pool's best unbought regions, exactly as NMS on every image's fused maps would."""
     with ThreadPoolExecutor(_READERS) as readers:
-        ranking = rank_images(store, shards, query, readers)
+        ranking = _rank_images(store, shards, query, readers)
         best_first = _walk(ranking, _open_ahead(ranking, query, bought, readers))
         if query.distinct:
-            best_first = without_repeats(best_first, ranking, bought)
+            best_first = without_repeats(best_first, ranking.rows, ranking.open, bought)
         candidates = list(islice(best_first, query.count))
     return SearchResult(candidates, len(ranking.opened))
 
 
-def _walk(ranking: Ranking, images: Iterator[Iterator[Candidate]]) -> Iterator[Candidate]:
-    """Merge the images' picks, taking an image up only when its bound could beat all that wait."""
+def _rank_images(
+    store: Store, shards: Sequence[Shard], query: Query, readers: Executor
+) -> _Ranking:
+    """Read the shards' summaries, and order their images by falling upper bound on the score."""
+
+    def summary(shard: Shard) -> NDArray[np.void]:
+        return read_summary(store, shard, query.region_size)
+
+    # A scaled fusion reads the summaries twice, rather than keep them in memory.
+    pool = extremes(readers.map(summary, shards)) if query.scaled else Extremes()
+
+    def bounded(index: int) -> NDArray[np.void]:
+        stored = summary(shards[index])
+        rows = np.empty(len(stored), _ROW)
+        for name, *_ in ENTRY + TOP_K:
+            rows[name] = stored[name]
+        rows["shard"] = index
+        rows["bound"] = upper_bounds(stored, query, pool)
+        return rows
+
+    rows = np.concatenate([np.empty(0, _ROW), *readers.map(bounded, range(len(shards)))])
+    rows = rows.take(rows["image_id"].argsort(kind="stable"))
+    ids = rows["image_id"]
+    if len(twice := ids[1:][ids[1:] == ids[:-1]]):
+        raise UsageError(f"image {twice[0]} is in the shards twice; give one model's shards, once")
+    order = (-rows["bound"]).argsort(kind="stable")
+    if query.images:
+        order = order[np.isin(ids[order], query.images)]
+    return _Ranking(store, shards, pool, rows, order)
+
+
+def _walk(ranking: _Ranking, images: Iterator[Iterator[Candidate]]) -> Iterator[Candidate]:
+    """Yield all images' picks by falling score, starting on an image only when it could lead."""
     waiting: list[tuple[tuple[float, int], Candidate, Iterator[Candidate]]] = []
 
     def offer_next(picks: Iterator[Candidate]) -> None:
@@ -67,9 +120,9 @@ def _walk(ranking: Ranking, images: Iterator[Iterator[Candidate]]) -> Iterator[C
 
 
 def _open_ahead(
-    ranking: Ranking, query: Query, bought: Bought, readers: Executor
+    ranking: _Ranking, query: Query, bought: Bought, readers: Executor
 ) -> Iterator[Iterator[Candidate]]:
-    """Each image's picks, in the ranking's order, with a few maps being read meanwhile."""
+    """Yield an iterator of each image's picks, in ranked order, prefetching a few images' maps."""
 
     def begin(row: int) -> Iterator[Candidate]:
         picks = _picks(ranking, row, query, bought)
@@ -85,8 +138,8 @@ def _open_ahead(
         yield future.result()
 
 
-def _picks(ranking: Ranking, row: int, query: Query, bought: Bought) -> Iterator[Candidate]:
-    """One image's NMS, in growing batches: an image that waits holds a few picks, not its maps."""
+def _picks(ranking: _Ranking, row: int, query: Query, bought: Bought) -> Iterator[Candidate]:
+    """Yield an image's NMS picks, found in growing batches so that its maps are not held."""
     image_id = int(ranking.rows[row]["image_id"])
     taken = list(bought.get(image_id, ()))
 
@@ -95,7 +148,7 @@ def _picks(ranking: Ranking, row: int, query: Query, bought: Bought) -> Iterator
         scores = fuse(windows.information, windows.clicks, query, ranking.pool)
         return list(islice(suppress(image_id, windows, scores, taken), count))
 
-    batch = [*free_leaders(ranking.rows[row], taken)] if query.fusion == "value-per-click" else []
+    batch = [*unbought_top_k(ranking.rows[row], taken)] if query.fusion == "value-per-click" else []
     size = 6 + 4 * query.count // len(ranking.order)
     while True:
         yield from batch

@@ -12,8 +12,7 @@ from numpy.typing import NDArray
 
 from cereals_common.errors import BadInputError, NotFoundError, UsageError
 from cereals_common.records import PoolImage
-from cereals_common.selection.bounds import OUTLINE, outline
-from cereals_common.selection.leaders import LEADERS, find_leaders
+from cereals_common.selection.bounds import PARETO_BOUND, TOP_K, pareto_bound, top_k
 from cereals_common.selection.maps import (
     FORMAT,
     Maps,
@@ -29,8 +28,8 @@ from cereals_common.storage.release import check_readable
 from cereals_common.storage.store import Store, put_by_content
 
 ENTRY: list[Any] = [("image_id", "i8"), ("look", "i8"), ("start", "i8"), ("length", "i8")]
-"""Which image a row is about, and where its maps lie in the shard's object."""
-SUMMARY = np.dtype(ENTRY + LEADERS + OUTLINE.descr)
+"""A row's image, its perceptual hash ("look"), and where its maps lie in the shard's object."""
+SUMMARY = np.dtype(ENTRY + TOP_K + PARETO_BOUND)
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +41,7 @@ class Shard:
 def write_shard(
     store: Store, prefix: str, scored: Iterable[tuple[PoolImage, Maps]], region_size: int
 ) -> Shard:
-    """Store maps as they arrive, summarised as stored; the same input gives the same keys."""
+    """Store images' maps and their summary as a shard; the same input gives the same keys."""
     data, rows = io.BytesIO(), []
     for image, maps in scored:
         try:
@@ -52,16 +51,8 @@ def write_shard(
         start = data.tell()
         length = data.write(dump_maps(stored))
         windows = sum_windows(stored, region_size)
-        rows.append(
-            (
-                image.id,
-                image.perceptual_hash,
-                start,
-                length,
-                *find_leaders(windows),
-                *outline(windows),
-            )
-        )
+        entry = image.id, image.perceptual_hash, start, length
+        rows.append((*entry, *top_k(windows), *pareto_bound(windows)))
     return Shard(
         put_by_content(store, prefix, data.getvalue(), ".maps"),
         write_summary(store, prefix, np.array(rows, SUMMARY), region_size),
@@ -69,6 +60,7 @@ def write_shard(
 
 
 def write_summary(store: Store, prefix: str, rows: NDArray[np.void], region_size: int) -> str:
+    """Store rows of `SUMMARY` as Parquet, and return the key."""
     columns = {}
     for name in SUMMARY.names or ():
         columns[name] = pa.array(rows[name].ravel())
@@ -82,7 +74,7 @@ def write_summary(store: Store, prefix: str, rows: NDArray[np.void], region_size
 
 
 def read_summary(store: Store, shard: Shard, region_size: int | None = None) -> NDArray[np.void]:
-    """Rows of `SUMMARY`; refused if they were made for another size than the one given."""
+    """Read a shard's rows of `SUMMARY`, refusing those made for another `region_size`."""
     key = shard.summary_key
     data = pa.BufferReader(store.get(key))
     try:

@@ -24,24 +24,25 @@ _LARGEST_ROUND_CLICKS = 100_000
 
 
 def typical_pixels(images: Sequence[PoolImage]) -> float:
+    """The median area of the images."""
     return float(np.median([image.height * image.width for image in images] or [1]))
 
 
 def vertex_density(vertices: int, pixels: int, image_pixels: float) -> float:
-    """Per pixel, from what is labelled and from a guess that weighs as much as one region."""
+    """Estimate vertices per pixel from labelled totals, with a prior worth one region."""
     guess = max(_GUESSED_VERTICES_PER_IMAGE / image_pixels, _GUESSED_LEAST_DENSITY)
     return (vertices + _VERTICES_PER_REGION) / (pixels + _VERTICES_PER_REGION / guess)
 
 
 def expected_clicks(vertices: float, *, whole: bool) -> float:
-    """What a region costs on average; its border cuts about twice the root of its vertices."""
+    """Estimate a region's clicks: its vertices, and unless it is a whole image, its border's."""
     if whole:
         return max(vertices, CORNER_CLICKS)
     return vertices + 2 * math.sqrt(vertices) + CORNER_CLICKS
 
 
 def side_for(density: float, image_pixels: float, fee_clicks: float) -> int:
-    """The side at which a region holds enough vertices to be worth its border.
+    """Choose the side, in pixels, at which a region holds enough vertices to be worth its border.
 
     An image is bought whole when a few regions would fill it, or when the fee is most of its price.
     """
@@ -51,12 +52,12 @@ def side_for(density: float, image_pixels: float, fee_clicks: float) -> int:
 
 
 def paper_side(image_pixels: float) -> int:
-    """The paper's 128 pixels of a 2048x1024 image, in proportion."""
+    """Scale the paper's region side, 128 pixels on 2048x1024 images, to images of this area."""
     return _rounded(_PAPER_SIDE_SHARE * math.sqrt(image_pixels))
 
 
 def side_with_room(side: int, sample: Sequence[PoolImage], bought: Bought) -> int:
-    """`side`, halved until a fair part of the sampled images still has space for a region."""
+    """Halve `side` until over a tenth of the sampled images have space for an unbought region."""
     rng = np.random.default_rng(0)
     while sample and side > _SMALLEST_SIDE:
         roomy = sum(
@@ -70,20 +71,21 @@ def side_with_room(side: int, sample: Sequence[PoolImage], bought: Bought) -> in
 
 
 def round_clicks(pool_size: int, clicks_so_far: int) -> int:
-    """Rounds grow with the labels, as a model needs a fixed share more of them to change.
+    """Choose how many clicks a round aims to buy.
 
-    They also grow with the pool, which every round has to score.
+    It grows with the labels, as a model needs a share more to change, and with the pool to score.
     """
     first = 50 * math.sqrt(pool_size)
     return round(min(max(first, _GROWTH * clicks_so_far), _LARGEST_ROUND_CLICKS))
 
 
 def paper_seed_images(pool_size: int) -> int:
+    """How many whole images the paper's rule labels in its first round."""
     return min(max(1, round(_PAPER_SEED_SHARE * pool_size)), _PAPER_SEED_IMAGES)
 
 
 def paper_round_pixels(seed_pixels: float, pixels_so_far: int) -> int:
-    """As many pixels as the seed, as in the paper, until rounds that small would change little."""
+    """Choose a round's pixels by the paper's rule: the first round's, or 40% of all so far."""
     return round(max(seed_pixels, _GROWTH * pixels_so_far))
 
 

@@ -27,9 +27,9 @@ class Limit:
 
 
 def click_scale(predicted_and_real: Sequence[tuple[float, int]]) -> float:
-    """The real clicks to expect for each predicted one, from how the last model's picks came out.
+    """Estimate the ratio of real to predicted clicks from the last model's finished tasks.
 
-    A young model expects boundaries wherever it has doubts, and doubt is what gets picked.
+    A young model expects boundaries wherever it is uncertain, which is what gets picked.
     """
     predicted = math.fsum(clicks for clicks, _ in predicted_and_real)
     real = sum(clicks for _, clicks in predicted_and_real)
@@ -50,7 +50,7 @@ def regions_within(
 def affordable(
     offers: Iterable[PlannedTask], limits: Sequence[Limit], price: RateCard
 ) -> list[PlannedTask]:
-    """Offers in order until a limit is met; under a fee, those of one image become one task."""
+    """Take offers in order until a limit is met; with a fee, an image's merge into one task."""
     tasks: dict[int, tuple[Candidate, ...]] = {}
     left = [limit.budget.amount for limit in limits]
     for number, offer in enumerate(offers):

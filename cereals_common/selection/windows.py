@@ -1,5 +1,6 @@
-"""Information and clicks summed over every place where a region can lie."""
+"""Sums over every place where a region can lie, and non-maximum suppression (NMS) among them."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 
 from cereals_common.geometry.clicks import CORNER_CLICKS
 from cereals_common.geometry.regions import Region
+from cereals_common.records import Candidate
 from cereals_common.selection.maps import CLICK_LEVELS, StoredMaps
 
 
@@ -37,7 +39,7 @@ class WindowAxis:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Windows:
-    """Both sums are (rows.count, columns.count); a cell that is cut counts by its pixels."""
+    """An image's information and clicks in each window, both (rows.count, columns.count)."""
 
     rows: WindowAxis
     columns: WindowAxis
@@ -56,7 +58,10 @@ class Windows:
 
 
 def sum_windows(maps: StoredMaps, region_size: int) -> Windows:
-    """Sum whole numbers and scale them last, so that equal windows tie exactly."""
+    """Sum an image's information and clicks over every window of `region_size` pixels a side.
+
+    Whole numbers are summed and scaled last, so that equal windows tie exactly.
+    """
     rows, columns = (WindowAxis(side, min(region_size, side), maps.cell) for side in maps.size_hw)
 
     def total(levels: NDArray[Any], unit: float) -> NDArray[np.float32]:
@@ -73,8 +78,21 @@ def sum_windows(maps: StoredMaps, region_size: int) -> Windows:
     return Windows(rows, columns, total(maps.information, maps.information_unit), clicks)
 
 
+def suppress(
+    image_id: int, windows: Windows, scores: NDArray[np.float64], taken: Iterable[Region] = ()
+) -> Iterator[Candidate]:
+    """Yield windows by falling score that overlap nothing taken or yielded; overwrites `scores`."""
+    for region in taken:
+        scores[windows.touching(region)] = -np.inf
+    while scores[best := divmod(int(scores.argmax()), windows.columns.count)] > -np.inf:
+        region = windows.region(*best)
+        sums = float(windows.information[best]), float(windows.clicks[best])
+        yield Candidate(image_id, region, float(scores[best]), *sums)
+        scores[windows.touching(region)] = -np.inf
+
+
 def _sum_rows(running: NDArray[Any], axis: WindowAxis) -> tuple[NDArray[Any], int]:
-    """From running totals at the cells' edges, each window's sum, and its unit in pixels."""
+    """Turn running totals at cells' edges into each window's sum; also give its unit in pixels."""
     if axis.length % axis.cell == axis.side % axis.cell == 0:
         return running[axis.length // axis.cell :] - running[: axis.count], axis.cell
 
