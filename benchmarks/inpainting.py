@@ -35,7 +35,7 @@ REQUESTS = (0.95, 0.97, 0.98, 0.99)
 
 def inpainter(dataset: Dataset, settings: Settings, cache: FeatureCache) -> dict[str, Any]:
     found = study(dataset, settings, cache)
-    level, (hinted, plain) = found.cut(settings.inpainting).level, found.mious
+    level, (hinted, plain) = found.threshold(settings.inpainting).level, found.mious
     figures = {
         "coverage": found.coverage(level),
         "agreement": found.agreement(level),
@@ -45,7 +45,7 @@ def inpainter(dataset: Dataset, settings: Settings, cache: FeatureCache) -> dict
         "agreement_of_all": found.agreement(255),
     }
     for request in REQUESTS:
-        level = found.cut(InpaintingSettings(agreement=request)).level
+        level = found.threshold(InpaintingSettings(agreement=request)).level
         figures[f"agreement_for_{request}"] = found.agreement(level)
         figures[f"coverage_for_{request}"] = found.coverage(level)
     if settings.inpainting.architecture == "frozen":

@@ -14,8 +14,7 @@ from cereals_common.data.formats import coco, cvat, labelme
 from cereals_common.data.formats.catalogue import WRITERS
 from cereals_common.data.formats.drawings import Sheet
 from cereals_common.data.formats.masks import NAMES_FILE, write_mask, write_names
-from cereals_common.data.naming import distinct_names, mask_paths
-from cereals_common.data.outputs import replacing
+from cereals_common.data.outputs import distinct_names, mask_paths, replacing
 from cereals_common.errors import UsageError
 from cereals_common.geometry.tracing import brushes, tight_brush
 from cereals_common.inpainting.exporting import LAYERS, Filler
@@ -91,7 +90,7 @@ def labelled_images(tx: Connection) -> Iterator[LabelledImage]:
 
 
 def _file_names(format_name: str, images: Iterable[str]) -> set[str]:
-    """What an export would write if every image had labels."""
+    """The files that an export would write if every image had labels."""
     if format_name == "masks":
         return {NAMES_FILE, *images}
     if format_name == "labelme":
@@ -122,6 +121,6 @@ def _in_threads(
 
 
 def _sheet(name: str, ids: NDArray[np.uint8]) -> Sheet:
-    """With a shape for the unlabelled pixels too, so that no reader takes them for background."""
+    """Turn a mask into shapes, with one for unlabelled pixels lest they pass for background."""
     unlabelled = tight_brush(NO_LABEL, ids == NO_LABEL)
     return Sheet(name, (ids.shape[0], ids.shape[1]), [*brushes(ids), *filter(None, [unlabelled])])

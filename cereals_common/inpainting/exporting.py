@@ -11,7 +11,7 @@ from sqlalchemy import Connection
 
 from cereals_common.errors import NotFoundError
 from cereals_common.experiments.results import parse
-from cereals_common.inpainting.results import Finished, InpaintingResults
+from cereals_common.inpainting.results import FinishedInpainting, InpaintingResults
 from cereals_common.inpainting.uncertainty import LEVELS, Inpainted, Threshold
 from cereals_common.ledger import labels, models, pool
 from cereals_common.records import NO_LABEL, PoolImage
@@ -28,14 +28,18 @@ class Filler:
     """Fills images from the last inpainting that was finished."""
 
     results: InpaintingResults
-    cut: Threshold
+    threshold: Threshold
     image_ids: frozenset[int]
 
     @classmethod
     def latest(cls, tx: Connection, store: Store) -> "Filler":
+        """Open the last finished inpainting, unless its labels were withdrawn or lost."""
         if not (last := models.last_cut(tx)):
             raise NotFoundError("nothing is inpainted yet; run `cereals inpaint`")
-        model_id, done = last[0], parse(Finished, last[1].encode(), "the inpainting in the ledger")
+        model_id, done = (
+            last[0],
+            parse(FinishedInpainting, last[1].encode(), "the inpainting in the ledger"),
+        )
         results = InpaintingResults(store, model_id)
         if not {*models.order_of(tx, model_id).annotation_ids} <= {*labels.current(tx, None)}:
             raise NotFoundError("labels that it used were withdrawn; run `cereals inpaint` again")
@@ -46,7 +50,7 @@ class Filler:
     def images(
         self, tx: Connection, labelled: Iterator[tuple[PoolImage, LabelMask]]
     ) -> Iterator[tuple[PoolImage, LabelMask]]:
-        """The labelled images, and with blank labels those that only the machine has done."""
+        """Add to the labelled images, in id order, a blank mask for each other inpainted one."""
         blanks = (
             (image, np.full(image.size_hw, NO_LABEL, np.uint8))
             for image in (pool.get(tx, image_id) for image_id in sorted(self.image_ids))
@@ -55,13 +59,13 @@ class Filler:
         return (next(same) for _, same in groupby(both, key=lambda each: each[0].id))
 
     def fill(self, image: PoolImage, people: LabelMask) -> tuple[LabelMask, LabelMask, LabelMask]:
-        """The labels, and then the `LAYERS`."""
+        """Fill the gaps in people's labels; returns the labels, their origin and uncertainty."""
         if image.id in self.image_ids:
             found = self.results.get(image.id)
         else:
             found = Inpainted(*np.full((2, *image.size_hw), NO_LABEL, np.uint8))
-        drawn, machine = people != NO_LABEL, found.kept(self.cut)
+        drawn, machine = people != NO_LABEL, found.kept(self.threshold)
         origin = np.where(drawn, PERSON, np.where(machine != NO_LABEL, MACHINE, NOBODY))
-        relative = np.ceil(255 * (np.arange(LEVELS) / self.cut.peak).clip(max=1) ** 2)
+        relative = np.ceil(255 * (np.arange(LEVELS) / self.threshold.peak).clip(max=1) ** 2)
         uncertainty = relative.astype(np.uint8)[found.levels] * ~drawn
         return np.where(drawn, people, machine), origin.astype(np.uint8), uncertainty

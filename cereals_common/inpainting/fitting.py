@@ -11,7 +11,7 @@ from cereals_common.errors import BadInputError
 from cereals_common.geometry.regions import Region
 from cereals_common.inpainting.hiding import hide
 from cereals_common.inpainting.inpainter import Inpainter
-from cereals_common.inpainting.light import LightInpainter, fit_segmenter, rehearse
+from cereals_common.inpainting.light import LightInpainter, fit_light_inpainter, fit_segmenter
 from cereals_common.inpainting.published import HintedDeepLab, PublishedInpainter, with_random_hints
 from cereals_common.inpainting.uncertainty import LEVELS, CalibrationCounts, Counts
 from cereals_common.learning import workers
@@ -36,14 +36,14 @@ def fit_inpainter(
     load: Load,
     cache: FeatureCache | None = None,
     hooks: Hooks | None = None,
-    bare_share: float = 0,
+    unlabelled_share: float = 0,
 ) -> tuple[Inpainter, CalibrationCounts]:
-    """An inpainter, and its marks on labels that were neither targets nor hints.
+    """Fit an inpainter, and count how often it is right on labels that were hidden from it.
 
-    `bare_share` of the images to fill have no labels, so as many are hidden whole, up to half.
-    Every worker must call it.
+    `unlabelled_share` is the fraction of the images to fill that have no labels. That fraction of
+    the labelled images, up to half, is hidden whole. Every worker must call it.
     """
-    hooks, whole = hooks or Hooks(), min(bare_share, 0.5)
+    hooks, whole = hooks or Hooks(), min(unlabelled_share, 0.5)
     changes = {"architecture": settings.architecture, "dropout": settings.dropout, "factory": None}
     job = replace(job, model=job.model.model_copy(update=changes), validation=(), pool_sample=())
     seen, hidden = hide(job.patches, settings.hidden_share, job.seed, whole)
@@ -55,14 +55,15 @@ def fit_inpainter(
         loop = Loop(hooks, job.training.checkpoint_steps)
         fit_network(network, replace(job, patches=seen), load, loop, with_random_hints)
         model = PublishedInpainter(network)
-        return model, _mark(model, seen, hidden, load, cache, settings, hooks)
-    rehearsed = rehearse(replace(job, patches=seen), whole, load, cache, hooks)
-    marks = _mark(rehearsed, seen, hidden, load, cache, settings, hooks)
-    rehearsed.segmenter = fit_segmenter(job, load, cache, hooks)
-    return rehearsed, marks
+        return model, _calibrate(model, seen, hidden, load, cache, settings, hooks)
+    light = fit_light_inpainter(replace(job, patches=seen), whole, load, cache, hooks)
+    counts = _calibrate(light, seen, hidden, load, cache, settings, hooks)
+    light.segmenter = fit_segmenter(job, load, cache, hooks)
+    return light, counts
 
 
 def dump_inpainter(model: Inpainter) -> bytes:
+    """Serialise an inpainter's weights, settings and classes."""
     settings = model.segmenter.settings.model_dump(mode="json", exclude={"weights"})
     described = {"classes": model.segmenter.classes, "settings": settings}
     return pack("inpainter", snapshot(model.state_dict()), described)
@@ -80,7 +81,7 @@ def load_inpainter(data: bytes) -> Inpainter:
     return model.to(best_device()).eval()
 
 
-def _mark(
+def _calibrate(
     model: Inpainter,
     seen: Sequence[Patch],
     hidden: Sequence[Patch],
@@ -95,11 +96,13 @@ def _mark(
     )
     images = [*answers][:: 1 + len(answers) // _CALIBRATION_IMAGES]
 
-    def mark(image: PoolImage) -> Counts:
+    def count(image: PoolImage) -> Counts:
         hooks.progress("calibration", images.index(image), len(images))
         inpainted = model.inpaint(image, hints.get(image, ()), load, cache, settings.passes)
-        return inpainted.marks(Tile(image, Region.whole(image.size_hw), answers[image]).labels())
+        return inpainted.agreement_counts(
+            Tile(image, Region.whole(image.size_hw), answers[image]).labels()
+        )
 
     return CalibrationCounts.of(
-        sum(workers.share_out(mark, images), np.zeros((2, LEVELS), np.int64))
+        sum(workers.share_out(count, images), np.zeros((2, LEVELS), np.int64))
     )

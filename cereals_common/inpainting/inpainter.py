@@ -35,11 +35,11 @@ class Inpainter(nn.Module, ABC):
 
     @abstractmethod
     def uncertainty(self, mean: Tensor, variance: Tensor) -> Tensor:
-        """From 0 to 1, given the moments of the predicted class's probability."""
+        """Uncertainty from 0 to 1, from the mean and variance of the top class's probability."""
 
-    def refine(self, shares: Tensor, tile: Tile, load: Load) -> Tensor:
-        """A last step on the passes' mean probabilities (K, H, W), at full resolution."""
-        return shares
+    def refine(self, probabilities: Tensor, tile: Tile, load: Load) -> Tensor:
+        """Adjust the passes' mean probabilities (K, H, W) at full resolution; by default, not."""
+        return probabilities
 
     @torch.no_grad()
     def inpaint(
@@ -50,7 +50,7 @@ class Inpainter(nn.Module, ABC):
         cache: FeatureCache | None = None,
         passes: int | None = None,
     ) -> Inpainted:
-        """Label all but the hints, tile by tile; the same input gives the same result."""
+        """Predict a label and its uncertainty for each pixel without a hint, deterministically."""
         load, both = lru_cache(maxsize=1)(load), np.empty((2, *image.size_hw), np.uint8)
         for region in cut(image.size_hw, self.segmenter.tile_side):
             tile = tile_of(image, region, hints)
@@ -58,8 +58,8 @@ class Inpainter(nn.Module, ABC):
                 moments = _moments(self.sample(tile, load, cache, passes or self.default_passes))
             means, variances = (resize(moment, region.size_hw)[0] for moment in moments)
             mean, labels = self.refine(means, tile, load).max(0, keepdim=True)
-            doubt = self.uncertainty(mean, variances.gather(0, labels)).clamp(0, 1)
-            levels = (doubt.sqrt() * (LEVELS - 1)).round()
+            uncertainty = self.uncertainty(mean, variances.gather(0, labels)).clamp(0, 1)
+            levels = (uncertainty.sqrt() * (LEVELS - 1)).round()
             both[:, *region.slices] = torch.cat([labels.byte(), levels.byte()]).cpu().numpy()
             both[0][region.slices][tile.labels() != NO_LABEL] = NO_LABEL
         return Inpainted(both[0], both[1])
@@ -75,6 +75,8 @@ def _moments(passes: Iterator[Tensor]) -> tuple[Tensor, Tensor]:
     total = next(passes).softmax(1)
     squares, count = total.square(), 1
     for logits in passes:
-        shares = logits.softmax(1)
-        total, squares, count = total.add_(shares), squares.addcmul_(shares, shares), count + 1
+        probabilities = logits.softmax(1)
+        total.add_(probabilities)
+        squares.addcmul_(probabilities, probabilities)
+        count += 1
     return total / count, (squares - total.square() / count) / max(1, count - 1)

@@ -1,8 +1,8 @@
 """The default inpainter: the light head's prediction, corrected by the hints around each cell.
 
 The light head has seen the hints in training and seldom errs on them, so they teach nothing about
-when to trust a hint. A rehearsal does: a light head is fitted without some of the labels, and the
-hint head learns to mend its mistakes on those.
+when to trust a hint. So a light head is fitted without some of the labels, and the hint head
+learns to mend its mistakes on those.
 """
 
 from collections.abc import Iterator
@@ -13,9 +13,8 @@ import torch
 from torch import Tensor, nn
 
 from cereals_common.inpainting.hiding import hide
-from cereals_common.inpainting.hint_head import HintHead, evidence
+from cereals_common.inpainting.hint_head import HintHead, close_seams, evidence
 from cereals_common.inpainting.inpainter import Inpainter, tile_of
-from cereals_common.inpainting.seams import close_seams
 from cereals_common.learning.cells import class_shares, labelled_cells
 from cereals_common.learning.features import FeatureCache
 from cereals_common.learning.head_fit import batch_indices
@@ -29,17 +28,17 @@ from cereals_common.models.segmenter import Features, Segmenter
 from cereals_common.models.tiles import grid_size
 from cereals_common.records import Load
 
-_REHEARSED_SHARE = 0.3
+_WITHHELD_SHARE = 0.3
 _MOST_CELLS = 2**20
 _EPOCHS = 6
-"""With more, the hint head learns the rehearsal's own mistakes by heart."""
+"""With more, the hint head learns one light head's mistakes by heart."""
 _FEWEST_STEPS = 100
 _LEARNING_RATE = 1e-2
 _WEIGHT_DECAY = 0.1
 
 
 class LightInpainter(Inpainter):
-    """Passes run only the light head's last layers. Without hints it is the plain segmenter."""
+    """A frozen segmenter whose logits a hint head shifts; without hints it is that segmenter."""
 
     default_passes = 16
 
@@ -61,13 +60,13 @@ class LightInpainter(Inpainter):
         for logits in model.sample(features, size_hw, model.cell, passes, generator):
             yield logits if shift is None else logits + shift
 
-    def refine(self, shares: Tensor, tile: Tile, load: Load) -> Tensor:
+    def refine(self, probabilities: Tensor, tile: Tile, load: Load) -> Tensor:
         if not tile.patches:  # with its features cached, the image need not be read
-            return shares
-        return close_seams(shares, tile.labels(), load(tile.image)[tile.region.slices])
+            return probabilities
+        return close_seams(probabilities, tile.labels(), load(tile.image)[tile.region.slices])
 
     def uncertainty(self, mean: Tensor, variance: Tensor) -> Tensor:
-        """A head's passes agree even where it hesitates, so their variance would miss that."""
+        """One minus the mean probability: a head's passes agree even where it is unsure."""
         return 1 - mean
 
     @torch.no_grad()
@@ -87,15 +86,15 @@ class LightInpainter(Inpainter):
 def fit_segmenter(
     job: TrainingJob, load: Load, cache: FeatureCache | None, hooks: Hooks
 ) -> Segmenter:
-    """The light head, which is too quick to need checkpoints."""
+    """Train the frozen segmenter, without checkpoints since it is quick."""
     return train(job, load, cache, Hooks(hooks.progress)).model
 
 
-def rehearse(
-    job: TrainingJob, whole: float, load: Load, cache: FeatureCache | None, hooks: Hooks
+def fit_light_inpainter(
+    job: TrainingJob, whole_image_share: float, load: Load, cache: FeatureCache | None, hooks: Hooks
 ) -> LightInpainter:
-    """An inpainter whose light head learns from some labels, and its hint head from the rest."""
-    given, withheld = hide(job.patches, _REHEARSED_SHARE, job.seed + 1, whole)
+    """Fit the light head on some of the labels, and the hint head on its errors in the rest."""
+    given, withheld = hide(job.patches, _WITHHELD_SHARE, job.seed + 1, whole_image_share)
     if not (given and withheld):
         return LightInpainter(fit_segmenter(job, load, cache, hooks))
     model = LightInpainter(fit_segmenter(replace(job, patches=given), load, cache, hooks))

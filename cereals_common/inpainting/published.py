@@ -22,7 +22,7 @@ _BLOCKS_ACROSS_A_CROP = (3, 11)
 
 
 class PublishedInpainter(Inpainter):
-    """Each pass runs the whole network, and uncertainty is the variance between passes."""
+    """Block Annotation's inpainter, whose uncertainty is the variance between whole passes."""
 
     default_passes = 100
 
@@ -40,7 +40,7 @@ class PublishedInpainter(Inpainter):
 
 
 class HintedDeepLab(DeepLab):
-    """Its pixels have a fourth channel of hint labels. Its dropout is in the encoder, always on."""
+    """DeepLab with hint labels as a fourth input channel, and encoder dropout that is always on."""
 
     def __init__(self, settings: ModelSettings, classes: Sequence[str], blank: bool) -> None:
         super().__init__(settings, classes, blank)
@@ -48,7 +48,7 @@ class HintedDeepLab(DeepLab):
         added = torch.randn(first.out_channels, len(classes), *first.kernel_size)
         first.weight = nn.Parameter(torch.cat([first.weight.detach(), added], dim=1))
         self.dropout.p = 0
-        for network in (self.encoder, *self.outlines):
+        for network in (self.encoder, *self.evaluation_encoders):
             for block in later_blocks(network):
                 block.register_forward_hook(
                     lambda _block, _inputs, maps: functional.dropout(maps, settings.dropout)

@@ -24,8 +24,9 @@ _WRONG, _REJECTED = "#ff2d2d", "#ffffff"
 
 
 def section(study: Study, dataset: Dataset, settings: Settings) -> Markup:
-    cut = study.cut(settings.inpainting)
-    levels = {level: (level / cut.peak) ** 2 for level in range(cut.peak + 1)}
+    """Render a study's figures, charts and pictures as HTML."""
+    threshold = study.threshold(settings.inpainting)
+    levels = {level: (level / threshold.peak) ** 2 for level in range(threshold.peak + 1)}
     agreement = [(x, y) for level, x in levels.items() if (y := study.agreement(level)) is not None]
     coverage = [(x, study.coverage(level)) for level, x in levels.items()]
     (pixels, wrong), (_, wrong_without) = study.sums.errors_by_size.tolist()
@@ -33,11 +34,11 @@ def section(study: Study, dataset: Dataset, settings: Settings) -> Markup:
     return Markup(
         template.render(
             study=study,
-            cut=cut,
+            cut=threshold,
             selection=settings.selection,
             charts=[_chart("Agreement", agreement), _chart("Coverage", coverage)],
             bands=[*zip(SIZES, pixels, wrong, wrong_without, strict=True)],
-            shown=[_pictures(dataset, image, found, cut) for image, found in study.shown],
+            shown=[_pictures(dataset, image, found, threshold) for image, found in study.shown],
         )
     )
 
@@ -49,10 +50,10 @@ def _chart(name: str, points: plots.Points) -> plots.Chart:
 
 
 def _pictures(
-    dataset: Dataset, image: PoolImage, found: Inpainted, cut: Threshold
+    dataset: Dataset, image: PoolImage, found: Inpainted, threshold: Threshold
 ) -> tuple[str, Region, str, list[str]]:
     """An image's name, frame and photograph, and overlays of hints, result and errors."""
-    truth, kept = truth_of(dataset, image), found.kept(cut)
+    truth, kept = truth_of(dataset, image), found.kept(threshold)
     view = View(Region.whole(image.size_hw), _PICTURE_SIDE)
     hints = np.where(found.labels == NO_LABEL, truth, np.uint8(NO_LABEL))
     errors = np.full_like(truth, NO_LABEL)

@@ -17,16 +17,17 @@ _ROOT = "inpainting/"
 _THREADS = 8
 
 
-class Finished(Versioned):
+class FinishedInpainting(Versioned):
     """What the ledger holds of a run that went through the whole pool."""
 
     images: int
     cut: Threshold
+    """The threshold, under its stored name."""
 
 
 @dataclass(frozen=True)
 class InpaintingResults:
-    """Those of one model. Each image is one object, so a run resumes at the first one missing."""
+    """One inpainter's results in the store: an object for each image, so that a run resumes."""
 
     store: Store
     model_id: int
@@ -41,10 +42,10 @@ class InpaintingResults:
 
     @property
     def hidden_key(self) -> str:
-        """Of the model's marks on the labels that were hidden from it."""
+        """The store key of the model's calibration counts."""
         return f"{self.prefix}hidden.json"
 
-    def hidden(self) -> CalibrationCounts:
+    def calibration(self) -> CalibrationCounts:
         return parse(CalibrationCounts, self.store.get(self.hidden_key), self.hidden_key)
 
     def image_ids(self) -> set[int]:
@@ -64,7 +65,10 @@ class InpaintingResults:
     def read(self, image_ids: Iterable[int]) -> Iterator[Inpainted]:
         return ahead(self.get, image_ids, _THREADS, _THREADS)
 
-    def delete_the_rest(self) -> None:
+    def delete(self, image_id: int) -> None:
+        self.store.delete(self._key(image_id))
+
+    def delete_stale(self) -> None:
         """Delete this inpainter's checkpoints, and the work of every other."""
         for entry in [*self.store.list(_ROOT)]:
             if entry.key.startswith(self.checkpoints) or not entry.key.startswith(self.prefix):

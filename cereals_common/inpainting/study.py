@@ -33,11 +33,11 @@ _SHOWN = 3
 
 
 @dataclass(frozen=True)
-class Sums:
-    """Over the pixels that were not hints; a first axis of 2 is with hints, then without."""
+class StudyCounts:
+    """Counts over the pixels that were not hints; a first axis of 2 is with hints, then without."""
 
     counts: Counts
-    marks: Counts
+    agreement_counts: Counts
     hinted: int
     """The pixels that people labelled."""
     confusions: Counts
@@ -45,43 +45,45 @@ class Sums:
     segments: Counts
     """Blocks that are at most half void, and people's and the machine's segments in them."""
 
-    def __add__(self, other: "Sums") -> "Sums":
-        return Sums(*(value + vars(other)[name] for name, value in vars(self).items()))
+    def __add__(self, other: "StudyCounts") -> "StudyCounts":
+        return StudyCounts(*(value + vars(other)[name] for name, value in vars(self).items()))
 
 
 @dataclass(frozen=True)
 class Study:
     model: Inpainter
     hidden: CalibrationCounts
-    sums: Sums
+    sums: StudyCounts
     shown: Sequence[tuple[PoolImage, Inpainted]]
 
-    def cut(self, settings: InpaintingSettings) -> Threshold:
-        """As `cereals inpaint` chooses it, knowing no label but the hints."""
+    def threshold(self, settings: InpaintingSettings) -> Threshold:
+        """The threshold that `cereals inpaint` would choose, knowing no label but the hints."""
         return choose_threshold(self.sums.counts, self.hidden, settings)
 
     def coverage(self, level: int) -> float:
-        """Of the pixels that have a true class, those that people or the machine label."""
-        judged, hinted = self.sums.marks[0], self.sums.hinted
+        """The fraction of pixels with a true class that get a label, keeping up to `level`."""
+        judged, hinted = self.sums.agreement_counts[0], self.sums.hinted
         return float((hinted + judged[: level + 1].sum()) / (hinted + judged.sum()))
 
     def agreement(self, level: int) -> float | None:
-        judged, right = self.sums.marks[:, : level + 1].sum(1).tolist()
+        """The fraction of the machine's labels up to this level that are right."""
+        judged, right = self.sums.agreement_counts[:, : level + 1].sum(1).tolist()
         return right / judged if judged else None
 
     @property
     def mious(self) -> list[float]:
-        """With hints and without, of all the machine's labels, however uncertain."""
+        """The mIoU of all the machine's labels, however uncertain: with hints, then without."""
         return [summarise(torch.from_numpy(each)).miou or 0 for each in self.sums.confusions]
 
 
 def truth_of(dataset: Dataset, image: PoolImage) -> NDArray[np.uint8]:
+    """The set's true class ids for a whole image."""
     whole = Region.whole(image.size_hw)
     return rasterise(dataset.answer(image, whole), whole)
 
 
 def labelled_blocks(dataset: Dataset, settings: Settings) -> list[Patch]:
-    """Blocks of every training image: random under `random-blocks`, or else a checkerboard."""
+    """Label blocks of each training image: random ones under `random-blocks`, or a checkerboard."""
     selection, patches = settings.selection, []
     for image in dataset.train:
         truth, random = truth_of(dataset, image), np.random.default_rng([settings.seed, image.id])
@@ -122,7 +124,7 @@ def study(
 
 def _measure(
     truth: NDArray[np.uint8], hinted: Inpainted, plain: Inpainted, free: set[Region], classes: int
-) -> Sums:
+) -> StudyCounts:
     filled, void = hinted.labels != NO_LABEL, truth == NO_LABEL
     answers = torch.from_numpy(truth[filled])
     guesses = hinted.labels, plain.labels
@@ -132,9 +134,9 @@ def _measure(
         for block in free
         if void[block.slices].mean() <= 0.5
     ]
-    return Sums(
+    return StudyCounts(
         hinted.counts(),
-        hinted.marks(truth),
+        hinted.agreement_counts(truth),
         int(np.count_nonzero(~filled)),
         np.stack([confusion(answers, torch.from_numpy(ids[filled]), classes) for ids in guesses]),
         np.stack([errors_by_size(truth, ids != truth, filled) for ids in guesses]),

@@ -1,4 +1,4 @@
-"""Machine labels with their uncertainty, and where to cut it for the agreement that is wanted."""
+"""Machine labels with their uncertainty, and the threshold that gives a wanted agreement."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -17,36 +17,37 @@ Counts = NDArray[np.int64]
 
 @dataclass(frozen=True, eq=False)
 class Inpainted:
-    """What a model makes of one image."""
+    """A model's labels for one image, and their uncertainty."""
 
     labels: NDArray[np.uint8]
     """(H, W), `NO_LABEL` where there was a hint."""
     levels: NDArray[np.uint8]
     """(H, W): 255 times the root of the uncertainty, which keeps small ones apart."""
 
-    def kept(self, cut: "Threshold") -> NDArray[np.uint8]:
-        return np.where(self.levels <= cut.level, self.labels, np.uint8(NO_LABEL))
+    def kept(self, threshold: "Threshold") -> NDArray[np.uint8]:
+        """The labels, with `NO_LABEL` where the uncertainty is above the threshold."""
+        return np.where(self.levels <= threshold.level, self.labels, np.uint8(NO_LABEL))
 
     def counts(self) -> Counts:
-        """Labels at each level."""
+        """The number of labels at each level of uncertainty."""
         return np.bincount(self.levels[self.labels != NO_LABEL], minlength=LEVELS)
 
-    def marks(self, truth: NDArray[np.uint8]) -> Counts:
-        """(2, LEVELS): labels that people's can judge at each level, and the right ones."""
+    def agreement_counts(self, truth: NDArray[np.uint8]) -> Counts:
+        """Count, by level, the labels that `truth` can judge and the right ones: (2, LEVELS)."""
         judged = (self.labels != NO_LABEL) & (truth != NO_LABEL)
         wheres = judged, judged & (self.labels == truth)
         return np.stack([np.bincount(self.levels[at], minlength=LEVELS) for at in wheres])
 
 
 class CalibrationCounts(Versioned):
-    """`Inpainted.marks`, summed over images."""
+    """By level of uncertainty, the hidden pixels that were predicted, and the right ones."""
 
     judged: tuple[int, ...]
     right: tuple[int, ...]
 
     @classmethod
-    def of(cls, marks: Counts) -> Self:
-        return cls(judged=marks[0].tolist(), right=marks[1].tolist())
+    def of(cls, counts: Counts) -> Self:
+        return cls(judged=counts[0].tolist(), right=counts[1].tolist())
 
 
 class Threshold(Record):
@@ -63,14 +64,14 @@ class Threshold(Record):
 
     @property
     def threshold(self) -> float:
-        """As a fraction of the highest uncertainty."""
+        """The threshold as a fraction of the highest uncertainty."""
         return (max(self.level, 0) / self.peak) ** 2
 
 
 def choose_threshold(
     counts: Counts, hidden: CalibrationCounts, settings: InpaintingSettings
 ) -> Threshold:
-    """The cut for labels with these counts by level.
+    """Choose the highest level of uncertainty to keep, given the labels' `counts` by level.
 
     Hidden labels are seldom as hard as the unlabelled pixels. So they give only each level's
     agreement, and that is weighted by the levels of the pixels to be filled.

@@ -1,1 +1,1 @@
-"""Segmenters, the cost head and inpainters."""
+"""Segmenters, their cost head, and their files."""

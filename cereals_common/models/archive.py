@@ -16,7 +16,7 @@ _OLDEST_READER = "0.1.0"
 
 
 def snapshot(tensors: Mapping[str, Tensor], prefix: str = "") -> dict[str, Tensor]:
-    """Copies as safetensors wants them: on the CPU, contiguous, and sharing no memory."""
+    """Copy tensors into the form that safetensors saves: on the CPU, contiguous and unshared."""
     return {
         prefix + name: tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
         for name, tensor in tensors.items()
@@ -24,13 +24,13 @@ def snapshot(tensors: Mapping[str, Tensor], prefix: str = "") -> dict[str, Tenso
 
 
 def pack(kind: str, tensors: dict[str, Tensor], description: Any) -> bytes:
-    """The same bytes for the same snapshot and JSON description."""
+    """Serialise a `snapshot` and a JSON description; equal inputs give equal bytes."""
     header = {"format": _FORMAT, "oldest_reader": _OLDEST_READER, kind: description}
     return safetensors.torch.save(tensors, {"cereals": json.dumps(header)})
 
 
 def unpack(kind: str, data: bytes, name: str) -> tuple[dict[str, Tensor], Any]:
-    """What `pack` was given; errors call the data `name`."""
+    """Read back the tensors and description from `pack`'s bytes, which errors call `name`."""
     try:
         tensors = safetensors.torch.load(data)
         # safetensors gives metadata only for a path. It is in JSON after an 8-byte length.

@@ -25,6 +25,6 @@ _ARCHITECTURES: dict[str, Callable[[ModelSettings, Sequence[str], bool], Segment
 def build_model(
     settings: ModelSettings, classes: Sequence[str], seed: int = 0, blank: bool = False
 ) -> Segmenter:
-    """An untrained model on the CPU, in evaluation mode; a `blank` one skips published weights."""
+    """Build an untrained model on the CPU, in eval mode; `blank` skips pretrained weights."""
     with seeded(seed, torch.device("cpu")):
         return _ARCHITECTURES[settings.architecture](settings, classes, blank).eval()

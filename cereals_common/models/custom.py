@@ -22,7 +22,7 @@ from cereals_common.settings.model import ModelSettings
 
 
 class CustomSegmenter(Segmenter):
-    """Only its output is known, so clicks and embeddings come from probabilities and colours."""
+    """Wraps `model.factory`'s network; clicks and embeddings come from its output and colours."""
 
     recipe = Hyperparameters(3e-4)
     stride = 1
@@ -30,7 +30,7 @@ class CustomSegmenter(Segmenter):
     def __init__(self, settings: ModelSettings, classes: Sequence[str], blank: bool) -> None:
         super().__init__(settings, classes, len(classes) + 3)
         self.normalise = Normalise()
-        self.network = _make(str(settings.factory), len(classes))
+        self.network = _call_factory(str(settings.factory), len(classes))
         convolutions = [m for m in self.network.modules() if isinstance(m, nn.Conv2d)]
         if convolutions and not dropout_layers(self.network):
             self.dropout = nn.Dropout2d(settings.dropout)
@@ -40,8 +40,8 @@ class CustomSegmenter(Segmenter):
         images = self.normalise(pixels, scaled(pixels.shape[2:], self.scale, 32))
         logits = self._run(images)
         colours = functional.avg_pool2d(images, 8)
-        shares = resize(logits.detach().float().softmax(1), (images.shape[2], images.shape[3]))
-        return torch.cat([functional.avg_pool2d(shares, 8), colours], dim=1), logits, images
+        probs = resize(logits.detach().float().softmax(1), (images.shape[2], images.shape[3]))
+        return torch.cat([functional.avg_pool2d(probs, 8), colours], dim=1), logits, images
 
     def classify(self, features: Features, grid_hw: tuple[int, int]) -> tuple[Tensor, Tensor]:
         return resize(features[1], grid_hw), resize(features[0], grid_hw)
@@ -67,7 +67,7 @@ class CustomSegmenter(Segmenter):
         return logits
 
 
-def _make(factory: str, classes: int) -> nn.Module:
+def _call_factory(factory: str, classes: int) -> nn.Module:
     try:
         function = pkgutil.resolve_name(factory)
     except (ImportError, AttributeError, ValueError) as error:

@@ -28,7 +28,7 @@ _ENCODER_RATE = 0.2
 
 
 class DeepLab(Segmenter):
-    """One set of weights, run at one output stride in training and at another afterwards."""
+    """DeepLabv3+ or MobileNetV2, run at one output stride in training and another afterwards."""
 
     def __init__(self, settings: ModelSettings, classes: Sequence[str], blank: bool) -> None:
         width, paper = settings.head_width, settings.deeplab
@@ -38,8 +38,8 @@ class DeepLab(Segmenter):
         if name == ModelSettings().encoder:
             name = _OWN_ENCODERS[settings.architecture]
         with torch.device("meta"):
-            outline = _dilated(name, None, paper.evaluation_stride)
-        self.outlines = [outline.eval()]
+            skeleton = _dilated(name, None, paper.evaluation_stride)
+        self.evaluation_encoders = [skeleton.eval()]
         """The encoder at the evaluation stride; a list keeps its empty weights out of files."""
         weights = None if blank else find_weights(name, settings)
         self.encoder = _dilated(name, weights, paper.training_stride)
@@ -54,10 +54,10 @@ class DeepLab(Segmenter):
         *_, shallow, _, _, deep = self.encoder.feature_info.channels()
         self.plus = settings.architecture == "deeplabv3+"
         self.stride = 4 if self.plus else 8
-        self.context = _Pyramid(deep, width) if self.plus else _layer(deep, width)
+        self.context = _Aspp(deep, width) if self.plus else _pointwise(deep, width)
         self.dropout = nn.Dropout(settings.dropout)
         if self.plus:
-            self.detail = _layer(shallow, _DETAIL)
+            self.detail = _pointwise(shallow, _DETAIL)
             self.decoder = nn.Sequential(
                 _separable(width + _DETAIL, width), _separable(width, width)
             )
@@ -76,7 +76,7 @@ class DeepLab(Segmenter):
         return [(new, 1.0), (inherited, _ENCODER_RATE if self.settings.pretrained else 1.0)]
 
     def inputs(self, pixels: Tensor) -> Tensor:
-        """What the encoder's first layer takes."""
+        """Resize and normalise uint8 pixels (B, 3, H, W) for the encoder's first layer."""
         images: Tensor = self.normalise(pixels, scaled(pixels.shape[2:], self.scale, 32))
         return images
 
@@ -87,7 +87,7 @@ class DeepLab(Segmenter):
                 maps, stride = self.encoder(images), paper.training_stride
             else:
                 state = dict([*self.encoder.named_parameters(), *self.encoder.named_buffers()])
-                maps = functional_call(self.outlines[0], state, images)
+                maps = functional_call(self.evaluation_encoders[0], state, images)
                 stride = paper.evaluation_stride
             if self.plus:
                 return self.context(maps[-1], stride), self.detail(maps[-4])
@@ -100,19 +100,19 @@ class DeepLab(Segmenter):
             hidden = self.decoder(torch.cat([hidden, features[1]], dim=1))
         logits = resize(self.score(hidden), grid_hw)
         if self.training:
-            sure = logits.float().softmax(1).amax(1, True) > self.settings.deeplab.ignore_above
-            logits = torch.where(sure, logits.detach(), logits)
+            confident = logits.float().softmax(1).amax(1, True) > self.settings.deeplab.ignore_above
+            logits = torch.where(confident, logits.detach(), logits)
         return logits, resize(hidden.detach(), grid_hw)
 
 
-class _Pyramid(nn.Module):
+class _Aspp(nn.Module):
     """Atrous spatial pyramid pooling, whose rates follow the output stride."""
 
     def __init__(self, channels: int, width: int) -> None:
         super().__init__()
-        self.local, self.whole = _layer(channels, width), nn.Conv2d(channels, width, 1)
+        self.local, self.whole = _pointwise(channels, width), nn.Conv2d(channels, width, 1)
         self.atrous = nn.ModuleList(_separable(channels, width) for _ in _RATES_AT_STRIDE_16)
-        self.merge = _layer(5 * width, width)
+        self.merge = _pointwise(5 * width, width)
 
     def forward(self, maps: Tensor, stride: int) -> Tensor:
         parts = [self.local(maps)]
@@ -126,14 +126,14 @@ class _Pyramid(nn.Module):
         return merged
 
 
-def _layer(channels: int, width: int) -> nn.Sequential:
+def _pointwise(channels: int, width: int) -> nn.Sequential:
     mix = nn.Conv2d(channels, width, 1, bias=False)
     return nn.Sequential(mix, nn.BatchNorm2d(width), nn.ReLU(inplace=True))
 
 
 def _separable(channels: int, width: int) -> nn.Sequential:
     spatial = nn.Conv2d(channels, channels, 3, padding=1, groups=channels, bias=False)
-    return nn.Sequential(spatial, _layer(channels, width))
+    return nn.Sequential(spatial, _pointwise(channels, width))
 
 
 def _dilated(name: str, weights: Any, stride: int) -> Any:

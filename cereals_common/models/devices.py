@@ -18,23 +18,23 @@ def best_device() -> torch.device:
 
 @cache
 def compute_dtype(device: torch.device) -> torch.dtype:
-    """bfloat16 where the hardware has it; emulated, it is slower than float32."""
+    """The dtype to compute in: bfloat16 if the device has it natively, or else float32."""
     if device.type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
-        native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+        native = device.type == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16", False)
     return torch.bfloat16 if native else torch.float32
 
 
 def autocast(device: torch.device) -> torch.autocast:
-    """Compute in the device's fastest precision."""
+    """A context in which torch computes in the device's `compute_dtype`."""
     enabled = compute_dtype(device) == torch.bfloat16
     # A CUDA graph would replay with stale weights if their casts were cached.
     return torch.autocast(device.type, torch.bfloat16, enabled, cache_enabled=False)
 
 
 def send(array: NDArray[Any], device: torch.device) -> torch.Tensor:
-    """An array on a device, without waiting for a GPU that others may be using."""
+    """Copy an array to a device as a tensor, without waiting for a busy GPU."""
     tensor = torch.from_numpy(array)
     if device.type == "cuda":
         return tensor.pin_memory().to(device, non_blocking=True)
@@ -43,7 +43,7 @@ def send(array: NDArray[Any], device: torch.device) -> torch.Tensor:
 
 @contextmanager
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """Seed torch's global generators for a while, for layers that take no generator."""
+    """A context that seeds torch's global generators, and restores them on leaving."""
     accelerators = [] if device.type == "cpu" else [device]
     with torch.random.fork_rng(accelerators, device_type=device.type):
         torch.default_generator.manual_seed(seed)

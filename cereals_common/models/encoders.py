@@ -12,8 +12,8 @@ from safetensors import SafetensorError
 from torch import Tensor, nn
 
 from cereals_common.errors import BadInputError, DownloadError, UsageError
+from cereals_common.models.accelerate import Accelerated
 from cereals_common.models.devices import seeded
-from cereals_common.models.folded import Folded
 from cereals_common.models.segmenter import Normalise, scaled
 from cereals_common.settings.model import ModelSettings
 
@@ -34,28 +34,34 @@ class Encoder(nn.Module):
         self.fixed_hw = tuple(config["input_size"][1:]) if fixed_size else None
         self.channels: list[int] = network.feature_info.channels()[::-1]
         self.stride: int = max(network.feature_info.reduction())
-        self._folded = Folded()
+        self.fast = Accelerated()
+        self.register_load_state_dict_post_hook(_forget_copies)  # type: ignore[no-untyped-call]
 
     def forward(self, pixels: Tensor, scale: float, frozen: bool = False) -> list[Tensor]:
+        """Feature maps of RGB pixels (B, 3, H, W) resized by `scale`, the deepest first."""
         size_hw = self.fixed_hw or scaled(pixels.shape[2:], scale, self.stride)
         images = self.normalise(pixels, size_hw)
         fast = frozen and torch.is_autocast_enabled(pixels.device.type)
-        maps: list[Tensor] = self._folded(self.network, images) if fast else self.network(images)
+        maps: list[Tensor] = self.fast(self.network, images) if fast else self.network(images)
         if getattr(self.network, "output_fmt", None) == "NHWC":
             maps = [stage.permute(0, 3, 1, 2) for stage in maps]
         return maps[::-1]
 
 
+def _forget_copies(encoder: Encoder, _: object) -> None:
+    encoder.fast.copies.clear()
+
+
 @lru_cache(maxsize=4)
 def shared_encoder(name: str, weights: Path | None, detail: bool) -> Encoder:
-    """The stages up to 4 pixels, or else the coarser ones. Copy it: it is made only once."""
+    """A cached encoder, to be copied: of stages up to stride 4 if `detail`, or else from 8."""
     with torch.device("meta"):
-        outline = create(name, None, features_only=True, out_indices=(-1,))
-    last_by_stride = {stage["reduction"]: i for i, stage in enumerate(outline.feature_info.info)}
+        skeleton = create(name, None, features_only=True, out_indices=(-1,))
+    last_by_stride = {stage["reduction"]: i for i, stage in enumerate(skeleton.feature_info.info)}
     stages = [i for stride, i in last_by_stride.items() if (stride <= 4 if detail else stride >= 8)]
     if not stages:
         raise UsageError(f"{name} has no 4-pixel stage; choose a ResNet as model.detail_encoder")
-    resizable = hasattr(getattr(outline, "model", None), "dynamic_img_size")
+    resizable = hasattr(getattr(skeleton, "model", None), "dynamic_img_size")
     options = {"dynamic_img_size": True} if resizable else {}
     network = create(name, weights, features_only=True, out_indices=stages, **options)
     if resizable:
@@ -65,7 +71,7 @@ def shared_encoder(name: str, weights: Path | None, detail: bool) -> Encoder:
 
 
 def create(name: str, weights: Path | None, **options: Any) -> Any:
-    """A timm model with the weights in a file, or with random ones that are always the same."""
+    """Build a timm model with the weights in a file, or else with seeded random ones."""
     _check_name(name)
     try:
         with seeded(0, torch.device("cpu")):

@@ -24,7 +24,7 @@ _TOP = 4096
 
 
 class Fcn8s(Segmenter):
-    """Dropout follows the two widest layers, so its passes share the five stages below them."""
+    """FCN8s. Dropout follows its two widest layers, so MC-dropout passes share all below them."""
 
     recipe = Hyperparameters(
         1e-4, weight_decay=0, jaccard=False, decay_power=0, epochs=300, patience=10
@@ -76,7 +76,7 @@ class Fcn8s(Segmenter):
 
 @torch.no_grad()
 def _initialise(layers: Sequence[nn.Conv2d], weights: Path | None) -> None:
-    """ImageNet weights exist only at full width, so a narrow layer takes the strongest filters."""
+    """Fill narrow layers with the strongest of VGG-16's filters, or at random without weights."""
     if weights is None:
         for layer in layers:
             nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")

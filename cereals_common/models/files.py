@@ -19,7 +19,7 @@ class _Description(BaseModel):
 
 
 def dump_model(model: Segmenter) -> bytes:
-    """The same bytes for the same model."""
+    """Serialise a model's weights, settings and classes; equal models give equal bytes."""
     settings = model.settings.model_copy(update={"weights": None})
     description = _Description(classes=model.classes, settings=settings)
     return pack("model", snapshot(model.state_dict()), description.model_dump(mode="json"))
@@ -28,7 +28,7 @@ def dump_model(model: Segmenter) -> bytes:
 def load_model(
     source: bytes | Path | str, device: torch.device | str | None = None, factory: str | None = None
 ) -> Segmenter:
-    """A model that is ready to predict, by default on the best device.
+    """Load a model from its file or bytes, ready to predict, by default on the best device.
 
     A file never chooses code to run: a custom model loads only if `factory` names the same
     function as the file does.

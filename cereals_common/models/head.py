@@ -32,7 +32,7 @@ class Head(nn.Module):
         return self.finish(self.first(rows).relu_(), masks)
 
     def project(self, features: Features, grid_hw: tuple[int, int]) -> Tensor:
-        """The first layer on a grid, (B, h, w, width).
+        """Apply the first layer to features at every cell of a grid, giving (B, h, w, width).
 
         It is linear, so it commutes with upsampling and runs on coarse maps as they are.
         """
@@ -56,12 +56,12 @@ class Head(nn.Module):
 
     @staticmethod
     def rows(features: Features, cells: Tensor) -> Tensor:
-        """The inputs (n, C) for these cells of one tile, not yet standardised."""
+        """The feature vectors (n, C) at these cells of one tile, not yet standardised."""
         *stages, guide = features
         return torch.cat([at_cells(maps, guide, cells)[0] for maps in stages], dim=1)
 
     def finish(self, projected: Tensor, masks: Sequence[Tensor] = ()) -> tuple[Tensor, Tensor]:
-        """The other layers; channels are on the last axis."""
+        """Logits and hidden features, from the first layer's output with its channels last."""
         hidden = self.second(projected * masks[0] if masks else self.dropout(projected)).relu_()
         return self.last(hidden * masks[1] if masks else self.dropout(hidden)), hidden
 
@@ -77,5 +77,5 @@ class Head(nn.Module):
 
 
 def dropout_mask(shape: Sequence[int], share: float, generator: torch.Generator) -> Tensor:
-    """Zero for a random `share` of its entries, with a mean of one."""
+    """A random mask that is zero for `share` of its entries, and scaled to a mean of one."""
     return (torch.rand(shape, generator=generator, device=generator.device) >= share) / (1 - share)

@@ -20,18 +20,18 @@ from cereals_common.settings.model import ModelSettings
 
 _FEATURES_VERSION = 3
 _ENCODER_RATE = 0.05
-_PLACE_WAVES = 8
+_POSITION_WAVES = 8
 
 
 def default_scale(images: Sequence[PoolImage]) -> float:
-    """Small images are enlarged, since their objects are often narrower than a token."""
+    """The factor to resize images by: 1.5 if most are small, so objects span a token, or 1."""
     return 1.5 if median(image.height * image.width for image in images) <= SMALL_IMAGE else 1.0
 
 
 class PretrainedSegmenter(Segmenter):
-    """One encoder says what a cell shows, and a shallow one where the edges are.
+    """A light head on two encoders: a deep one for what a cell shows, a shallow one for edges.
 
-    Its features are the first one's stages, then each cell's place and details, then its colour.
+    Its features are the first one's stages, then each cell's position and details, then its colour.
     """
 
     recipe = Hyperparameters(learning_rate=4e-4, weight_decay=0.05, frozen_norms=True, epochs=30)
@@ -45,7 +45,7 @@ class PretrainedSegmenter(Segmenter):
         ]
         self.encoders = nn.ModuleList(encoders).requires_grad_(not self.frozen)
         coarse, *details = (sum(encoder.channels) for encoder in encoders)
-        fine = sum(details) + 2 * _PLACE_WAVES if details else 0
+        fine = sum(details) + 2 * _POSITION_WAVES if details else 0
         self.head = Head(coarse, fine, settings.head_width, len(classes), settings.dropout)
 
     @property
@@ -54,7 +54,7 @@ class PretrainedSegmenter(Segmenter):
 
     @cached_property
     def fingerprint(self) -> str:
-        """Equal for frozen models that give equal features."""
+        """A hash of the encoders and their scale: equal for models that give equal features."""
         digest = hashlib.sha256(f"{_FEATURES_VERSION} {self.scale} {self.tile_side}".encode())
         samples = [w.detach().flatten()[:: 1 + len(w)].float() for w in self.encoders.parameters()]
         digest.update(torch.cat(samples).cpu().numpy().tobytes())
@@ -70,7 +70,7 @@ class PretrainedSegmenter(Segmenter):
         return [([*self.head.parameters()], 1.0), ([*self.encoders.parameters()], _ENCODER_RATE)]
 
     def encode(self, pixels: Tensor) -> Features:
-        """Tile by tile, so time is linear in the area, and a tile alone gives the same maps."""
+        """Encode tile by tile and join the maps, so a tile gives the same maps alone."""
         size_hw = pixels.shape[2], pixels.shape[3]
         tiles = [pixels.movedim(1, -1)[:, *tile.slices] for tile in cut(size_hw, self.tile_side)]
         batch = torch.stack(tiles, dim=1).flatten(0, 1).movedim(-1, 1)
@@ -101,7 +101,7 @@ class PretrainedSegmenter(Segmenter):
         return logits.movedim(-1, 1), hidden.movedim(-1, 1)
 
     def embedding(self, features: Features) -> Tensor:
-        """Standardised, so that what the whole pool shares makes no two regions alike."""
+        """The deepest map, standardised so that what the pool shares makes no regions alike."""
         channels = slice(features[0].shape[1]), None, None
         return (features[0] - self.head.mean[channels]) / self.head.spread[channels]
 
@@ -125,7 +125,7 @@ class PretrainedSegmenter(Segmenter):
 def _positional_encoding(maps: Tensor) -> Tensor:
     """Cosines of each entry's row and column: a fixed camera sees a class in the same places."""
     count, _, height, width = maps.shape
-    waves = torch.arange(1, _PLACE_WAVES + 1, device=maps.device) * torch.pi
+    waves = torch.arange(1, _POSITION_WAVES + 1, device=maps.device) * torch.pi
     down, across = (
         ((torch.arange(side, device=maps.device)[:, None] + 0.5) / side * waves).cos().bfloat16()
         for side in (height, width)

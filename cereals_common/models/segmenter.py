@@ -22,7 +22,7 @@ Features = tuple[Tensor, ...]
 
 
 @dataclass(frozen=True)
-class Cells:
+class CellPredictions:
     """Predictions on a grid that spans the image evenly, in float32."""
 
     logits: Tensor
@@ -49,7 +49,7 @@ class Hyperparameters:
 
 
 class Normalise(nn.Module):
-    """From pixels of 0 to 255 to what an encoder was trained on."""
+    """Resizes pixels of 0 to 255, and normalises them as an encoder's training images were."""
 
     gain: Tensor
     offset: Tensor
@@ -73,7 +73,7 @@ class Normalise(nn.Module):
 
 
 class CostHead(nn.Module):
-    """The logarithm of the vertices per pixel, from hidden features and class probabilities."""
+    """Predicts the log of the vertices per pixel, from hidden features and class probabilities."""
 
     def __init__(self, hidden: int, classes: int, width: int = 32) -> None:
         super().__init__()
@@ -85,11 +85,11 @@ class CostHead(nn.Module):
         nn.init.constant_(self.out.bias, -5.0)  # about one vertex in 150 pixels
 
     def forward(self, hidden: Tensor, logits: Tensor) -> Tensor:
-        """Both have their channels on the last axis."""
-        shares = logits.float().softmax(-1)
-        doubt = 1 - shares.square().sum(-1, keepdim=True)
-        mixed = self.from_hidden(hidden) + self.from_classes(shares)
-        mixed = mixed.addcmul(doubt.to(mixed.dtype), self.from_doubt.to(mixed.dtype)).relu()
+        """The log density of vertices at each cell; both inputs have their channels last."""
+        probabilities = logits.float().softmax(-1)
+        gini = 1 - probabilities.square().sum(-1, keepdim=True)
+        mixed = self.from_hidden(hidden) + self.from_classes(probabilities)
+        mixed = mixed.addcmul(gini.to(mixed.dtype), self.from_doubt.to(mixed.dtype)).relu()
         density = functional.linear(mixed, self.out.weight).float() + self.out.bias
         return density.squeeze(-1).clamp(max=0)
 
@@ -116,7 +116,7 @@ class Segmenter(nn.Module, ABC):
 
     @abstractmethod
     def encode(self, pixels: Tensor) -> Features:
-        """The costly part, from uint8 (B, 3, H, W) of any size."""
+        """Run the encoder, the costly part, on uint8 RGB pixels (B, 3, H, W) of any size."""
 
     @abstractmethod
     def classify(self, features: Features, grid_hw: tuple[int, int]) -> tuple[Tensor, Tensor]:
@@ -124,7 +124,7 @@ class Segmenter(nn.Module, ABC):
 
     @property
     def frozen(self) -> bool:
-        """Whether features outlive training, and so are worth caching."""
+        """Whether the encoder is never trained, so that its features are worth caching."""
         return self.settings.architecture == "frozen"
 
     @property
@@ -142,21 +142,21 @@ class Segmenter(nn.Module, ABC):
         return round(2048 / self.scale)
 
     def parameter_groups(self) -> list[tuple[list[nn.Parameter], float]]:
-        """What a whole-network fit trains, each group with a factor on the learning rate."""
+        """The parameters that a whole-network fit trains, in groups with learning-rate factors."""
         return [([p for name, p in self.named_parameters() if not name.startswith("cost.")], 1.0)]
 
     def logits(self, features: Features, grid_hw: tuple[int, int]) -> Tensor:
-        """Float32 (B, K, h, w)."""
+        """Class logits on a grid of this size, float32 (B, K, h, w)."""
         with autocast(self.device):
             return self.classify(features, grid_hw)[0].float()
 
-    def decode(self, features: Features, size_hw: tuple[int, int], cell: int) -> Cells:
-        """Classes and clicks for cells of at most `cell` pixels square."""
+    def decode(self, features: Features, size_hw: tuple[int, int], cell: int) -> CellPredictions:
+        """Predict class logits and clicks for an image's cells, of at most `cell` pixels square."""
         grid_hw = grid_size(size_hw, cell)
         with autocast(self.device):
             logits, hidden = self.classify(features, grid_hw)
             density = self.cost(hidden.movedim(1, -1), logits.movedim(1, -1))
-        return Cells(logits.float(), density.exp() * (prod(size_hw) / prod(grid_hw)))
+        return CellPredictions(logits.float(), density.exp() * (prod(size_hw) / prod(grid_hw)))
 
     def sample(
         self,
@@ -166,7 +166,7 @@ class Segmenter(nn.Module, ABC):
         passes: int,
         generator: torch.Generator,
     ) -> Iterator[Tensor]:
-        """The logits of MC-dropout passes, one at a time."""
+        """Yield the logits (B, K, h, w) of MC-dropout passes, one at a time."""
         layers = self._dropout_layers()
         seeds = torch.randint(2**62, (passes,), generator=generator, device=generator.device)
         for seed in seeds.tolist():
@@ -187,12 +187,12 @@ class Segmenter(nn.Module, ABC):
         return features[0]
 
     def label(self, features: Features, size_hw: tuple[int, int]) -> Tensor:
-        """Class ids, uint8 (B, H, W)."""
+        """The predicted class id of each pixel, uint8 (B, H, W)."""
         logits = self.logits(features, grid_size(size_hw, self.cell))
         return resize(logits, size_hw).max(dim=1).indices.to(torch.uint8)
 
     def as_batch(self, pixels: NDArray[np.uint8]) -> Tensor:
-        """One RGB image (H, W, 3) as `encode` takes it."""
+        """Turn one RGB image (H, W, 3) into a batch (1, 3, H, W) on the model's device."""
         if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] != 3:
             raise BadInputError(
                 f"expected uint8 RGB pixels (height, width, 3), not {pixels.dtype} {pixels.shape}"
@@ -209,12 +209,12 @@ class Segmenter(nn.Module, ABC):
 
 
 def dropout_layers(network: nn.Module) -> list[nn.Module]:
-    """Those that drop something."""
+    """A network's dropout layers whose probability is above zero."""
     return [m for m in network.modules() if isinstance(m, nn.Dropout | nn.Dropout2d) and m.p > 0]
 
 
 def resize(maps: Tensor, size_hw: tuple[int, int]) -> Tensor:
-    """Bilinear, in the precision of `maps`, which CUDA's autocast would double."""
+    """Resize maps bilinearly in their own precision, which CUDA's autocast would double."""
     if maps.shape[2:] == size_hw:
         return maps
     with torch.autocast(maps.device.type, enabled=False):

@@ -17,7 +17,7 @@ def grid_size(size_hw: tuple[int, int], side: int) -> tuple[int, int]:
 
 
 def cut(size_hw: tuple[int, int], side: int) -> list[Region]:
-    """Tiles of one size, row by row; neighbours overlap by at most a pixel."""
+    """Cover an image with equal tiles of at most `side`, row by row, overlapping by 0 or 1."""
     rows, columns = grid_size(size_hw, side)
     height, width = ceil(size_hw[0] / rows), ceil(size_hw[1] / columns)
     tops = [row * size_hw[0] // rows for row in range(rows)]
@@ -26,12 +26,12 @@ def cut(size_hw: tuple[int, int], side: int) -> list[Region]:
 
 
 def join(tiles: Tensor, rows: int, columns: int) -> Tensor:
-    """From (B × rows × columns, C, h, w) to (B, C, rows × h, columns × w), channels last."""
+    """Stitch tiles (B × rows × columns, C, h, w) into maps (B, C, rows × h, columns × w)."""
     _, channels, height, width = tiles.shape
     grid = torch.unflatten(tiles, 0, (-1, rows, columns)).permute(0, 1, 4, 2, 5, 3)
     return grid.contiguous().view(-1, rows * height, columns * width, channels).movedim(-1, 1)
 
 
 def split(joined: Tensor, rows: int, columns: int) -> list[Tensor]:
-    """The tiles of one joined map, as views."""
+    """Undo `join` for one map: its tiles, row by row, as views."""
     return [tile for row in joined.chunk(rows, dim=2) for tile in row.chunk(columns, dim=3)]

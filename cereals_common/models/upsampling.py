@@ -16,7 +16,7 @@ def is_coarse(maps: Tensor, guide: Tensor) -> bool:
 
 
 def at_cells(maps: Tensor, guide: Tensor, cells: Tensor | None = None) -> Tensor:
-    """From maps (B, C, h, w) to (B, n, C) at these cells of the guide's grid, or at them all.
+    """Sample maps (B, C, h, w) at these cells of the guide's grid, or all, giving (B, n, C).
 
     The guide (B, 3, H, W) holds the cells' colours, and cells are numbered row by row. A cell
     blends the nine entries around it, by nearness in place and in colour (joint bilateral
@@ -41,7 +41,7 @@ def at_cells(maps: Tensor, guide: Tensor, cells: Tensor | None = None) -> Tensor
 
 
 def nearest(maps: Tensor, grid_hw: tuple[int, int]) -> Tensor:
-    """A map on another grid without averaging, which would give cells unlike those of training."""
+    """Resize maps by nearest neighbour; averaging would give cells unlike those of training."""
     if maps.shape[2:] == grid_hw:
         return maps
     with torch.autocast(maps.device.type, enabled=False):
@@ -49,7 +49,7 @@ def nearest(maps: Tensor, grid_hw: tuple[int, int]) -> Tensor:
 
 
 def _blend_by_rows(maps: Tensor, entries: Tensor, weights: Tensor, across: int) -> Tensor:
-    """Each row of cells as a matrix product with its three rows of the map, for tensor cores."""
+    """Do `at_cells`' blend as one matrix product for each row of cells, for tensor cores."""
     count, channels, height, width = maps.shape
     padded = functional.pad(maps.movedim(1, -1), (0, 0, 0, -width % 8))
     span = padded.shape[2]
@@ -65,7 +65,7 @@ def _blend_by_rows(maps: Tensor, entries: Tensor, weights: Tensor, across: int) 
 def _neighbours(
     guide: Tensor, size_hw: tuple[int, int], cells: Tensor | None
 ) -> tuple[Tensor, Tensor]:
-    """Each cell's entries (9, n) in a map of this size, and their weights (B, 9, n)."""
+    """The indices (9, n) of the map entries around each cell, and their weights (B, 9, n)."""
     _, _, height, width = guide.shape
     colours = guide.flatten(2).contiguous()
     if cells is None:

@@ -1,16 +1,18 @@
 """All settings, read from a project's `cereals.yaml` and from `CEREALS_*` variables."""
 
-import os
+import re
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import yaml
 from pydantic import Field, NonNegativeInt, SecretStr, ValidationError, model_validator
+from pydantic_settings import EnvSettingsSource
 
 from cereals_common.errors import UsageError
 from cereals_common.settings import deployment, rounds
 from cereals_common.settings.data import ImageSettings, LabelSettings
 from cereals_common.settings.deployment import KubernetesSettings
+from cereals_common.settings.idle import warn_of_idle
 from cereals_common.settings.inpainting import InpaintingSettings
 from cereals_common.settings.model import ModelSettings
 from cereals_common.settings.money import BudgetSettings, RateCard
@@ -22,6 +24,7 @@ from cereals_common.settings.training import TrainingSettings
 
 SETTINGS_FILE = "cereals.yaml"
 _PREFIX = "CEREALS_"
+_SECRETS = {"password", "access_key", "secret_key", "token", "internal_token", "url"}
 
 
 class Settings(Section):
@@ -69,14 +72,16 @@ class Settings(Section):
 
 
 def load_settings(folder: Path) -> Settings:
-    """The folder's settings file, if it has one, overridden by the environment."""
+    """Read the folder's settings file, if it has one, overridden by the environment."""
     path = folder / SETTINGS_FILE
     given = _read(path) if path.is_file() else {}
     try:
-        return Settings.model_validate(_with_variables(given), context=folder.resolve())
+        settings = Settings.model_validate(_merge(given, _variables()), context=folder.resolve())
     except ValidationError as error:
         problems = "\n".join(f"  {_describe(problem)}" for problem in error.errors())
         raise UsageError(f"wrong settings in {path} or {_PREFIX}* variables:\n{problems}") from None
+    warn_of_idle(settings)
+    return settings
 
 
 class _Loader(yaml.SafeLoader):
@@ -102,28 +107,35 @@ def _read(path: Path) -> dict[str, Any]:
     return given
 
 
-def _with_variables(given: dict[str, Any]) -> dict[str, Any]:
+class _Variables(EnvSettingsSource):
     """`CEREALS_A__B` sets `b` in section `a`; a list or a mapping is written as in the file."""
-    for variable, text in sorted(os.environ.items()):
-        *sections, name = variable.removeprefix(_PREFIX).lower().split("__")
-        if variable.startswith(_PREFIX) and text and (sections or name in Settings.model_fields):
-            place = given
-            for section in sections:
-                if not isinstance(place.get(section), dict):
-                    place[section] = {}
-                place = place[section]
-            place[name] = text if name in _SECRETS else _parse(variable, text)
-    return given
+
+    def decode_complex_value(self, field_name: str, field: Any, value: str) -> Any:
+        try:
+            return yaml.safe_load(value) if value[0] in "[{" else value
+        except yaml.YAMLError as error:
+            variable = next(name for name, text in self.env_vars.items() if text == value)
+            raise UsageError(f"{variable.upper()} is not valid YAML: {error}") from None
 
 
-_SECRETS = {"password", "access_key", "secret_key", "token", "internal_token", "url"}
+def _variables() -> dict[str, Any]:
+    """The settings in the environment, with any unknown section, so that it is refused."""
+    source = _Variables(
+        cast(Any, Settings),
+        env_prefix=_PREFIX,
+        env_nested_delimiter="__",
+        env_ignore_empty=True,
+        env_parse_none_str="null",
+    )
+    nested = (re.match(rf"{_PREFIX}(.+?)__", name, re.IGNORECASE) for name in source.env_vars)
+    return {match[1]: {} for match in nested if match} | source()
 
 
-def _parse(variable: str, text: str) -> Any:
-    try:
-        return yaml.safe_load(text) if text == "null" or text[0] in "[{" else text
-    except yaml.YAMLError as error:
-        raise UsageError(f"{variable} is not valid YAML: {error}") from None
+def _merge(base: Any, over: Any) -> Any:
+    """`over` laid on `base`, mapping by mapping."""
+    if isinstance(base, dict) and isinstance(over, dict):
+        return base | {name: _merge(base.get(name), value) for name, value in over.items()}
+    return over
 
 
 def _describe(problem: Any) -> str:

@@ -20,7 +20,7 @@ def ahead(
     depth: int,
     weight: Callable[[Item], int] = lambda _: 1,
 ) -> Iterator[Result]:
-    """`map` in threads, with items of `depth` in total weight under way, and at least one."""
+    """Map `work` over items in threads, in order, prefetching up to `depth` of their weight."""
     started: deque[tuple[Future[Result], int]] = deque()
     held = 0
     pool = ThreadPoolExecutor(threads)

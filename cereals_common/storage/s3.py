@@ -4,15 +4,13 @@ import io
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cache
-from typing import Any
+from contextlib import contextmanager, suppress
+from functools import cache, partial
 from xml.etree.ElementTree import ParseError
 
 import certifi
 import urllib3
 from minio import Minio
-from minio.credentials.credentials import Credentials
 from minio.credentials.providers import IamAwsProvider
 from minio.error import MinioException, S3Error, ServerError
 
@@ -23,9 +21,10 @@ from cereals_common.storage.store import StoredObject
 _CONNECTIONS = 64
 _PASSING = (408, 429, 500, 502, 503, 504)
 _TIMEOUT = urllib3.Timeout(connect=5, read=60)
-_PIECE_BYTES = 256 << 10
-# S3's limit for one request. An upload in parts can fail with a 200, which the SDK would believe.
-_PART_BYTES = 5 << 30
+_UPLOAD_TIMEOUT = urllib3.Timeout(connect=120, read=60)
+"""urllib3 gives a request's body, here up to 5 MiB, only as long as a connection has to open."""
+_SMALL_BYTES = 256 << 10
+_READS = 4
 _HIDDEN_OR_FOLDER = re.compile(r"(^|/)(\.[^./]|$)")
 _KINDS: dict[str | None, type[CerealsError]] = {
     "NoSuchKey": NotFoundError,
@@ -53,7 +52,7 @@ class S3Store:
 
     @property
     def client(self) -> Minio:
-        return _client(self.settings, self.bucket)
+        return _client(self.settings, self.bucket, _TIMEOUT)
 
     def create_bucket(self) -> None:
         """Make the bucket, unless it exists."""
@@ -69,15 +68,21 @@ class S3Store:
 
     def put(self, key: str, data: bytes) -> None:
         with self._errors(key):
-            self.client.put_object(
-                self.bucket, self.prefix + key, io.BytesIO(data), len(data), part_size=_PART_BYTES
-            )
+            timeout = _TIMEOUT if len(data) < _SMALL_BYTES else _UPLOAD_TIMEOUT
+            client, body = _client(self.settings, self.bucket, timeout), io.BytesIO(data)
+            # An upload in parts can fail with a 200, which the SDK believes.
+            if not client.put_object(self.bucket, self.prefix + key, body, len(data)).etag:
+                raise UnavailableError(f"the upload of {self.url}/{key} was not completed")
 
     def get(self, key: str, start: int = 0, length: int | None = None) -> bytes:
         if length == 0:  # which the SDK would take for the whole object
             return b""
         with self._errors(key):
-            return self.client.get_object(self.bucket, self.prefix + key, start, length or 0).data
+            get = partial(self.client.get_object, self.bucket, self.prefix + key)
+            for _ in range(_READS - 1):  # urllib3 retries a request, but not a body that breaks off
+                with suppress(urllib3.exceptions.ProtocolError, urllib3.exceptions.TimeoutError):
+                    return get(start, length or 0).data
+            return get(start, length or 0).data
 
     def exists(self, key: str) -> bool:
         try:
@@ -100,65 +105,62 @@ class S3Store:
 
     @contextmanager
     def _errors(self, key: str) -> Iterator[None]:
+        """Turn the SDK's errors into ours."""
+        try:
+            if self.settings.workload_identity:
+                _workload_identity().retrieve()  # kept until they expire
+        except (ValueError, OSError, urllib3.exceptions.HTTPError) as error:
+            raise UnavailableError(
+                f"workload identity gave no credentials: {_why(error)}"
+            ) from None
         place = f"{self.url}/{key} at {self.settings.endpoint}"
         try:
             yield
         except S3Error as error:
             kind = _KINDS.get(error.code, CerealsError)
-            remedy = _PERMISSIONS * (error.code == "AccessDenied")
+            remedy = _PERMISSIONS if error.code == "AccessDenied" else ""
             raise kind(f"{place}: {error.message} ({error.code}){remedy}") from error
         except (MinioException, urllib3.exceptions.HTTPError) as error:
-            cause = getattr(error, "reason", error)
-            raise UnavailableError(f"{place} does not answer: {cause}") from error
+            raise UnavailableError(f"{place} does not answer: {_why(error)}") from None
         except ParseError:
             raise UsageError(f"{place}: the reply is not S3's; check the endpoint") from None
         except ValueError as error:
-            raise CerealsError(f"{place}: {error}") from error
+            raise CerealsError(f"{place}: {_why(error)}") from None
 
 
-class _Connections(urllib3.PoolManager):
-    def urlopen(self, method: str, url: str, redirect: bool = True, **options: Any) -> Any:  # type: ignore[override]
-        options["preload_content"] = True  # so that a reply that breaks off is asked for again
-        if isinstance(body := options.get("body"), bytes) and body:
-            # Each piece has as long to be sent as a connection has to open.
-            whole, starts = memoryview(body), range(0, len(body), _PIECE_BYTES)
-            options["body"] = [whole[at : at + _PIECE_BYTES] for at in starts]
-        return super().urlopen(method, url, redirect, **options)
-
-
-class _WorkloadIdentity(IamAwsProvider):
-    def retrieve(self) -> Credentials:
-        try:
-            return super().retrieve()
-        except (ValueError, OSError, urllib3.exceptions.HTTPError) as error:
-            cause = re.sub(r"\?\S+", "", str(error))  # a URL's query holds the pod's token
-            raise UnavailableError(f"workload identity gave no credentials: {cause}") from None
+def _why(error: Exception) -> str:
+    """An error's cause as text, without the queries of URLs, which may hold the pod's token."""
+    return re.sub(r"\?\S+", "", str(getattr(error, "reason", error)))
 
 
 @cache
-def _client(settings: S3Settings, bucket: str) -> Minio:
+def _workload_identity() -> IamAwsProvider:
+    """The provider that asks the platform for credentials; only that setting may call this."""
+    # The SDK's own connections for this would wait forever, and log the token when they retry.
+    return IamAwsProvider(http_client=urllib3.PoolManager(timeout=10, retries=False))
+
+
+@cache
+def _client(settings: S3Settings, bucket: str, timeout: urllib3.Timeout) -> Minio:
     """A client for the bucket's own region, which a refusal names."""
-    client = _connect(settings, settings.region)
+    region = settings.region
     try:
-        client.bucket_exists(bucket)
+        _connect(settings, region, _TIMEOUT).bucket_exists(bucket)
     except S3Error as error:
-        if region := error.response.headers.get("x-amz-bucket-region"):
-            return _connect(settings, region)
+        region = error.response.headers.get("x-amz-bucket-region") or region
     except ServerError:  # a bare status; the next request is told why
         pass
-    return client
+    return _connect(settings, region, timeout)
 
 
-def _connect(settings: S3Settings, region: str) -> Minio:
+def _connect(settings: S3Settings, region: str, timeout: urllib3.Timeout) -> Minio:
     scheme, _, host = settings.endpoint.rstrip("/").rpartition("://")
-    pool = _Connections(
-        timeout=_TIMEOUT,
+    pool = urllib3.PoolManager(
+        timeout=timeout,
         maxsize=_CONNECTIONS,
         ca_certs=str(settings.ca_file or os.environ.get("SSL_CERT_FILE") or certifi.where()),
         retries=urllib3.Retry(total=4, backoff_factor=0.2, status_forcelist=_PASSING),
     )
-    # The SDK's own connections for this would wait forever, and log the token when they retry.
-    identity = _WorkloadIdentity(http_client=urllib3.PoolManager(timeout=10, retries=False))
     try:
         return Minio(
             host,
@@ -167,7 +169,7 @@ def _connect(settings: S3Settings, region: str) -> Minio:
             secure=scheme != "http",
             region=region,
             http_client=pool,
-            credentials=identity if settings.workload_identity else None,
+            credentials=_workload_identity() if settings.workload_identity else None,
         )
     except ValueError as error:
         raise UsageError(f"cannot use the S3 endpoint {settings.endpoint}: {error}") from None

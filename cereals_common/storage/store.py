@@ -20,7 +20,7 @@ class StoredObject:
 
 
 class Store(Protocol):
-    """Safe in threads. Raises `NotFoundError` for a missing key, `UnavailableError` when down."""
+    """Bytes by key, safe in threads. Raises `NotFoundError`, or `UnavailableError` when down."""
 
     def put(self, key: str, data: bytes) -> None: ...
 
@@ -42,7 +42,7 @@ def put_by_content(store: Store, prefix: str, data: bytes, suffix: str = "") -> 
 
 
 def image_key(sha256: str) -> str:
-    """Where a published or labelled image is kept: the one prefix that cannot be recomputed."""
+    """The store key of a published or labelled image, the one thing that cannot be recomputed."""
     return f"images/{sha256[:2]}/{sha256}"
 
 
@@ -75,7 +75,7 @@ class FolderStore:
         return (self.root / key).is_file()
 
     def list(self, prefix: str) -> Iterator[StoredObject]:
-        """A folder that several links lead to is listed once."""
+        """The files below a prefix; a folder that several links lead to is listed once."""
         seen = set()
         for folder, folders, names in os.walk(self.root / prefix, followlinks=True):
             real = os.path.realpath(folder)

@@ -91,7 +91,7 @@ def blocks(original, tmp_path):
 
 
 def test_export_keeps_peoples_labels_and_says_where_each_pixel_came_from(blocks):
-    cut = blocks.inpaint(threshold=0.5).cut
+    cut = blocks.inpaint(threshold=0.5).threshold
     people, filled = blocks.export("people", inpainted=False), blocks.export("filled")
     assert len(people[""]) < len(filled[""]) == 24 and not people["origin"]
     for name, ids in filled[""].items():
@@ -132,7 +132,9 @@ def test_another_agreement_starts_no_trainer_or_scorer(blocks):
 def test_second_run_does_only_what_is_missing(blocks):
     blocks.steps, before = replace(blocks.steps, fit=pytest.fail), blocks.export("before")
     loose = blocks.inpaint(agreement=0.5)
-    assert blocks.sent() == [] and blocks.inpaint(agreement=0.9).cut.kept < loose.cut.kept
+    assert (
+        blocks.sent() == [] and blocks.inpaint(agreement=0.9).threshold.kept < loose.threshold.kept
+    )
 
     for image_id in (3, 17):
         blocks.project.store.delete(f"{loose.results.prefix}images/{image_id}.png")
@@ -156,7 +158,7 @@ def test_uncertain_blocks_are_published_once_and_their_answers_win(blocks):
         queued = [t for t in map(Task.read, tx.execute(SELECT_TASKS)) if t.state == "queued"]
         assert len(queued) == offered == tasks.counts(tx)["queued"]
     for task in queued:
-        rejected = outcome.results.get(task.image.id).kept(outcome.cut) == 255
+        rejected = outcome.results.get(task.image.id).kept(outcome.threshold) == 255
         assert all(rejected[region.slices].mean() > 0.25 for region in task.regions)
         assert task.margin is not None  # the project has not allowed whole images
 

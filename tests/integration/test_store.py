@@ -12,7 +12,7 @@ import urllib3
 
 from cereals_common.errors import CerealsError, NotFoundError, UnavailableError, UsageError
 from cereals_common.settings.deployment import StoreSettings
-from cereals_common.storage.s3 import S3Store
+from cereals_common.storage.s3 import S3Store, _workload_identity
 from cereals_common.storage.store import FolderStore
 from tests.support.servers import Minio, Server, free_port, program, wait_for
 
@@ -176,6 +176,7 @@ def test_an_upload_may_take_longer_than_connecting_may(s3, minio, monkeypatch):
 def test_a_platform_that_gives_no_credentials_is_an_outage_that_shows_no_token(s3, monkeypatch):
     for name in ("AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI"):
         monkeypatch.delenv(name, raising=False)
+    _workload_identity.cache_clear()
     monkeypatch.setenv("AWS_CONTAINER_CREDENTIALS_FULL_URI", f"{s3.endpoint}/?Token=secret")
     with pytest.raises(UnavailableError, match=r"workload identity.*403") as caught:
         S3Store(s3.url, StoreSettings(endpoint=s3.endpoint, workload_identity=True)).get("a")

@@ -11,9 +11,9 @@ from cereals_common.errors import BadInputError
 from cereals_common.geometry.regions import Region
 from cereals_common.inpainting.fitting import dump_inpainter, fit_inpainter, load_inpainter
 from cereals_common.inpainting.hiding import hide
+from cereals_common.inpainting.hint_head import close_seams
 from cereals_common.inpainting.inpainter import Inpainter
 from cereals_common.inpainting.published import HintedDeepLab, later_blocks
-from cereals_common.inpainting.seams import close_seams
 from cereals_common.inpainting.uncertainty import CalibrationCounts, choose_threshold
 from cereals_common.learning.job import Hooks
 from cereals_common.learning.tiles import Tile
@@ -189,7 +189,7 @@ def test_hiding_splits_the_labels_alike_however_they_are_cut_into_patches():
         shares.append((goes != NO_LABEL).mean())
     assert abs(np.mean(shares) - 0.25) < 0.03
 
-    kept, hidden = hide(map(pictures.patch, pictures.images), 0.25, seed=1, whole=1)
+    kept, hidden = hide(map(pictures.patch, pictures.images), 0.25, seed=1, whole_image_share=1)
     assert len(kept) + len(hidden) == 40 and hidden
 
 

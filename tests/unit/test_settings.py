@@ -76,3 +76,42 @@ def test_a_wrong_secret_is_not_shown(load):
 
 def test_a_relative_path_starts_at_the_project(load, tmp_path):
     assert load("model: {weights: weights}").model.weights == tmp_path / "weights"
+
+
+def test_variables_reach_into_mappings_and_take_yaml(load, monkeypatch):
+    monkeypatch.setenv("CEREALS_SOURCES__PARTNER__SECRET_KEY", "[not, a list")
+    monkeypatch.setenv("CEREALS_SELECTION__GRID", "[3, 4]")
+    monkeypatch.setenv("CEREALS_MODEL", "{scale: 2, dropout: 0.3}")
+    monkeypatch.setenv("CEREALS_MODEL__DROPOUT", "0.4")
+    monkeypatch.setenv("CEREALS_MODEL__DETAIL_ENCODER", "null")
+    monkeypatch.setenv("CEREALS_BUDGET__TOTAL", "70 clicks")
+    monkeypatch.setenv("CEREALS_SEED", "")
+    settings = load("seed: 2\nsources: {partner: {url: 's3://b'}}\nmodel: {head_width: 16}")
+
+    assert settings.sources["partner"].secret_key.get_secret_value() == "[not, a list"
+    assert (settings.seed, settings.selection.grid) == (2, (3, 4))
+    changed = {"scale": 2, "dropout": 0.4, "detail_encoder": None, "head_width": 16}
+    assert settings.model.model_dump(exclude_defaults=True) == changed
+
+
+@pytest.mark.parametrize(
+    ("variable", "text", "message"),
+    [
+        ("CEREALS_STOR__URL", "s3://bucket", "nearest valid name is 'store'"),
+        ("CEREALS_CLASSES", "[road", "CEREALS_CLASSES is not valid YAML"),
+    ],
+)
+def test_a_wrong_variable_is_named(load, monkeypatch, variable, text, message):
+    monkeypatch.setenv(variable, text)
+    with pytest.raises(UsageError, match=message):
+        load("")
+
+
+def test_a_setting_that_the_model_does_not_read_is_kept_and_warned_of(load, caplog):
+    load("model: {architecture: fine-tuned, tile_size: 99}\ntraining: {flip: false}")
+    assert not caplog.messages
+    assert load("model: {architecture: mobilenetv2, tile_size: 99}").model.tile_size == 99
+    assert caplog.messages == [
+        "model.tile_size does nothing for model.architecture mobilenetv2; "
+        "it is for frozen, fine-tuned"
+    ]

@@ -11,7 +11,7 @@ from cereals.coordinator.steps import Steps
 from cereals.scorer_client import Hints, InpaintCall
 from cereals_common.errors import CerealsError
 from cereals_common.geometry.regions import Region
-from cereals_common.inpainting.results import Finished, InpaintingResults
+from cereals_common.inpainting.results import FinishedInpainting, InpaintingResults
 from cereals_common.inpainting.uncertainty import LEVELS, Threshold, choose_threshold
 from cereals_common.ledger import charges, classes, labels, models, pool, rounds, tasks
 from cereals_common.project import Project
@@ -29,7 +29,7 @@ _BUSIER = 2
 @dataclass(frozen=True)
 class InpaintedPool:
     results: InpaintingResults
-    cut: Threshold
+    threshold: Threshold
     image_ids: list[int]
 
 
@@ -38,7 +38,7 @@ def inpaint_pool(
     settings: InpaintingSettings,
     with_steps: Callable[[Callable[[Steps], None]], None],
 ) -> InpaintedPool:
-    """Train unless today's inpainter exists, fill what is not filled yet, and choose the cut.
+    """Train unless today's inpainter exists, fill what is not filled yet, and choose the threshold.
 
     `with_steps` runs work that needs the trainer and the scorer, which are slow to start.
     """
@@ -61,12 +61,12 @@ def inpaint_pool(
     counts = np.zeros(LEVELS, np.int64)
     for inpainted in results.read(image_ids):
         counts += inpainted.counts()
-    cut = choose_threshold(counts, results.hidden(), settings)
+    threshold = choose_threshold(counts, results.calibration(), settings)
     with project.ledger.begin() as tx:
-        finished = Finished(images=len(image_ids), cut=cut)
+        finished = FinishedInpainting(images=len(image_ids), cut=threshold)
         models.set_cut(tx, results.model_id, finished.model_dump_json())
-    results.delete_the_rest()
-    return InpaintedPool(results, cut, image_ids)
+    results.delete_stale()
+    return InpaintedPool(results, threshold, image_ids)
 
 
 def publish_uncertain(project: Project, outcome: InpaintedPool) -> tuple[int, int]:
@@ -77,7 +77,7 @@ def publish_uncertain(project: Project, outcome: InpaintedPool) -> tuple[int, in
         labelled = LabelTotals.of(labels.patches(tx, labels.current(tx, validation=False)))
     density = sizing.vertex_density(labelled.vertices, labelled.pixels, 1)
 
-    def doubtful(image_id: int, rejected: NDArray[np.bool_]) -> Iterator[Candidate]:
+    def uncertain(image_id: int, rejected: NDArray[np.bool_]) -> Iterator[Candidate]:
         grid = draws.block_grid(images[image_id].size_hw, settings.selection.grid)
         for block in draws.unbought(chain(*grid), bought.get(image_id, ())):
             if (share := float(rejected[block.slices].mean())) > settings.inpainting.publish_above:
@@ -87,7 +87,9 @@ def publish_uncertain(project: Project, outcome: InpaintedPool) -> tuple[int, in
 
     planned = []
     for image_id, inpainted in zip(images, outcome.results.read(images), strict=True):
-        if blocks := tuple(doubtful(image_id, inpainted.kept(outcome.cut) != inpainted.labels)):
+        if blocks := tuple(
+            uncertain(image_id, inpainted.kept(outcome.threshold) != inpainted.labels)
+        ):
             project.keep(images[image_id])
             planned.append(PlannedTask(image_id, blocks))
     planned.sort(key=lambda task: -sum(block.information for block in task.candidates))
@@ -97,15 +99,15 @@ def publish_uncertain(project: Project, outcome: InpaintedPool) -> tuple[int, in
 
 
 def _order(project: Project, settings: InpaintingSettings) -> tuple[models.Model, bool]:
-    """Today's inpainter, and whether it has yet to be trained."""
+    """Order an inpainter for today's labels; returns it, and whether it is yet to be trained."""
     own = project.settings
     with project.ledger.read() as tx:
         ids = labels.current(tx, validation=False)
         labelled = {p.image.id for p in labels.patches(tx, ids) if p.has_labels}
         if not labelled:
             raise CerealsError("there are no labels yet; see `cereals import` and `cereals run`")
-        bare = ~np.isin(pool.selectable_ids(tx), [*labelled])
-        recipe = models.TrainingOrder(
+        unlabelled = ~np.isin(pool.selectable_ids(tx), [*labelled])
+        order = models.TrainingOrder(
             model=own.model,
             training=own.training,
             classes=tuple(classes.names(tx)),
@@ -114,11 +116,11 @@ def _order(project: Project, settings: InpaintingSettings) -> tuple[models.Model
             pool_sample_ids=(),
             seed=own.seed,
             inpainting=settings,
-            bare_share=round(bare.sum() / max(1, len(bare)), 1),
+            bare_share=round(unlabelled.sum() / max(1, len(unlabelled)), 1),
         )
         published, totals = rounds.published_count(tx), charges.totals(tx, own)
     with project.ledger.begin() as tx:
-        model = models.add(tx, recipe, published, totals.clicks, totals.pixels, totals.spent)
+        model = models.add(tx, order, published, totals.clicks, totals.pixels, totals.spent)
     needed = model.key, InpaintingResults(project.store, model.id).hidden_key
     if untrained := not all(key and project.store.exists(key) for key in needed):
         with project.ledger.begin() as tx:
@@ -127,6 +129,7 @@ def _order(project: Project, settings: InpaintingSettings) -> tuple[models.Model
 
 
 def _fill(steps: Steps, results: InpaintingResults, settings: InpaintingSettings) -> None:
+    """Have the scorer inpaint each pool image that has no result yet."""
     ledger = steps.project.ledger
     with ledger.read() as tx:
         key, ids = models.get(tx, results.model_id).key, pool.selectable_ids(tx)

@@ -38,9 +38,9 @@ def inpaint(
     from cereals.coordinator.steps import Steps
     from cereals_common.project import Project
 
-    wish = _wish(agreement, threshold)
+    overrides = _overrides(agreement, threshold)
     opened = Project.open(project)
-    settings = opened.settings.inpainting.model_copy(update=wish)
+    settings = opened.settings.inpainting.model_copy(update=overrides)
 
     def with_steps(work: Callable[[Steps], None]) -> None:
         with wiring.coordinator(opened) as coordinator:
@@ -52,25 +52,26 @@ def inpaint(
         with opened.ledger.exclusive("inpainter"):
             done = inpaint_pool(opened, settings, with_steps)
             offered, due = publish_uncertain(opened, done) if publish else (0, 0)
-    cut, images = done.cut, len(done.image_ids)
+    chosen, images = done.threshold, len(done.image_ids)
     if as_json:
-        figures = cut.model_dump(include={"kept", "rejected", "agreement"})
-        print_json({"images": images, "threshold": cut.threshold, **figures, "tasks": offered})
+        figures = chosen.model_dump(include={"kept", "rejected", "agreement"})
+        print_json({"images": images, "threshold": chosen.threshold, **figures, "tasks": offered})
         return
+    kept = chosen.kept / max(1, chosen.kept + chosen.rejected)
     say(
-        f"Inpainted {images:,} images. At threshold {cut.threshold:.3g}, "
-        f"{cut.kept / max(1, cut.kept + cut.rejected):.1%} of their unlabelled pixels get a label."
+        f"Inpainted {images:,} images. At threshold {chosen.threshold:.3g}, "
+        f"{kept:.1%} of their unlabelled pixels get a label."
     )
-    if cut.agreement is not None:
-        say(f"Going by hidden labels, {cut.agreement:.1%} of those agree with people.")
-    elif cut.rejected and not cut.kept:
+    if chosen.agreement is not None:
+        say(f"Going by hidden labels, {chosen.agreement:.1%} of those agree with people.")
+    elif chosen.rejected and not chosen.kept:
         say("No label is that sure: ask for less, or label more.")
     if publish:
         short = f"; the budget has no room for {due - offered:,} more" if due > offered else ""
         say(f"Published {offered:,} tasks{short}. `cereals run` serves them to vendors.")
 
 
-def _wish(agreement: float | None, threshold: float | None) -> dict[str, float | None]:
+def _overrides(agreement: float | None, threshold: float | None) -> dict[str, float | None]:
     if agreement is not None and threshold is not None:
         raise UsageError("give --agreement or --threshold, not both")
     if agreement is not None and not 0 < agreement < 1:

@@ -1,10 +1,11 @@
-"""A copy of a frozen network that does less work for the same features."""
+"""Faster ways to run a frozen encoder, which give its features to within bfloat16's rounding."""
 
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from copy import deepcopy
+from typing import Any
 
 import torch
-from timm.layers.activations import GELU
 from timm.layers.attention import Attention
 from timm.layers.layer_scale import LayerScale
 from timm.layers.mlp import Mlp
@@ -12,29 +13,30 @@ from timm.layers.patch_embed import PatchEmbed
 from timm.models.vision_transformer import Block
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.overrides import TorchFunctionMode
 
-from cereals_common.models.attention import AttentionByHead
+_TOKENS = range(256, 4096)
+"""With fewer, a loop over heads costs more than it saves; with more, scores leave the cache."""
 
 
-class Folded:
-    """Runs a frozen network through its folded copy, made again if its weights move or change."""
+class Accelerated:
+    """Runs a frozen network through a folded copy, which is made again if its weights move."""
 
     def __init__(self) -> None:
-        self._copies: dict[tuple[int, int], nn.Module] = {}
+        self.copies: dict[int, nn.Module] = {}
 
     def __call__(self, network: nn.Module, images: Tensor) -> list[Tensor]:
-        first = next(network.parameters())
-        key = first.data_ptr(), 0 if first.is_inference() else first._version
-        if key not in self._copies:
-            self._copies = {key: fold(network)}
+        address = next(network.parameters()).data_ptr()
+        if address not in self.copies:
+            self.copies = {address: fold(network)}
         attention = AttentionByHead() if images.is_cpu else nullcontext()
         with torch.autocast(images.device.type, enabled=False), attention:
-            maps: list[Tensor] = self._copies[key](images.bfloat16())
+            maps: list[Tensor] = self.copies[address](images.bfloat16())
         return maps
 
 
 def fold(network: nn.Module) -> nn.Module:
-    """In bfloat16 throughout, so that nothing is cast at each call as under autocast."""
+    """Copy a network to bfloat16, with its layer scales multiplied into its linear layers."""
     with torch.inference_mode(False), torch.no_grad():
         folded = deepcopy(network)
         for module in list(folded.modules()):
@@ -43,7 +45,6 @@ def fold(network: nn.Module) -> nn.Module:
                     module.ls1 = _absorb(module.ls1, module.attn.proj)
                 if type(module.mlp) is Mlp:
                     module.ls2 = _absorb(module.ls2, module.mlp.fc2)
-                    _fuse_gelu(module.mlp)
             elif type(module) is PatchEmbed:
                 module.proj = _Patches(module.proj)  # type: ignore[assignment]
         for module in folded.modules():
@@ -65,28 +66,6 @@ def _absorb(scale: nn.Module, linear: nn.Module) -> nn.Identity:
     return nn.Identity()
 
 
-def _fuse_gelu(mlp: nn.Module) -> None:
-    if (
-        isinstance(mlp.act, nn.GELU | GELU)
-        and isinstance(mlp.fc1, nn.Linear)
-        and mlp.fc1.bias is not None
-    ):
-        mlp.fc1, mlp.act = _LinearGelu(mlp.fc1), nn.Identity()
-
-
-class _LinearGelu(nn.Module):
-    """One kernel on a GPU, which saves a pass over a block's widest tensor."""
-
-    def __init__(self, linear: nn.Linear) -> None:
-        super().__init__()
-        self.weight, self.bias = linear.weight, linear.bias
-
-    def forward(self, tokens: Tensor) -> Tensor:
-        rows = tokens.flatten(0, -2)
-        hidden = torch._addmm_activation(self.bias, rows, self.weight.T, use_gelu=True)
-        return hidden.view(*tokens.shape[:-1], -1)
-
-
 class _Patches(nn.Module):
     """A convolution whose windows do not overlap, as the matrix product that it is."""
 
@@ -99,3 +78,34 @@ class _Patches(nn.Module):
         tall, wide = self.size_hw
         patches = images.movedim(1, -1).unfold(1, tall, tall).unfold(2, wide, wide).movedim(3, -1)
         return functional.linear(patches.flatten(3), self.weight, self.bias).movedim(-1, 1)
+
+
+class AttentionByHead(TorchFunctionMode):
+    """A context in which plain attention on bfloat16 runs head by head, as two matrix products.
+
+    Torch's fused CPU kernel is no faster in bfloat16 than in float32: with it, DINOv2-S takes 1.8
+    times as long.
+    """
+
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: Any,
+        args: Sequence[Any] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> Any:
+        kwargs = kwargs or {}
+        if func is functional.scaled_dot_product_attention and len(args) == 3:
+            plain = not any(torch.is_tensor(option) or option for option in kwargs.values())
+            if plain and args[0].dtype == torch.bfloat16 and args[0].shape[-2] in _TOKENS:
+                return _by_head(*args)
+        return func(*args, **kwargs)
+
+
+def _by_head(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    # A row's softmax ignores what all keys share, and smaller scores lose less to rounding.
+    centred = key - key.mean(-2, keepdim=True)
+    parts = (part.flatten(0, -3) for part in (query * query.shape[-1] ** -0.5, centred, value))
+    heads = [(q @ k.T).softmax(-1) @ v for q, k, v in zip(*parts, strict=True)]
+    # Laid out token by token, which is what the next layer would otherwise copy it into.
+    return torch.stack(heads, dim=1).view(query.shape[-2], *query.shape[:-2], -1).movedim(0, -2)
