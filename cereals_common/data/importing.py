@@ -19,7 +19,8 @@ from cereals_common.data.formats.drawings import ImageEntry, ReadContext
 from cereals_common.data.formats.files import BadFileError, list_files, reading, unpacked
 from cereals_common.data.formats.legend import Legend
 from cereals_common.data.formats.masks import check_two_tone
-from cereals_common.data.naming import Matcher, Named, distinct_names
+from cereals_common.data.naming import Matcher, Named
+from cereals_common.data.outputs import distinct_names
 from cereals_common.data.roles import has_closer_namesake
 from cereals_common.errors import BadInputError
 from cereals_common.geometry.clicks import make_patch

@@ -2,8 +2,8 @@
 
 import re
 import unicodedata
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 from urllib.parse import unquote
@@ -36,27 +36,6 @@ def is_mask(path: str) -> bool:
     roles = (role for folder in reversed(folders) if (role := _ROLE.search(folder)))
     nearest = next(roles, None)
     return bool(MASK_ENDING.search(name.rpartition(".")[0]) or (nearest and nearest["mask"]))
-
-
-def mask_paths(images: Sequence[tuple[str, str]]) -> list[str]:
-    """Where the mask of each (source, path below it) goes: the path, ending in `.png`.
-
-    Images that would collide keep their extension, below as much of their source as differs.
-    """
-    return [f"{name}.png" for name in distinct_names(images, extension=False)]
-
-
-def distinct_names(images: Sequence[tuple[str, str]], extension: bool = True) -> list[str]:
-    """A relative name for each (source, path below it), distinct even where case is ignored."""
-    sources = {source: [p for p in source.split("/") if p.strip(".")] for source, _ in images}
-    paths = ["/".join(p for p in path.split("/") if p.strip(".")) for _, path in images]
-    names = paths.copy() if extension else [_EXTENSION.sub("", path) for path in paths]
-    for depth in range(1, max(map(len, sources.values()), default=0) + 2):
-        uses = Counter(name.lower() for name in names)
-        for index, (source, _) in enumerate(images):
-            if uses[names[index].lower()] > 1:
-                names[index] = "/".join([*sources[source][-depth:], paths[index]])
-    return names
 
 
 class Named(NamedTuple):

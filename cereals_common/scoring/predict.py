@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 from cereals_common.data.formats.files import list_files, reading
 from cereals_common.data.formats.masks import NAMES_FILE, write_mask, write_names
 from cereals_common.data.images import IMAGE_SUFFIXES, decode
-from cereals_common.data.naming import mask_paths
-from cereals_common.data.outputs import replacing
+from cereals_common.data.outputs import mask_paths, replacing
 from cereals_common.data.roles import find_masks
 from cereals_common.errors import BadInputError, NotFoundError
 from cereals_common.models.segmenter import Segmenter

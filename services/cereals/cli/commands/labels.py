@@ -1,4 +1,4 @@
-"""Bringing labels in, and taking them away."""
+"""`cereals import`."""
 
 import re
 from collections.abc import Iterator
@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer.core import TyperCommand
 
+from cereals.cli.commands import export
 from cereals.cli.terminal import JsonFlag, ProjectDir, print_json, progress, say
 
 if TYPE_CHECKING:
     from cereals_common.data.importing import Imported
 
 app = typer.Typer()
+app.add_typer(export.app)
 
 
 class _ShareMayBeLeftOut(TyperCommand):
@@ -73,42 +75,6 @@ def import_(
         print_json(vars(done))
     else:
         say("\n".join(_describe(done, bool(validation))))
-
-
-@app.command()
-def export(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to write.")],
-    format_name: Annotated[
-        str, typer.Option("--format", metavar="F", help="masks, coco, cvat or labelme.")
-    ] = "masks",
-    inpainted: Annotated[
-        bool,
-        typer.Option(
-            "--inpainted",
-            help="Fill gaps from `cereals inpaint`, and write DIR/origin and DIR/uncertainty.",
-        ),
-    ] = False,
-    project: ProjectDir = Path(),
-    as_json: JsonFlag = False,
-) -> None:
-    """Write the labels. Masks are DIR/<image path>.png: class ids, and 255 where there is none."""
-    from cereals_common.data.exporting import export_labels
-    from cereals_common.data.formats.legend import IGNORE
-    from cereals_common.project import Project
-
-    with progress() as show:
-        count = export_labels(
-            Project.open(project),
-            folder,
-            format_name,
-            lambda done: show("writing labels", done, 0),
-            inpainted,
-        )
-    if as_json:
-        print_json({"format": format_name, "images": count})
-    else:
-        mark = "255" if format_name == "masks" else IGNORE
-        say(f"Wrote the labels of {count:,} images to {folder}. Unlabelled pixels are {mark}.")
 
 
 def _describe(done: "Imported", validating: bool) -> Iterator[str]:
