@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cereals_common.geometry.regions import Region
+from cereals_common.tasks.effort import Effort
 
 NO_LABEL = 255
 
@@ -63,6 +64,7 @@ class Patch:
         clicks: int = 0,
         vertices_xy: NDArray[np.float32] | None = None,
     ) -> Self:
+        """Make a patch from uncompressed class ids of the region's size."""
         return cls(image, region, zlib.compress(labels.tobytes(), 1), clicks, vertices_xy)
 
     @property
@@ -76,8 +78,16 @@ class Patch:
 
     @property
     def has_labels(self) -> bool:
-        """False where every pixel is void or unsure."""
+        """Whether any pixel has a class, rather than being void or unsure."""
         return bool(self.labels.min() != NO_LABEL)
+
+
+@dataclass(frozen=True, slots=True)
+class Labels:
+    """What one task's work gives, and the effort that it took."""
+
+    effort: Effort
+    patches: Sequence[Patch] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,6 +107,8 @@ class PlannedTask:
 
     image_id: int
     candidates: tuple[Candidate, ...]
+    type: str = "regions"
+    """A name in `tasks.types.TYPES`."""
 
     @property
     def clicks(self) -> float:

@@ -91,7 +91,7 @@ def first(tx: Connection, annotation_id: int) -> Charge | None:
 
 
 def totals(tx: Connection, settings: "Settings", round_number: int | None = None) -> Totals:
-    """Of the project or of one round; `left` is always the project's."""
+    """Sum what the project, or one round, has paid and reserved; `left` is the project's."""
     rows = tx.execute(select(tallies)).all()
     for other in {row.currency for row in rows} - {"", settings.price.currency}:
         if sum(row.spent + row.reserved for row in rows if row.currency == other):
@@ -143,7 +143,7 @@ class BudgetReservation:
 def statement(
     tx: Connection, vendor_id: int, period: Period, after_task_id: int = 0, limit: int | None = None
 ) -> list[Line]:
-    """A line for each task, in task order."""
+    """What a vendor earned in a period: a line for each task, in task order."""
     sums = (
         select(
             charges.c.task_id,
@@ -171,7 +171,7 @@ def statement(
 
 
 def earned(tx: Connection, vendor_id: int, period: Period) -> dict[str, Decimal]:
-    """A vendor's total, by currency."""
+    """What a vendor earned in a period, by currency."""
     if period == Period():
         query = select(tallies.c.currency, func.sum(tallies.c.spent)).filter_by(vendor_id=vendor_id)
     else:

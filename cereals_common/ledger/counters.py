@@ -50,6 +50,7 @@ class Counters:
         return moved
 
     def count(self, task: Task, sign: int = 1) -> None:
+        """Add a task to the sums of its state or, with a `sign` of -1, take it out."""
         self.add(task, self.vendor_id, sign, **{task.state: 1})
         if task.state in OPEN:
             reservation = {"reserved_clicks": task.max_clicks, "reserved_pixels": task.pixels}

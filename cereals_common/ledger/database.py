@@ -114,7 +114,7 @@ def _sqlite(path: Path) -> Engine:
 
 
 def _postgresql(url: str, password: str | None) -> Engine:
-    """Takes any URL that `psql` takes, and a password whose signs nobody escaped."""
+    """An engine for any URL that `psql` takes, even with an unescaped password."""
     import psycopg
 
     if not (parts := _URL.fullmatch(url)):

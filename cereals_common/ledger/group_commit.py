@@ -18,7 +18,7 @@ _Pending = tuple[Callable[[Connection], Any], Future[Any]]
 
 
 class GroupCommitter:
-    """Stands between a server's threads and the ledger."""
+    """Runs a server's reads and writes; on SQLite, waiting writes share one commit."""
 
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
@@ -37,7 +37,7 @@ class GroupCommitter:
             yield tx
 
     def write(self, change: Callable[[Connection], Result]) -> Result:
-        """Return once `change` is on disk; if it raises, it alone is undone."""
+        """Run `change` and return its result once it is on disk. An error undoes it alone."""
         if not self._ledger.is_sqlite:
             return self._writers.submit(self._commit_one, change).result()
         outcome = Future[Result]()
@@ -50,7 +50,7 @@ class GroupCommitter:
             return change(tx)
 
     def _commit_waiting(self) -> None:
-        """SQLite has one writer, so all that are waiting share one wait for the disk."""
+        """Commit all the waiting changes in one transaction, so that they share one disk sync."""
         if not (jobs := [self._waiting.popleft() for _ in range(len(self._waiting))]):
             return
         try:

@@ -23,7 +23,7 @@ _PATCHES = (
 
 
 def current(tx: Connection, validation: bool | None) -> list[int]:
-    """The accepted annotations to validate on, to train on or, given None, all but checks."""
+    """The ids of accepted annotations for validation, for training or (None) for both."""
     query = select(annotations.c.id).filter_by(verdict="accepted", is_check=False)
     if validation is not None:
         query = query.join(images).filter_by(role="validation" if validation else "pool")

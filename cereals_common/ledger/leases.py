@@ -83,11 +83,13 @@ class Lease:
         return self.is_current and (self.task.expires_at or 0) > self.seen_at
 
     def charge(self, clicks: int) -> Charge:
+        """What work of this many clicks earns, at the lease's rates and up to the maximum."""
         paid = min(clicks, self.task.max_clicks)
         return Charge(min(self.fee + self.per_click * paid, self.task.max_price), clicks, paid)
 
 
 def stale() -> RefusedError:
+    """The refusal for a lease that no longer has its task."""
     return RefusedError(Reason.LEASE_STALE, "this lease has ended, or the task was leased again")
 
 
@@ -124,7 +126,7 @@ def find(
 
 
 def live(tx: Connection, vendor_id: int, name: str) -> Lease:
-    """The lease that lets a vendor see a task."""
+    """The vendor's unexpired lease on a task; without one, raise `RefusedError`."""
     lease = find(tx, vendor_id, name)
     if not lease.is_current:
         raise stale()
@@ -145,6 +147,7 @@ def listing(tx: Connection, vendor_id: int, after_task_id: int, limit: int) -> l
 def renew(
     tx: Connection, vendor_id: int, name: str, token: str, seconds: float, settings: "Settings"
 ) -> Lease:
+    """Make a lease expire `seconds` from now, unless its task has been leased again."""
     now, room, _ = _room(tx, vendor_id, settings)
     lease = replace(find(tx, vendor_id, name, token, lock=True), seen_at=now)
     if not lease.is_current:
@@ -157,6 +160,7 @@ def renew(
 
 
 def release(tx: Connection, vendor_id: int, name: str, token: str) -> None:
+    """Put a leased task back in the queue; on a lease that has ended, do nothing."""
     if (lease := find(tx, vendor_id, name, token, lock=True)).is_current:
         with changing(tx, vendor_id) as counters:
             counters.move(lease.task, "queued")

@@ -20,7 +20,7 @@ class Request:
     """A hash of all that it asks."""
 
     def is_repeat(self, tx: Connection) -> bool:
-        """Note the request, waiting for any twin that is in flight."""
+        """Record the request, and say whether its id came before; one in flight is waited for."""
         if not self.id or tx.execute(_NOTE, vars(self)).rowcount:
             return False
         query = select(requests.c.digest).filter_by(vendor_id=self.vendor_id, request_id=self.id)
@@ -32,4 +32,5 @@ class Request:
         return True
 
     def forget(self, tx: Connection) -> None:
+        """Let the request's id be used again."""
         tx.execute(delete(requests).filter_by(vendor_id=self.vendor_id, request_id=self.id))

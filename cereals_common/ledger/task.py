@@ -46,7 +46,7 @@ class Task:
 
     @classmethod
     def read(cls, row: Sequence[Any]) -> "Task":
-        """From a row that begins with the columns of `SELECT_TASKS`."""
+        """Make a task from a row that begins with the columns of `SELECT_TASKS`."""
         own = dict(zip(FIELDS, row[len(IMAGE_COLUMNS) :], strict=False))
         return cls(image=PoolImage(*row[: len(IMAGE_COLUMNS)]), **own)
 

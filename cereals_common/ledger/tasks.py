@@ -1,7 +1,6 @@
 """Publishing tasks, and counting them."""
 
 import logging
-import math
 import secrets
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -23,6 +22,7 @@ from cereals_common.ledger.schema.work import STATES, annotations, patches, tall
 from cereals_common.ledger.task import FIELDS, SELECT_TASKS, Task
 from cereals_common.records import PlannedTask, PoolImage
 from cereals_common.settings.tasks import MAX_SHAPES, MAX_VERTICES
+from cereals_common.tasks.types import TYPES
 
 if TYPE_CHECKING:
     from cereals_common.settings import Settings
@@ -39,22 +39,23 @@ def publish(
     kind: str = "train",
     held: bool = False,
     prelabels: Sequence[Sequence[Shape]] | None = None,
-    whole_image: bool = False,
 ) -> int:
     """Offer tasks in order, with checks among them, while their maximum prices fit the budget.
 
     Returns how many of `planned` were published. One that overlaps what is bought, or whose image
     is not for this `kind`, is dropped. `prelabels` has shapes in the image's frame for each.
     """
-    margin = None if whole_image or settings.tasks.whole_image else settings.tasks.margin
+    margin = None if settings.tasks.whole_image else settings.tasks.margin
     prelabelled = kind == "train" and settings.tasks.prelabels and settings.price.fee
     random = np.random.default_rng([settings.seed, round_number, len(planned)])
     with changing(tx) as counters:
         reservation = charges.BudgetReservation(settings.price, charges.totals(tx, settings).left)
         answers = checks.answers(tx)
         new: list[Task] = []
-        for index, image in _free(tx, planned, "pool" if kind == "train" else "validation"):
-            max_clicks = _max_clicks(planned[index], settings.tasks.headroom)
+        for index, image in _publishable(tx, planned, "pool" if kind == "train" else "validation"):
+            plan = planned[index]
+            most = TYPES[plan.type].max_effort(plan.candidates, settings.tasks.headroom)
+            max_clicks = round(most.clicks)
             task = Task(
                 image=image,
                 name=secrets.token_hex(8),
@@ -62,13 +63,13 @@ def publish(
                 rank=index + 1,
                 kind=kind,
                 state="held" if held else "queued",
-                candidates=planned[index].candidates,
-                pixels=int(planned[index].pixels),
+                candidates=plan.candidates,
+                pixels=int(plan.pixels),
                 **dict(settings.price),
                 max_price=settings.price.price(max_clicks),
                 max_clicks=max_clicks,
                 margin=margin,
-                prelabel=_returnable(prelabels[index]) if prelabels and prelabelled else None,
+                prelabel=_packed_prelabel(prelabels[index]) if prelabels and prelabelled else None,
             )
             if not reservation.reserve(task):
                 break
@@ -90,14 +91,14 @@ def approve(tx: Connection) -> int:
 
 
 def withdraw_stale(tx: Connection, before_round: int) -> int:
-    """Free the pixels and the budget of earlier rounds' waiting tasks, but for validation."""
+    """Withdraw earlier rounds' waiting tasks, except validation and rework, and count them."""
     waiting = tasks.c.state.in_(["held", "queued"]) & (tasks.c.kind != "validation")
     stale = (tasks.c.round_number < before_round) & tasks.c.rework_id.is_(None)
     return _move_all(tx, "withdrawn", waiting & stale)
 
 
 def counts(tx: Connection, round_number: int | None = None) -> dict[str, int]:
-    """Tasks in each state; one whose lease has expired counts as queued."""
+    """Count the tasks in each state; one whose lease has expired counts as queued."""
     sums = select(*(func.coalesce(func.sum(tallies.c[state]), 0) for state in STATES))
     lapsed = select(func.count()).where(tasks.c.expires_at <= Now())
     if round_number is not None:
@@ -130,7 +131,7 @@ def bought(tx: Connection, image_ids: Iterable[int] | None = None) -> dict[int, 
 
 
 def predicted_and_real(tx: Connection) -> list[tuple[float, int]]:
-    """The clicks of finished tasks, from the latest round that a model chose and that has any."""
+    """Each finished task's predicted and real clicks, in the latest scored round that has any."""
     scored = select(rounds.c.number).where(rounds.c.images_scored > 0)
     finished = (
         select(tasks.c.candidates, annotations.c.clicks, annotations.c.verdict)
@@ -159,7 +160,7 @@ def get(tx: Connection, task_id: int, lock: bool = False) -> Task:
     return Task.read(row)
 
 
-def _free(
+def _publishable(
     tx: Connection, planned: Sequence[PlannedTask], role: str
 ) -> Iterator[tuple[int, PoolImage]]:
     """The index and the image of each task that may be published."""
@@ -172,7 +173,7 @@ def _free(
         for row in tx.execute(query.where(images.c.id.in_(batch)))
     }
     for index, task in enumerate(planned):
-        new = _boxes([candidate.region for candidate in task.candidates])
+        new = _boxes(TYPES[task.type].footprint(task.candidates))
         boxes = np.concatenate([taken.get(task.image_id, new[:0]), new])
         meets = (new[:, None, :2] < boxes[:, 2:]) & (boxes[:, :2] < new[:, None, 2:])
         if task.image_id not in allowed:
@@ -188,13 +189,8 @@ def _boxes(regions: Sequence[Region]) -> NDArray[np.int32]:
     return np.array([(r.top, r.left, r.bottom, r.right) for r in regions], np.int32, order="F")
 
 
-def _max_clicks(planned: PlannedTask, headroom: float) -> int:
-    borders = sum(2 * sum(candidate.region.size_hw) for candidate in planned.candidates)
-    return math.ceil(headroom * planned.clicks + borders / 4)
-
-
-def _returnable(prelabel: Sequence[Shape]) -> bytes | None:
-    """A pre-label, unless it is so ragged that it leaves a submission no room for corrections."""
+def _packed_prelabel(prelabel: Sequence[Shape]) -> bytes | None:
+    """Serialise a pre-label, or give None if it leaves a submission no room for corrections."""
     vertices = sum(len(ring) for s in prelabel if isinstance(s, Polygon) for ring in s.rings)
     fits = 0 < len(prelabel) <= MAX_SHAPES // 2 and vertices <= MAX_VERTICES // 2
     return dump_shapes(prelabel) if fits else None

@@ -15,7 +15,7 @@ Unit = Literal["clicks", "pixels", "money"]
 
 
 def format_amount(amount: Decimal, currency: str = "") -> str:
-    """Exact and without an exponent; money shows at least its cents."""
+    """Write an amount exactly, without an exponent or a unit; money shows at least its cents."""
     whole, _, fraction = f"{amount:f}".partition(".")
     return f"{whole}.{fraction.rstrip('0').ljust(2 if currency else 0, '0')}".rstrip(".")
 
@@ -76,7 +76,7 @@ class RateCard(Section):
         return self.measure(unit, self.price(clicks), clicks, pixels)
 
     def measure(self, unit: Unit, price: Decimal, clicks: float, pixels: int) -> Decimal:
-        """The one of three figures that `unit` counts; a fee given in clicks counts as clicks."""
+        """Pick the price, clicks or pixels, as `unit` says; a fee in clicks counts as clicks."""
         if unit == "pixels":
             return Decimal(pixels)
         return Decimal(clicks) if unit == "clicks" and self.currency else price

@@ -9,7 +9,7 @@ from cereals.v1 import labeling_pb2 as pb
 from cereals_common.geometry.raster import from_runs, to_runs
 from cereals_common.geometry.regions import Region
 from cereals_common.geometry.shapes import MAX_COORDINATE, Brush, Polygon, Shape, check_shapes
-from cereals_common.records import NO_LABEL
+from cereals_common.records import NO_LABEL, PoolImage
 from cereals_common.settings.tasks import MAX_MASK_PIXELS, MAX_SHAPES, MAX_VERTICES
 from cereals_common.tasks.refusals import Reason, RefusedError
 
@@ -25,10 +25,17 @@ def write_region(region: Region) -> pb.Rectangle:
     return pb.Rectangle(x=region.left, y=region.top, width=width, height=height)
 
 
+def write_picture(image: PoolImage, frame: Region) -> pb.Picture:
+    """Describe the picture that shows `frame` of an image."""
+    height, width = frame.size_hw
+    corner = {"source_x": frame.left, "source_y": frame.top}
+    return pb.Picture(height=height, width=width, source_sha256=image.sha256, **corner)
+
+
 def write_shapes(
     shapes: Iterable[Shape], scopes: Iterable[int | None] | None = None
 ) -> list[pb.Shape]:
-    """`scopes` gives each shape's `region_index`."""
+    """Shapes as messages; `scopes` gives each one's `region_index`."""
     written = []
     for shape, scope in zip(shapes, scopes or repeat(None), strict=False):
         message = pb.Shape(region_index=scope)
@@ -50,7 +57,7 @@ def write_shapes(
 def read_shapes(
     messages: Sequence[pb.Shape], class_count: int = NO_LABEL, region_count: int = 2**31
 ) -> list[Shape]:
-    """Checked shapes, or a refusal that names the bad ones by index."""
+    """Read and check shapes, or raise a refusal that names the bad ones by index."""
     _check_limits(messages)
     shapes, problems = [], []
     for index, message in enumerate(messages):
@@ -80,7 +87,7 @@ def _check_limits(messages: Sequence[pb.Shape]) -> None:
 
 
 def _problem(message: pb.Shape, region_count: int) -> str | None:
-    """What `check_shapes` cannot see once the message is read."""
+    """What is wrong with a shape's message, of the faults that `check_shapes` cannot see."""
     if not (message.unsure or message.HasField("class_id")):
         return "has no class_id, and is not unsure"
     if message.class_id == NO_LABEL:

@@ -82,7 +82,9 @@ def test_stalled_calls_without_a_token_hold_up_no_vendor(embedded, monkeypatch):
 def test_pictures_that_are_read_slowly_hold_up_no_other_call(embedded, monkeypatch):
     monkeypatch.setattr(server, "THREADS", 2)
     large = embedded.add_image("large.bmp", noise(1600, 1600))
-    embedded.open().publish([planned(Region(0, 0, 8, 8), image=large.id)], whole_image=True)
+    embedded.open(tasks={"whole_image": True}).publish(
+        [planned(Region(0, 0, 8, 8), image=large.id)]
+    )
     vendor = embedded.vendor()
     [task], terms = vendor.lease(1).tasks, {"metadata": bearer(vendor.token), "timeout": 20}
 

@@ -168,7 +168,7 @@ def test_a_shape_may_be_held_to_one_region(office):
     [task] = client.lease(1).tasks
     client.submit(task, [blanket(1), polygon(2, square(0, 0, 16, 8), region_index=1)])
     assert [np.unique(patch.labels).tolist() for patch in office.patches()] == [[1], [2]]
-    assert [len(shapes) for shapes in office.ask(annotations.shapes, 1)] == [1, 2]
+    assert [len(office.ask(annotations.drawing, 1).within(at)) for at in (0, 1)] == [1, 2]
 
 
 def test_collinear_and_repeated_points_are_not_clicks(office):
@@ -218,7 +218,7 @@ def test_a_lease_outlives_a_change_of_classes(office):
 def test_only_the_margins_of_distant_regions_are_shown(office):
     client = office.open(tasks={"margin": 4}).vendor()
     office.publish([planned(Region(0, 0, 8, 8), Region(292, 392, 300, 400))])
-    office.publish([planned(Region(50, 50, 58, 58))], whole_image=True)
+    office.open(tasks={"whole_image": True}).publish([planned(Region(50, 50, 58, 58))])
     apart, block = client.lease(2).tasks
     source, expected = noise(300, 400), np.zeros((300, 400, 3), np.uint8)
     expected[:12, :12], expected[288:, 388:] = source[:12, :12], source[288:, 388:]

@@ -19,13 +19,14 @@ from sqlalchemy import delete, select
 
 from cereals_common.geometry.regions import Region
 from cereals_common.ledger import leases, review, submissions, tasks, vendors
-from cereals_common.ledger.annotations import Drawing
 from cereals_common.ledger.requests import Request
 from cereals_common.ledger.schema import work
 from cereals_common.project import Project
-from cereals_common.records import Patch
+from cereals_common.records import Labels, Patch
 from cereals_common.settings import Settings
+from cereals_common.tasks.effort import Effort
 from cereals_common.tasks.refusals import RefusedError
+from cereals_common.tasks.regions import Drawing
 from tests.support.labeling import office as office
 from tests.support.labeling import planned
 
@@ -213,7 +214,7 @@ class Market(RuleBasedStateMachine):
         [region] = lease.task.regions
         patch = Patch.of(lease.task.image, region, np.zeros(region.size_hw, np.uint8), clicks)
         request = Request(lease.vendor_id, f"submit-{lease.id}", b"submit")
-        done = submissions.Work(Drawing([]), [patch])
+        done = submissions.Work(Labels(Effort(1, 0, clicks), [patch]), Drawing([]))
         return self.do(submissions.submit, request, *self.named(lease)[1:], done, 2)
 
 

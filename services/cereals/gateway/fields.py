@@ -39,6 +39,7 @@ def lease_of(request: Any) -> tuple[str, str]:
 
 
 def count(field: str, value: int, default: int, limit: int) -> int:
+    """A requested count, with 0 read as `default` and cut to `limit`."""
     if value < 0:
         raise bad(f"{field} is {value}; it cannot be negative")
     return min(value or default, limit)
@@ -64,7 +65,7 @@ def period(request: pb.GetStatementRequest) -> Period:
 
 
 def identify(vendor_id: int, request: Any) -> Request:
-    """Take the id out of a request, and hash the rest."""
+    """A request's id with a hash of the rest, by which a repeat is known. It clears the id."""
     request_id = text("request_id", request.request_id, 64)
     request.ClearField("request_id")
     return Request(vendor_id, request_id, _digest(request)[:16])

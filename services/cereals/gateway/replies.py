@@ -5,12 +5,9 @@ from decimal import Decimal
 
 from google.protobuf.duration_pb2 import Duration
 from google.protobuf.timestamp_pb2 import Timestamp
-from sqlalchemy import Connection
 
-from cereals import wire
 from cereals.v1 import labeling_pb2 as pb
-from cereals_common.geometry.shapes import load_shapes
-from cereals_common.ledger import annotations, review
+from cereals_common.ledger import review
 from cereals_common.ledger.charges import Charge, Line
 from cereals_common.ledger.leases import Empty, Lease
 from cereals_common.settings.money import format_amount
@@ -38,37 +35,19 @@ def lease(held: Lease) -> pb.Lease:
     )
 
 
-def task(tx: Connection, held: Lease) -> pb.Task:
-    own, frame = held.task, held.task.picture
-    shift = -frame.top, -frame.left
-    message = pb.Task(
-        name=f"tasks/{own.name}",
-        picture=pb.Picture(
-            height=frame.size_hw[0],
-            width=frame.size_hw[1],
-            source_sha256=own.image.sha256,
-            source_x=frame.left,
-            source_y=frame.top,
-        ),
-        regions=[wire.write_region(region.shifted(*shift)) for region in own.regions],
-        max_price=format_amount(held.charge(own.max_clicks).amount, own.currency),
-        lease=lease(held),
-    )
-    if own.rework_id:
-        earlier = annotations.drawing(tx, own.rework_id)
-        shapes = wire.write_shapes((s.shifted(*shift) for s in earlier.shapes), earlier.scopes)
-        message.rework.reason = review.get(tx, own.rework_id).reason
-        message.rework.shapes.extend(shapes)
-    elif own.prelabel:
-        prelabel = (shape.shifted(*shift) for shape in load_shapes(own.prelabel))
-        message.prelabel.extend(wire.write_shapes(prelabel))
-    return message
+def task(described: pb.Task, held: Lease) -> pb.Task:
+    """Complete a task's description with its name and its terms."""
+    described.name = f"tasks/{held.task.name}"
+    most = held.charge(held.task.max_clicks).amount
+    described.max_price = format_amount(most, held.task.currency)
+    described.lease.CopyFrom(lease(held))
+    return described
 
 
-def tasks_that_fit(tx: Connection, leases: Iterable[Lease]) -> Iterator[pb.Task]:
+def tasks_that_fit(tasks: Iterable[pb.Task]) -> Iterator[pb.Task]:
     """The first tasks, as many as one reply holds."""
     size = 0
-    for message in (task(tx, held) for held in leases):
+    for message in tasks:
         if size and size + message.ByteSize() > MAX_MESSAGE_BYTES:
             return
         size += message.ByteSize()

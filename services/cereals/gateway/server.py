@@ -33,7 +33,7 @@ def start(project: Project) -> rpc.RunningServer:
 
 
 def _background(project: Project) -> int | None:
-    """Looked up once, so that renaming the class disturbs no lease."""
+    """The id of `labels.background`, looked up once so that a rename disturbs no lease."""
     if (name := project.settings.labels.background) is None:
         return None
     with project.ledger.read() as tx:

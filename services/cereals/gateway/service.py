@@ -1,29 +1,32 @@
 """The calls of labeling.proto, which says what each one does."""
 
+import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 from google.protobuf.duration_pb2 import Duration
 from sqlalchemy import Connection
 
-from cereals import wire
-from cereals.gateway import fields, pictures, replies
+from cereals.gateway import fields, replies
+from cereals.gateway.regions import RegionCodec
 from cereals.gateway.throttle import MAX_IMAGE_STREAMS, Throttle
 from cereals.rpc import CALLER
 from cereals.v1 import labeling_pb2 as pb
 from cereals.v1.labeling_pb2_grpc import LabelingServiceServicer
+from cereals_common.errors import BadInputError
 from cereals_common.ledger import charges, classes, leases, review, submissions, vendors
-from cereals_common.ledger.annotations import Drawing
 from cereals_common.ledger.database import Ledger
 from cereals_common.ledger.group_commit import GroupCommitter
 from cereals_common.ledger.schema.work import VERDICTS
-from cereals_common.ledger.task import Task
 from cereals_common.records import Load
 from cereals_common.settings import Settings
 from cereals_common.settings import tasks as limits
 from cereals_common.settings.money import format_amount
+from cereals_common.tasks.refusals import Reason, RefusedError
 
+log = logging.getLogger(__name__)
 MAX_TASKS_PER_REPLY = 100
 CHUNK_BYTES = 256 << 10
 
@@ -32,14 +35,14 @@ class Labeling(LabelingServiceServicer):
     def __init__(
         self, ledger: Ledger, load: Load, settings: Settings, background: int | None
     ) -> None:
-        self._committer, self._load = GroupCommitter(ledger), load
+        self._committer, self._codec = GroupCommitter(ledger), RegionCodec(load, background)
         self._settings, self._background = settings, background
         self._throttle = Throttle(settings.gateway.requests_per_second)
         # A thread's allocator keeps the memory of the images it decoded, so only a few decode.
         self._decoders = ThreadPoolExecutor(min(os.cpu_count() or 1, 4), "decoder")
 
     def authenticate(self, token: str) -> int:
-        """Asks the ledger each time, so that a revocation reaches every gateway at once."""
+        """The id of a token's vendor, read each time so that a revocation holds at once."""
         with self._committer.read() as tx:
             vendor_id = vendors.authenticate(tx, token)
         self._throttle.admit(vendor_id)
@@ -75,7 +78,7 @@ class Labeling(LabelingServiceServicer):
             given = leases.take(tx, asked, count, seconds, self._settings)
             if isinstance(given, leases.Empty):
                 return replies.no_tasks(given)
-            tasks = [*replies.tasks_that_fit(tx, given)]
+            tasks = self._describe(tx, given)
             for extra in given[len(tasks) :]:
                 leases.release(tx, asked.vendor_id, extra.task.name, extra.token)
             return pb.LeaseTasksResponse(tasks=tasks)
@@ -99,14 +102,15 @@ class Labeling(LabelingServiceServicer):
         pages = fields.Pages(request, MAX_TASKS_PER_REPLY)
         with self._committer.read() as tx:
             held = leases.listing(tx, CALLER.get(), pages.position, pages.size + 1)
-            reply = pb.ListLeasesResponse(tasks=replies.tasks_that_fit(tx, held[: pages.size]))
+            reply = pb.ListLeasesResponse(tasks=self._describe(tx, held[: pages.size]))
         if len(held) > len(reply.tasks):
             reply.next_page_token = pages.token(held[len(reply.tasks) - 1].task.id)
         return reply
 
     def GetTask(self, request: pb.GetTaskRequest, context: object) -> pb.Task:
         with self._committer.read() as tx:
-            return replies.task(tx, leases.live(tx, CALLER.get(), fields.task_name(request.name)))
+            lease = leases.live(tx, CALLER.get(), fields.task_name(request.name))
+            return self._describe(tx, [lease])[0]
 
     def ReadImage(
         self, request: pb.ReadImageRequest, context: object
@@ -114,7 +118,12 @@ class Labeling(LabelingServiceServicer):
         with self._committer.read() as tx:
             lease = leases.live(tx, CALLER.get(), fields.task_name(request.name))
         with self._throttle.stream(lease.vendor_id):
-            png = self._decoders.submit(pictures.render, lease.task, self._load).result()
+            try:
+                png = self._decoders.submit(self._codec.render, lease.task).result()
+            except BadInputError as error:
+                log.error("cannot show %s: %s", lease.task.image.uri, error)
+                message = "the image is lost; skip the task"
+                raise RefusedError(Reason.IMAGE_UNREADABLE, message) from None
             for at in range(0, len(png), CHUNK_BYTES):
                 yield pb.ReadImageResponse(chunk=png[at : at + CHUNK_BYTES])
 
@@ -125,7 +134,11 @@ class Labeling(LabelingServiceServicer):
             lease = leases.find(tx, asked.vendor_id, name, token)
             class_count = len(classes.listing(tx))
         # Rasterising comes before the transaction, so that it holds up nobody else.
-        done = self._work(request, lease.task, class_count)
+        done = replace(
+            self._codec.read(request, lease.task, class_count),
+            annotator=fields.text("annotator_id", request.annotator_id, 64),
+            seconds=fields.seconds("time_spent", request.time_spent) or None,
+        )
         if request.validate_only:
             if not lease.is_current:
                 raise leases.stale()
@@ -181,20 +194,7 @@ class Labeling(LabelingServiceServicer):
             next_page_token=pages.token(lines[-1].task_id) if len(lines) == pages.size else "",
         )
 
-    def _work(
-        self, request: pb.SubmitAnnotationRequest, task: Task, class_count: int
-    ) -> submissions.Work:
-        annotator = fields.text("annotator_id", request.annotator_id, 64)
-        seconds = fields.seconds("time_spent", request.time_spent)
-        if not request.shapes:
-            raise fields.bad("there are no shapes; to hand in nothing, call SkipTask with a reason")
-        shapes, frame = (
-            wire.read_shapes(request.shapes, class_count, len(task.regions)),
-            task.picture,
-        )
-        drawing = Drawing(
-            [shape.shifted(frame.top, frame.left) for shape in shapes],
-            wire.read_scopes(request.shapes),
-        )
-        patches = submissions.patches_of(task, drawing, self._background)
-        return submissions.Work(drawing, patches, annotator, seconds or None)
+    def _describe(self, tx: Connection, held: Iterable[leases.Lease]) -> list[pb.Task]:
+        """The first of the leased tasks as messages, as many as one reply holds."""
+        messages = (replies.task(self._codec.describe(tx, each.task), each) for each in held)
+        return [*replies.tasks_that_fit(messages)]

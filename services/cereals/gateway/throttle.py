@@ -21,6 +21,7 @@ class Throttle:
         self._streams = Counter[int]()
 
     def admit(self, vendor_id: int) -> None:
+        """Count a call, or refuse it if the vendor is over its rate."""
         with self._lock:
             now = time.monotonic()
             debt = max(self._full_at.get(vendor_id, now) - now, 0) + 1 / self._per_second
@@ -31,7 +32,7 @@ class Throttle:
 
     @contextmanager
     def stream(self, vendor_id: int) -> Iterator[None]:
-        """A stream holds a thread for as long as its reader likes."""
+        """Count one of a vendor's open image streams, refusing too many: each holds a thread."""
         with self._lock:
             if self._streams[vendor_id] >= MAX_IMAGE_STREAMS:
                 message = f"the limit is {MAX_IMAGE_STREAMS} images being read at once"

@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 
 
 def credentials(settings: GatewaySettings) -> grpc.ServerCredentials | None:
-    """None means plaintext, which is refused where tokens could cross a network in the clear."""
+    """The TLS credentials, or None for plaintext, which needs loopback or a TLS proxy."""
     if not settings.certificate:
         if is_loopback(settings.host) or settings.behind_tls_proxy:
             return None
@@ -37,7 +37,7 @@ def credentials(settings: GatewaySettings) -> grpc.ServerCredentials | None:
 
 
 def _watcher(settings: GatewaySettings) -> Callable[[], grpc.ServerCertificateConfiguration | None]:
-    """gRPC calls it for each new connection; it gives None while the files are the same."""
+    """A function that loads the certificates if their files have changed, and else gives None."""
     paths = [settings.private_key, settings.certificate, settings.client_ca]
     seen: list[bytes] = []
 
