@@ -4,7 +4,6 @@ import hashlib
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from functools import cached_property
-from statistics import median
 
 import torch
 from torch import Tensor, nn
@@ -14,18 +13,13 @@ from cereals_common.models.devices import autocast
 from cereals_common.models.encoders import find_weights, shared_encoder
 from cereals_common.models.head import Head
 from cereals_common.models.segmenter import Features, Hyperparameters, Segmenter
-from cereals_common.models.tiles import SMALL_IMAGE, cut, grid_size, join
-from cereals_common.records import PoolImage
+from cereals_common.models.tiles import cut, grid_size, join
 from cereals_common.settings.model import ModelSettings
+from cereals_common.settings.model import default_scale as default_scale
 
 _FEATURES_VERSION = 3
 _ENCODER_RATE = 0.05
 _POSITION_WAVES = 8
-
-
-def default_scale(images: Sequence[PoolImage]) -> float:
-    """The factor to resize images by: 1.5 if most are small, so objects span a token, or 1."""
-    return 1.5 if median(image.height * image.width for image in images) <= SMALL_IMAGE else 1.0
 
 
 class PretrainedSegmenter(Segmenter):

@@ -6,9 +6,7 @@ import torch
 from torch import Tensor
 
 from cereals_common.geometry.regions import Region
-
-SMALL_IMAGE = 2**19
-"""Images of up to this many pixels are enlarged for the encoder, and get finer cells."""
+from cereals_common.settings.model import SMALL_IMAGE as SMALL_IMAGE
 
 
 def grid_size(size_hw: tuple[int, int], side: int) -> tuple[int, int]:

@@ -1,11 +1,24 @@
 """Which segmenter to train."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal, Self
+from statistics import median
+from typing import TYPE_CHECKING, Literal, Self
 
 from pydantic import Field, model_validator
 
 from cereals_common.settings.section import Section
+
+if TYPE_CHECKING:
+    from cereals_common.records import PoolImage
+
+SMALL_IMAGE = 2**19
+"""Images of up to this many pixels are enlarged for the encoder, and get finer cells."""
+
+
+def default_scale(images: Sequence["PoolImage"]) -> float:
+    """The factor to resize images by: 1.5 if most are small, so objects span a token, or 1."""
+    return 1.5 if median(image.height * image.width for image in images) <= SMALL_IMAGE else 1.0
 
 
 class DeepLabSettings(Section):
