@@ -14,6 +14,7 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import cv2
@@ -55,6 +56,10 @@ def timed(work, *arguments):
     return time.perf_counter() - started
 
 
+def interrupt(stage):
+    raise InterruptedError
+
+
 def next_step(folder):
     from tests.support.direct import direct_coordinator
 
@@ -62,7 +67,10 @@ def next_step(folder):
     with direct_coordinator(project) as coordinator:
         with project.ledger.read() as tx:
             round_ = rounds.latest(tx)
-        seconds = timed(coordinator.steps.take, round_)
+        started = time.perf_counter()
+        with suppress(InterruptedError):
+            coordinator.steps.run(round_, interrupt)
+        seconds = time.perf_counter() - started
     return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 

@@ -26,11 +26,13 @@ import numpy as np
 
 sys.path.append(str(Path(__file__).parents[1]))
 
+from types import SimpleNamespace
+
 from cereals.selector import server
 from cereals.selector_client import SelectorClient
-from cereals_common import round
 from cereals_common.geometry.regions import Region
 from cereals_common.records import PoolImage
+from cereals_common.round import CampaignState, LabelTotals, Plan
 from cereals_common.selection.fusion import Extremes, Query, fuse
 from cereals_common.selection.maps import Maps, load_maps
 from cereals_common.selection.shards import read_summary, write_shard, write_summary
@@ -42,6 +44,7 @@ from cereals_common.settings.scoring import Scoring
 from cereals_common.settings.selection import Fusion
 from cereals_common.storage.s3 import S3Store
 from cereals_common.storage.store import Store
+from cereals_common.strategies import STRATEGIES
 from tests.support.servers import Minio
 
 SIZE_HW, CELL, REGION, SHARD, TOKEN = (1024, 2048), 8, 128, 2000, "benchmark"
@@ -167,21 +170,21 @@ def opened_per_picked(found):
 def default_selection(client, pool):
     """A round's tasks, with random vectors in place of the scorer's embeddings."""
     regions = QUERY.count // 4
-    plan = round.Plan(
+    plan = Plan(
         scoring=Scoring(region_size=REGION),
         region_size=REGION,
         allowance=Budget(Decimal(regions * REGION**2), "pixels"),
         regions=regions,
         regions_per_task=1,
         vertex_density=0,
+        fusion="value-per-click",
     )
-    return round.next_tasks(
-        Settings(),
-        round.Campaign(2, pool, pool.bought, ()),
-        plan,
-        lambda query: client.find_candidates(pool.shards, query, pool.bought).candidates,
-        lambda places: np.random.default_rng(0).standard_normal((len(places), 384), np.float32),
+    selector = SimpleNamespace(
+        find=lambda query: client.find_candidates(pool.shards, query, pool.bought).candidates,
+        embed=lambda at: np.random.default_rng(0).standard_normal((len(at), 384), np.float32),
     )
+    state = CampaignState(Settings(), 2, pool, pool.bought, LabelTotals())
+    return STRATEGIES["value-per-click"].select(state, plan, selector)
 
 
 def measure(client, pool):

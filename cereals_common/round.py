@@ -1,41 +1,58 @@
-"""A round's logic, from what is bought and what is left to spend to the next tasks.
-
-A round is: train if there are labels, `plan_round`, score if `plan.scoring`, `next_tasks`, buy.
-Simulation and the coordinator both call these, and the same campaign gives the same tasks.
-"""
+"""One round of active learning, as simulations, sweeps and the coordinator all run it."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from decimal import Decimal
-from itertools import groupby, islice
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cereals_common.errors import UsageError
 from cereals_common.records import Bought, Candidate, Patch, PlannedTask, PoolImage
-from cereals_common.selection import draws, sizing, spending
-from cereals_common.selection.diversity import covering_order, diverse_order
 from cereals_common.selection.draws import Place
 from cereals_common.selection.search import Query
-from cereals_common.selection.spending import Limit
-from cereals_common.selection.strategies import strategy_of
 from cereals_common.settings import Settings
 from cereals_common.settings.money import Budget
 from cereals_common.settings.scoring import Scoring
 from cereals_common.settings.section import Section
-from cereals_common.settings.selection import Fusion
+from cereals_common.settings.selection import Fusion, StopSettings
 
-Find = Callable[[Query], list[Candidate]]
-Embed = Callable[[list[Place]], NDArray[np.float32]]
+if TYPE_CHECKING:
+    from cereals_common.strategies.base import Strategy
 
-_SAMPLED_IMAGES = 256
-_CANDIDATES_PER_PICK = 6
-_PRICE_DISCOUNT = 0.3
-_PAST_REGIONS = 256
-_MOST_COLD_CANDIDATES, _MOST_COLD_PICKS = 4096, 512
-_MOST_SPARE_CANDIDATES = 8192
+
+def run_round(strategy: "Strategy", campaign: "Campaign", compute: "Compute") -> "Ending | None":
+    """Fit, plan, score, select and publish; or return why there is nothing to publish.
+
+    A round that was interrupted goes on from its saved plan.
+    """
+    plan = campaign.saved_plan()
+    if plan is None:
+        compute.fit()
+        state = campaign.state()
+        if ending := stop_reason(state.settings.stop, campaign.mious()):
+            return ending
+        if state.left and not state.left.amount:
+            return Ending.BUDGET_SPENT
+        if not state.pool:
+            return Ending.POOL_EXHAUSTED
+        plan = strategy.plan(state)
+        campaign.save_plan(plan)
+    compute.score(plan)
+    tasks = strategy.select(campaign.state(), plan, compute)
+    if campaign.publish(plan, tasks):
+        return None
+    return Ending.BUDGET_SPENT if tasks else Ending.POOL_EXHAUSTED
+
+
+class Ending(StrEnum):
+    """Why a round publishes nothing."""
+
+    POOL_EXHAUSTED = "pool exhausted"
+    BUDGET_SPENT = "budget spent"
+    TARGET_REACHED = "target reached: the mIoU is at least stop.target_miou"
+    PLATEAU = "plateau: the mIoU has stopped rising"
 
 
 @dataclass(frozen=True)
@@ -50,6 +67,7 @@ class LabelTotals:
 
     @classmethod
     def of(cls, patches: Iterable[Patch]) -> "LabelTotals":
+        """Add up the patches' clicks, vertices and pixels."""
         clicks, vertices, pixels, any_class = 0, 0, 0, False
         for patch in patches:
             clicks += patch.clicks
@@ -63,9 +81,10 @@ class LabelTotals:
 
 
 @dataclass(frozen=True)
-class Campaign:
-    """Where a project stands before a round selects."""
+class CampaignState:
+    """All that a strategy may know of a campaign."""
 
+    settings: Settings
     round: int
     """From 1."""
     pool: Sequence[PoolImage]
@@ -73,12 +92,14 @@ class Campaign:
     bought: Bought
     labelled: LabelTotals
     """The labels that have arrived, which lag behind `bought`."""
-    allowance: Budget | None = None
-    """What this round aims to spend; None lets the plan choose."""
     left: Budget | None = None
-    """What remains of the total."""
+    """What remains of the total budget."""
     predicted_and_real: Sequence[tuple[float, int]] = ()
     """The clicks of finished picks, from the latest round that a model chose and that has any."""
+
+    @property
+    def seed(self) -> int:
+        return round_seed(self.settings, self.round)
 
 
 class Plan(Section):
@@ -94,24 +115,62 @@ class Plan(Section):
     """How many regions of one image it takes to be worth a task's fee."""
     vertex_density: float
     """Per pixel, for pricing regions that no model has seen."""
-    fusion: Fusion | None = None
-    alpha: float | None = None
-    """With `fusion`, how regions are ranked; None leaves it to the settings."""
+    fusion: Fusion = "information"
+    alpha: float = 0.5
+    """With `fusion`, how regions are ranked."""
 
     @property
     def tasks(self) -> int:
         return math.ceil(self.regions / self.regions_per_task)
 
-    def query(self, settings: Settings, count: int) -> Query:
-        """For the round's best regions, by the rule that it was planned with."""
-        strategy = strategy_of(settings.selection)
+    def query(self, count: int, distinct: bool = False) -> Query:
+        """The selector's query for the round's `count` best regions."""
         return Query(
-            fusion=self.fusion or strategy.fusion,
-            alpha=settings.selection.alpha if self.alpha is None else self.alpha,
+            fusion=self.fusion,
+            alpha=self.alpha,
             region_size=self.region_size,
             count=count,
-            distinct=strategy.diverse,
+            distinct=distinct,
         )
+
+
+class Campaign(Protocol):
+    """Where a round reads its labels and leaves its tasks: the ledger, or a simulation."""
+
+    def state(self) -> CampaignState:
+        """What is bought, labelled and left to spend now."""
+
+    def mious(self) -> Sequence[float | None]:
+        """The validation mIoU after each round so far."""
+
+    def saved_plan(self) -> Plan | None:
+        """This round's plan, if it has been saved."""
+
+    def save_plan(self, plan: Plan) -> None:
+        """Keep the plan, so that an interrupted round goes on with it."""
+
+    def publish(self, plan: Plan, tasks: Sequence[PlannedTask]) -> bool:
+        """Offer as many of the tasks as the budget allows, and return whether any was offered."""
+
+
+class Selector(Protocol):
+    """What a strategy may ask about the scored pool."""
+
+    def find(self, query: Query) -> list[Candidate]:
+        """The best free regions of the whole pool, after non-maximum suppression."""
+
+    def embed(self, places: Sequence[Place]) -> NDArray[np.float32]:
+        """A feature vector for each region, (n, D)."""
+
+
+class Compute(Selector, Protocol):
+    """A round's heavy work: in this process, or on Ray Train, Ray Serve and the gRPC selector."""
+
+    def fit(self) -> None:
+        """Train the round's model on the labels so far, if there are any."""
+
+    def score(self, plan: Plan) -> None:
+        """Make the maps that the plan asks for, if it asks for any."""
 
 
 def round_seed(settings: Settings, round_number: int) -> int:
@@ -119,213 +178,12 @@ def round_seed(settings: Settings, round_number: int) -> int:
     return int(np.random.SeedSequence([settings.seed, round_number]).generate_state(1)[0] >> 1)
 
 
-def stop_reason(settings: Settings, mious: Sequence[float | None]) -> str | None:
-    """Why to stop after rounds with these validation scores, if there is a reason."""
-    stop, known = settings.stop, [miou for miou in mious if miou is not None]
+def stop_reason(stop: StopSettings, mious: Sequence[float | None]) -> Ending | None:
+    """The stopping rule that these validation scores meet, if any."""
+    known = [miou for miou in mious if miou is not None]
     if known and stop.target_miou is not None and known[-1] >= stop.target_miou:
-        return f"target reached: mIoU {known[-1]:.3f} is at least {stop.target_miou:g}"
-    rounds = stop.plateau_rounds
-    earlier = known[:-rounds] if rounds else []
+        return Ending.TARGET_REACHED
+    earlier = known[: -stop.plateau_rounds] if stop.plateau_rounds else []
     if earlier and max(known[len(earlier) :]) < max(earlier) + stop.plateau_gain:
-        return f"plateau: mIoU rose by less than {stop.plateau_gain:g} in {rounds} rounds"
+        return Ending.PLATEAU
     return None
-
-
-def plan_round(settings: Settings, campaign: Campaign) -> Plan:
-    """Choose the round's region size and allowance, and say which maps it needs."""
-    strategy, price, pool = strategy_of(settings.selection), settings.price, campaign.pool
-    if strategy.measure == "vote-entropy" and not settings.model.dropout:
-        raise UsageError("vote entropy needs dropout: set model.dropout above 0")
-    labelled = campaign.labelled
-    sample = [*islice(draws.shuffled(pool, np.random.default_rng(0)), _SAMPLED_IMAGES)]
-    image_pixels = sizing.typical_pixels(sample)
-    density = sizing.vertex_density(labelled.vertices, labelled.pixels, image_pixels)
-    side = _region_size(settings, campaign, sample, density)
-
-    pixels = min(side**2, image_pixels)
-    clicks = sizing.expected_clicks(density * pixels, whole=pixels == image_pixels)
-    per_task = max(1, int(min(price.fee_clicks / clicks, image_pixels / pixels / 2)))
-
-    if campaign.allowance:
-        allowance = campaign.allowance
-    elif strategy.paper:
-        seed_pixels = _seed_images(settings, pool) * image_pixels
-        allowance = Budget(
-            Decimal(sizing.paper_round_pixels(seed_pixels, labelled.pixels)), "pixels"
-        )
-    else:
-        # In pixels, at the real price so far, so that no model's predictions size the round.
-        wanted = sizing.round_clicks(len(pool), labelled.clicks)
-        allowance = Budget(Decimal(max(1, round(wanted / clicks)) * round(pixels)), "pixels")
-
-    scoring = None
-    if strategy.measure and labelled:
-        seed = round_seed(settings, campaign.round)
-        scoring = Scoring(measure=strategy.measure, region_size=side, seed=seed)
-    limits = _limits(campaign, allowance, ranked=False)
-    return Plan(
-        scoring=scoring,
-        region_size=side,
-        allowance=allowance,
-        regions=spending.regions_within(limits, price, per_task, clicks, pixels),
-        regions_per_task=per_task,
-        vertex_density=density,
-        fusion=strategy.fusion,
-        alpha=settings.selection.alpha,
-    )
-
-
-def next_tasks(
-    settings: Settings, campaign: Campaign, plan: Plan, candidates: Find, embed: Embed
-) -> list[PlannedTask]:
-    """The round's tasks, best first; none means that the pool is exhausted.
-
-    Their expected price stays within the allowance and what is left, except that the best one is
-    always offered, and that the paper's seed is a number of images, whatever the allowance.
-    """
-    strategy = strategy_of(settings.selection)
-    rng = np.random.default_rng(round_seed(settings, campaign.round))
-    limits = _limits(campaign, plan.allowance, ranked=bool(plan.scoring))
-    offers: Iterable[PlannedTask]
-    if plan.scoring:
-        offers = _singly(_ranked(settings, campaign, plan, limits, candidates, embed))
-    elif strategy.paper:
-        seed = islice(_drawn(campaign, plan, rng), _seed_images(settings, campaign.pool))
-        offers, limits = _singly(_guessed(plan, seed)), limits[1:]
-    elif strategy.unit in ("checkerboard", "random-blocks"):
-        offers = _blocks(settings, campaign, plan, rng)
-    elif strategy.diverse:
-        offers = _singly(_cold_start(campaign, plan, rng, embed))
-    else:
-        offers = _singly(_guessed(plan, _drawn(campaign, plan, rng)))
-    return spending.affordable(offers, limits, settings.price)
-
-
-def _region_size(
-    settings: Settings, campaign: Campaign, sample: Sequence[PoolImage], density: float
-) -> int:
-    selection, strategy = settings.selection, strategy_of(settings.selection)
-    if strategy.unit != "regions" or (strategy.paper and not campaign.labelled):
-        return sizing.WHOLE_IMAGES
-    if selection.region_size != "auto":
-        return min(selection.region_size, sizing.WHOLE_IMAGES)
-    image_pixels = sizing.typical_pixels(sample)
-    if strategy.paper:
-        return sizing.paper_side(image_pixels)
-    side = sizing.side_for(density, image_pixels, settings.price.fee_clicks)
-    return sizing.side_with_room(side, sample, campaign.bought)
-
-
-def _seed_images(settings: Settings, pool: Sequence[PoolImage]) -> int:
-    return settings.selection.seed_images or sizing.paper_seed_images(len(pool))
-
-
-def _limits(campaign: Campaign, allowance: Budget, ranked: bool) -> list[Limit]:
-    """Only a model's predictions are corrected: other prices follow the real ones already."""
-    scale = spending.click_scale(campaign.predicted_and_real) if ranked else 1
-    return [Limit(allowance, scale), *([Limit(campaign.left)] if campaign.left else [])]
-
-
-def _wanted(plan: Plan) -> int:
-    """How many candidates diversity chooses among."""
-    return plan.regions + min((_CANDIDATES_PER_PICK - 1) * plan.regions, _MOST_SPARE_CANDIDATES)
-
-
-def _ranked(
-    settings: Settings,
-    campaign: Campaign,
-    plan: Plan,
-    limits: Sequence[Limit],
-    find: Find,
-    embed: Embed,
-) -> Iterator[Candidate]:
-    """The selector's candidates, in the order in which to buy them."""
-    strategy, price = strategy_of(settings.selection), settings.price
-    query = plan.query(settings, _wanted(plan) if strategy.diverse else plan.regions)
-    found = find(query)
-    # The best regions may be far cheaper than those bought so far.
-    if len(found) == query.count:
-        clicks = sum(candidate.clicks for candidate in found) / len(found)
-        pixels = sum(candidate.region.pixels for candidate in found) / len(found)
-        regions = spending.regions_within(limits, price, plan.regions_per_task, clicks, pixels)
-        if regions > plan.regions * (1.5 if strategy.diverse else 1):
-            plan = plan.model_copy(update={"regions": regions})
-            query = replace(query, count=_wanted(plan) if strategy.diverse else 2 * regions)
-            found = find(query)
-    if plan.regions_per_task > 1:
-        best_images = [*dict.fromkeys(candidate.image_id for candidate in found)]
-        found = find(replace(query, images=tuple(best_images[: plan.tasks])))
-    if not (strategy.diverse and found):
-        return iter(found)
-    # Doubt is redundant across a cheap, uniform region, so a low price earns less than in full.
-    discount = _PRICE_DISCOUNT if query.fusion == "value-per-click" else 0
-    merits = [each.score * max(each.clicks, 1) ** discount for each in found]
-    return _diversified(campaign, plan, found, merits, embed)
-
-
-def _diversified(
-    campaign: Campaign,
-    plan: Plan,
-    found: Sequence[Candidate],
-    merits: Sequence[float],
-    embed: Embed,
-) -> Iterator[Candidate]:
-    images = draws.by_id(campaign.pool, {candidate.image_id for candidate in found})
-    places = [(images[candidate.image_id], candidate.region) for candidate in found]
-    past = draws.bought_sample(campaign.pool, campaign.bought, _PAST_REGIONS)
-    embeddings = embed(places + past)
-    order = diverse_order(merits, embeddings[: len(found)], embeddings[len(found) :], plan.regions)
-    return (found[index] for index in order)
-
-
-def _drawn(
-    campaign: Campaign, plan: Plan, rng: np.random.Generator, spare: int = 1
-) -> Iterator[Place]:
-    images = draws.shuffled(campaign.pool, rng)
-    return draws.random_regions(
-        images, plan.region_size, campaign.bought, rng, spare * plan.regions_per_task
-    )
-
-
-def _cold_start(
-    campaign: Campaign, plan: Plan, rng: np.random.Generator, embed: Embed
-) -> Iterator[Candidate]:
-    """Random regions that together look like the pool, and beyond a limit plain random ones."""
-    if plan.regions_per_task == 1:
-        places = [*islice(_drawn(campaign, plan, rng), _wanted(plan))]
-    else:
-        drawn = _drawn(campaign, plan, rng, _CANDIDATES_PER_PICK)
-        by_image = islice(groupby(drawn, lambda place: place[0]), plan.tasks)
-        places = [place for _, together in by_image for place in together]
-    sample = places[:_MOST_COLD_CANDIDATES]
-    order = [*islice(covering_order(embed(sample)), _MOST_COLD_PICKS)] if sample else []
-    order += sorted({*range(len(places))} - {*order})
-    return _guessed(plan, (places[index] for index in order))
-
-
-def _blocks(
-    settings: Settings, campaign: Campaign, plan: Plan, rng: np.random.Generator
-) -> Iterator[PlannedTask]:
-    """An image's blocks depend on the image alone, so no later round adds to its share."""
-    selection = settings.selection
-    for image in draws.shuffled(campaign.pool, rng):
-        blocks = draws.blocks(
-            image.size_hw,
-            selection.grid,
-            selection.block_share,
-            np.random.default_rng([settings.seed, int(image.sha256[:16], 16)]),
-            checkerboard=selection.strategy == "checkerboard",
-        )
-        free = draws.unbought(blocks, campaign.bought.get(image.id, ()))
-        if candidates := tuple(_guessed(plan, ((image, block) for block in free))):
-            yield PlannedTask(image.id, candidates)
-
-
-def _guessed(plan: Plan, places: Iterable[Place]) -> Iterator[Candidate]:
-    for image, region in places:
-        vertices, whole = plan.vertex_density * region.pixels, region.size_hw == image.size_hw
-        yield Candidate(image.id, region, 0, 0, sizing.expected_clicks(vertices, whole=whole))
-
-
-def _singly(candidates: Iterable[Candidate]) -> Iterator[PlannedTask]:
-    return (PlannedTask(candidate.image_id, (candidate,)) for candidate in candidates)

@@ -38,27 +38,27 @@ class RunLimits:
 
 
 def run_to_end(
-    replay: Oracle,
+    oracle: Oracle,
     config: RunConfig,
     limits: RunLimits,
     full_miou: float,
-    seen: Callable[[RoundResult], None] = lambda played: None,
+    seen: Callable[[RoundResult], None] = lambda done: None,
 ) -> Run:
-    """One run to its end."""
-    steps, played, ended = rounds(replay, config), list[RoundResult](), None
+    """Simulate one seed of one strategy until a limit or a stopping rule ends it."""
+    steps, done, ended = rounds(oracle, config), list[RoundResult](), None
     while not ended:
         try:
-            played.append(next(steps))
+            done.append(next(steps))
         except StopIteration as stop:
             ended = stop.value
         else:
-            seen(played[-1])
-            ended = _limit_met(played, limits, curves.LEVEL * full_miou)
-    return Run(seed=config.settings.seed, rounds=tuple(played), ended=ended)
+            seen(done[-1])
+            ended = _limit_met(done, limits, curves.LEVEL * full_miou)
+    return Run(seed=config.settings.seed, rounds=tuple(done), ended=ended)
 
 
 def with_seeds(config: RunConfig, seeds: int) -> list[RunConfig]:
-    """The contender at its own seed and the following ones."""
+    """Copies of a configuration, at its own seed and the following ones."""
     settings = config.settings
     return [
         replace(config, settings=settings.model_copy(update={"seed": settings.seed + step}))
@@ -67,28 +67,28 @@ def with_seeds(config: RunConfig, seeds: int) -> list[RunConfig]:
 
 
 def compare(
-    replay: Oracle,
+    oracle: Oracle,
     name: str,
     configs: Mapping[str, RunConfig],
     seeds: int,
     limits: RunLimits,
-    seen: Callable[[str, int, RoundResult], None] = lambda name, seed, played: None,
+    seen: Callable[[str, int, RoundResult], None] = lambda name, seed, done: None,
 ) -> SimulationResults:
-    """Play what is not stored yet, and store the results. The first contender defines "full"."""
-    first = next(iter(configs.values()))
-    fulls = [replay.full(each.settings) for each in with_seeds(first, seeds)]
+    """Simulate each configuration over the seeds, and store the results."""
+    first = next(iter(configs.values()))  # its model is the one trained on every label
+    fulls = [oracle.full(each.settings) for each in with_seeds(first, seeds)]
     full_miou = float(np.mean([full.miou for full in fulls]))
 
     def run(label: str, each: RunConfig) -> Run:
-        return run_to_end(replay, each, limits, full_miou, partial(seen, label, each.settings.seed))
+        return run_to_end(oracle, each, limits, full_miou, partial(seen, label, each.settings.seed))
 
     runs = {
         label: [run(label, each) for each in with_seeds(config, seeds)]
         for label, config in configs.items()
     }
     means = {
-        label: curves.mean_curve([curves.curve_of(run.rounds) for run in played])
-        for label, played in runs.items()
+        label: curves.mean_curve([curves.curve_of(run.rounds) for run in done])
+        for label, done in runs.items()
     }
     budgets, outcomes = curves.common_budgets([*means.values()]), {}
     for label, curve in means.items():
@@ -99,50 +99,50 @@ def compare(
             mean_miou=curves.mean_miou(curve, budgets) if budgets else None,
             curve=tuple(curve),
             runs=tuple(runs[label]),
-            pictures=tuple(_pictures(replay, runs[label][0].rounds)),
+            pictures=tuple(_pictures(oracle, runs[label][0].rounds)),
         )
     by_class = np.array([full.iou for full in fulls], float).mean(0)
     results = SimulationResults(
         dataset=name,
-        classes=tuple(replay.dataset.classes),
-        images=len(replay.images),
-        clicks=replay.totals.clicks,
-        pixels=replay.totals.pixels,
-        simulated_clicks=replay.dataset.simulated_clicks,
+        classes=tuple(oracle.dataset.classes),
+        images=len(oracle.images),
+        clicks=oracle.totals.clicks,
+        pixels=oracle.totals.pixels,
+        simulated_clicks=oracle.dataset.simulated_clicks,
         true_cost=any(each.true_cost for each in configs.values()),
         full_miou=full_miou,
         full_iou=tuple(None if np.isnan(iou) else iou for iou in by_class.tolist()),
         budgets=budgets,
         strategies=outcomes,
     )
-    replay.store.put(RESULTS_FILE, results.model_dump_json().encode())
+    oracle.store.put(RESULTS_FILE, results.model_dump_json().encode())
     return results
 
 
-def _limit_met(played: Sequence[RoundResult], limits: RunLimits, level: float) -> str | None:
-    if limits.early and any(past.quality.miou >= level for past in played[:-_ROUNDS_PAST_LEVEL]):
+def _limit_met(done: Sequence[RoundResult], limits: RunLimits, level: float) -> str | None:
+    if limits.early and any(past.quality.miou >= level for past in done[:-_ROUNDS_PAST_LEVEL]):
         return f"reached {curves.LEVEL:.0%} of full supervision"
-    if played[-1].clicks >= limits.clicks:
+    if done[-1].clicks >= limits.clicks:
         return f"spent {limits.clicks:.0%} of the clicks"
-    return "the last round asked for" if len(played) == limits.rounds else None
+    return "the last round asked for" if len(done) == limits.rounds else None
 
 
-def _pictures(replay: Oracle, played: Sequence[RoundResult]) -> list[ExampleImage]:
-    """A few images of the middle round, where the model is fair and still has doubts."""
-    if not played:
+def _pictures(oracle: Oracle, done: Sequence[RoundResult]) -> list[ExampleImage]:
+    """Store a few example images of the middle round, with their maps and picks."""
+    if not done:
         return []
-    shown, pictures = played[len(played) // 2], []
+    shown, pictures = done[len(done) // 2], []
     maps = {picture.image_id: picture for picture in shown.maps}
     for image_id in most_picked(shown.picks):
-        image, drawn = replay.images[image_id], maps.get(image_id)
+        image, drawn = oracle.images[image_id], maps.get(image_id)
         view = View(Region.whole(image.size_hw), _PICTURE_SIDE)
-        jpeg = photo_jpeg(replay.dataset.load(image), view)
+        jpeg = photo_jpeg(oracle.dataset.load(image), view)
         pictures.append(
             ExampleImage(
                 name=PurePath(image.uri).name,
                 round=shown.number,
                 size_hw=image.size_hw,
-                image=put_by_content(replay.store, "pictures/", jpeg, ".jpg"),
+                image=put_by_content(oracle.store, "pictures/", jpeg, ".jpg"),
                 information=drawn.information if drawn else None,
                 clicks=drawn.clicks if drawn else None,
                 picks=tuple(pick.region for pick in shown.picks if pick.image_id == image_id),

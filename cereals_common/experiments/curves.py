@@ -14,11 +14,12 @@ Curve = Sequence[CurvePoint]
 
 
 def curve_of(rounds: Iterable[RoundResult]) -> list[CurvePoint]:
+    """The learning curve of these rounds."""
     return [CurvePoint(clicks=r.clicks, pixels=r.pixels, miou=r.quality.miou) for r in rounds]
 
 
 def mean_curve(curves: Sequence[Curve]) -> list[CurvePoint]:
-    """The mean at equal clicks, from where all have begun.
+    """Average several seeds' curves at equal clicks, from where all have begun.
 
     One that has ended keeps its mIoU, and goes on buying pixels at its mean price.
     """
@@ -59,6 +60,6 @@ def common_budgets(curves: Sequence[Curve]) -> tuple[float, float] | None:
 
 
 def mean_miou(curve: Curve, budgets: tuple[float, float]) -> float:
-    """The mean over budgets evenly spaced on a log scale, which is steadier than a crossing."""
+    """A curve's mean mIoU between two budgets, on a log scale; it is steadier than c95."""
     clicks, mious = [point.clicks for point in curve], [point.miou for point in curve]
     return float(np.interp(np.geomspace(*budgets, 64), clicks, mious).mean())

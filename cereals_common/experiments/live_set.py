@@ -33,6 +33,7 @@ class Snapshot:
 
 
 def take_snapshot(project: Project) -> Snapshot:
+    """List a project's fully labelled and validation images, for a sweep to replay."""
     with project.ledger.read() as tx:
         train = labels.fully_labelled(tx)
         if len(train) < FEWEST_IMAGES:

@@ -30,7 +30,7 @@ _GPU_MEMORY_SHARE = 0.05
 
 @dataclass(frozen=True)
 class SetTotals:
-    """Of the training images, each labelled whole."""
+    """The cost of labelling every training image whole."""
 
     clicks: int
     pixels: int
@@ -40,7 +40,7 @@ class SetTotals:
 
 @dataclass(frozen=True)
 class Oracle:
-    """What all the runs on one set share. Results go to `store`, and are resumed from it."""
+    """Answers tasks from a set's true labels, and trains on them. Results resume from `store`."""
 
     dataset: LabelledSet
     cache: FeatureCache
@@ -71,11 +71,11 @@ class Oracle:
         return SetTotals(clicks, pixels, digest.hexdigest())
 
     def label(self, image: PoolImage, region: Region) -> Patch:
-        """What a vendor would return."""
+        """The true labels of a region, with the clicks that drawing them takes."""
         return make_patch(image, region, self.dataset.answer(image, region))
 
     def train(self, settings: Settings, patches: Sequence[Patch], round_number: int) -> Trained:
-        """The model that begins a round."""
+        """Train a round's model on these labels."""
         sample = pool_sample(self.images, settings.training, settings.seed)
         job = TrainingJob(
             settings.model,
@@ -89,15 +89,15 @@ class Oracle:
         return train(job, self.dataset.load, self.cache, Hooks(self.progress))
 
     def full(self, settings: Settings) -> ValidationScore:
-        """The same model and trainer with every label."""
+        """The validation score of the same model trained on every label."""
         key = f"full/{self.key(settings)}.json"
         if not self.store.exists(key):
-            quality = quality_of(self.train(settings, self._whole(self.dataset.train), 1))
+            quality = validation_score(self.train(settings, self._whole(self.dataset.train), 1))
             self.store.put(key, quality.model_dump_json().encode())
         return parse(ValidationScore, self.store.get(key), key)
 
     def key(self, settings: Settings, *sections: str) -> str:
-        """Names all that decides a model on this set, and the given sections of the settings."""
+        """A hash of all that decides a model on this set, and of these sections of the settings."""
         deciding = settings.model_dump_json(
             include={"seed", "images", "model", "training", *sections}
         )
@@ -122,5 +122,5 @@ def feature_cache(settings: Settings) -> FeatureCache:
     return FeatureCache(folder, cap, memory, settings.images)
 
 
-def quality_of(trained: Trained) -> ValidationScore:
+def validation_score(trained: Trained) -> ValidationScore:
     return ValidationScore(miou=trained.metrics.miou or 0, iou=trained.metrics.iou)

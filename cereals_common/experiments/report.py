@@ -38,7 +38,7 @@ class _Cost:
 
 @dataclass(frozen=True)
 class _Shown:
-    """A `ExampleImage` with its files as data URLs."""
+    """An `ExampleImage` with its files as data URLs."""
 
     name: str
     box: Region
@@ -111,7 +111,7 @@ def _learning_curves(results: SimulationResults, share: _ShareUnit) -> plots.Cha
 def _mean_and_spread(
     name: str, outcome: StrategyResult, share: _ShareUnit, colour: int
 ) -> plots.Series:
-    """Seeds are compared at equal clicks on either axis, as they are for the mean."""
+    """A strategy's mean curve, with the band between its seeds at equal clicks."""
     if not outcome.curve:
         return plots.Series(name, (), colour)
     along = [getattr(point, share) for point in outcome.curve]
@@ -128,7 +128,7 @@ def _mean_and_spread(
 
 
 def _iou_by_class(runs: Sequence[Run], results: SimulationResults) -> list[float | None]:
-    """The mean over seeds at the highest budget that all strategies share, or else at the end."""
+    """Each class's mean IoU over seeds, at the highest budget that all strategies reached."""
     budget = results.budgets[1] if results.budgets else np.inf
 
     def mean(class_id: int) -> float | None:
@@ -143,8 +143,8 @@ def _iou_by_class(runs: Sequence[Run], results: SimulationResults) -> list[float
 
 
 def _cost(runs: Sequence[Run], colour: int) -> _Cost | None:
-    scored = [played for run in runs for played in run.rounds if played.scored]
-    pairs = [(pick.predicted_clicks, pick.clicks) for played in scored for pick in played.picks]
+    scored = [done for run in runs for done in run.rounds if done.scored]
+    pairs = [(pick.predicted_clicks, pick.clicks) for done in scored for pick in done.picks]
     if not pairs:
         return None
     chart = plots.predicted_against_real(pairs[:: -(-len(pairs) // _MOST_DOTS)], colour)

@@ -96,7 +96,7 @@ class StrategyResult(Record):
     c95: float | None
     p95: float | None
     mean_miou: float | None
-    """Over `Results.budgets`."""
+    """Over `SimulationResults.budgets`."""
     curve: tuple[CurvePoint, ...]
     runs: tuple[Run, ...]
     pictures: tuple[ExampleImage, ...]
@@ -119,7 +119,7 @@ class SimulationResults(Versioned):
     strategies: dict[str, StrategyResult]
 
     def summary(self) -> dict[str, Any]:
-        """As JSON, without the single runs and the pictures."""
+        """The results as JSON, without the single runs and the pictures."""
         return self.model_dump(
             mode="json", exclude={"strategies": {"__all__": {"runs", "pictures"}}}
         )
@@ -129,6 +129,7 @@ _VersionedT = TypeVar("_VersionedT", bound=Versioned)
 
 
 def parse(kind: type[_VersionedT], data: bytes, name: str) -> _VersionedT:
+    """Read a stored record, refusing one that is damaged or needs a later release."""
     try:
         check_readable(name, Versioned.model_validate_json(data).oldest_reader)
         return kind.model_validate_json(data)

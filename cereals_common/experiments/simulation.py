@@ -1,4 +1,4 @@
-"""One run of one strategy, round by round, through the steps that production takes."""
+"""One run of one strategy on a labelled set, with this process as the compute."""
 
 import tempfile
 from collections import Counter, defaultdict
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from cereals_common.data.images import encode_png
 from cereals_common.errors import BadInputError
-from cereals_common.experiments.oracle import Oracle, quality_of
+from cereals_common.experiments.oracle import Oracle, validation_score
 from cereals_common.experiments.results import (
     BoughtRegion,
     MapPicture,
@@ -24,23 +24,22 @@ from cereals_common.experiments.results import (
 from cereals_common.experiments.true_cost import with_true_cost
 from cereals_common.geometry.regions import Region
 from cereals_common.learning.job import Trained
-from cereals_common.models.build import build_model
-from cereals_common.models.devices import best_device
-from cereals_common.records import Patch, PlannedTask, PoolImage
-from cereals_common.round import Campaign, LabelTotals, next_tasks, plan_round, stop_reason
+from cereals_common.records import Candidate, Patch, PlannedTask, PoolImage
+from cereals_common.round import CampaignState, Ending, LabelTotals, Plan, run_round, stop_reason
 from cereals_common.scoring.embed import embed_regions
-from cereals_common.scoring.maps import score_images
+from cereals_common.scoring.maps import score_images, untrained_model
+from cereals_common.scoring.shard import store_maps
 from cereals_common.selection.draws import Place
 from cereals_common.selection.maps import Maps
-from cereals_common.selection.search import find_candidates
-from cereals_common.selection.shards import Shard, read_maps, write_shard
+from cereals_common.selection.search import Query, find_candidates
+from cereals_common.selection.shards import Shard, read_maps
 from cereals_common.selection.sizing import WHOLE_IMAGES
 from cereals_common.settings import Settings
 from cereals_common.settings.money import Budget
-from cereals_common.settings.scoring import Scoring
 from cereals_common.storage.store import FolderStore, Store, put_by_content
+from cereals_common.strategies import strategy_of
 
-PICTURES = 3
+_PICTURES = 3
 
 
 @dataclass(frozen=True)
@@ -51,156 +50,182 @@ class RunConfig:
     true_cost: bool = False
 
 
-def rounds(replay: Oracle, config: RunConfig) -> Generator[RoundResult, None, str]:
-    """Each round, from the store where it was played before; returns why there are no more."""
-    settings = config.settings
-    key = replay.key(settings, "selection", "scoring", "budget", "price")
-    player, mious = _Player(replay, config), []
+def rounds(oracle: Oracle, config: RunConfig) -> Generator[RoundResult, None, Ending]:
+    """Simulate round after round, reusing stored ones, and return why there are no more."""
+    settings, campaign = config.settings, SimulatedCampaign(oracle, config.settings)
+    key = oracle.key(settings, "selection", "scoring", "budget", "price")
     for number in count(1):
-        name = f"runs/{key}{'-true-cost' * config.true_cost}/{number}.json"
-        if replay.store.exists(name):
-            played = parse(RoundResult, replay.store.get(name), name)
-        elif isinstance(outcome := player.play(), str):
-            return outcome
-        else:
-            replay.store.put(name, (played := outcome).model_dump_json().encode())
-        player.history.append(played)
-        yield played
-        mious.append(played.quality.miou)
-        if reason := stop_reason(settings, mious):
+        if ending := stop_reason(settings.stop, campaign.mious()):
             break
-    return str(reason)
+        name = f"runs/{key}{'-true-cost' * config.true_cost}/{number}.json"
+        if oracle.store.exists(name):
+            campaign.history.append(parse(RoundResult, oracle.store.get(name), name))
+        elif ending := _simulate_round(campaign, config.true_cost):
+            break
+        else:
+            oracle.store.put(name, campaign.history[-1].model_dump_json().encode())
+        yield campaign.history[-1]
+    assert ending
+    return ending
 
 
 def most_picked(picks: Sequence[BoughtRegion]) -> list[int]:
-    """The images of a round that are worth a picture."""
-    return [image_id for image_id, _ in Counter(p.image_id for p in picks).most_common(PICTURES)]
+    """The ids of the few images from which a round bought the most regions."""
+    return [image_id for image_id, _ in Counter(p.image_id for p in picks).most_common(_PICTURES)]
 
 
 @dataclass
-class _Player:
-    """Plays the round after `history`, first catching up with any that it did not play itself."""
+class SimulatedCampaign:
+    """A campaign whose vendors answer at once, from the set's labels."""
 
-    replay: Oracle
-    config: RunConfig
+    oracle: Oracle
+    settings: Settings
     history: list[RoundResult] = field(default_factory=list)
-    patches: list[Patch] = field(default_factory=list)
-    trained: Trained | None = None
+    _patches: list[Patch] = field(default_factory=list)
+    _trained: tuple[int, Trained] | None = None
 
-    def play(self) -> RoundResult | str:
-        replay, settings, number = self.replay, self.config.settings, len(self.history) + 1
-        if missed := [pick for past in self.history for pick in past.picks][len(self.patches) :]:
-            self._learn([replay.label(replay.images[p.image_id], p.region) for p in missed], number)
-        campaign = self._campaign()
-        plan = plan_round(settings, campaign)
-        with tempfile.TemporaryDirectory() as scratch:
-            maps = FolderStore(Path(scratch))
-            shards = [self._score(maps, plan.scoring)] if plan.scoring else []
-            tasks = next_tasks(
-                settings,
-                campaign,
-                plan,
-                lambda query: find_candidates(maps, shards, query, campaign.bought).candidates,
-                self._embed,
-            )
-            picks, patches, spent = self._buy(tasks)
-            if not picks:
-                return "budget spent" if tasks else "pool exhausted"
-            pictures = [self._picture(maps, s, i) for s in shards for i in most_picked(picks)]
-        self._learn(patches, number + 1)
-        nothing = ValidationScore(miou=0, iou=(None,) * len(replay.dataset.classes))
-        return RoundResult(
-            number=number,
-            region_size=plan.region_size if plan.region_size < WHOLE_IMAGES else None,
-            scored=bool(shards),
-            picks=tuple(picks),
-            spent=float(spent),
-            clicks=sum(patch.clicks for patch in self.patches) / replay.totals.clicks,
-            pixels=sum(patch.region.pixels for patch in self.patches) / replay.totals.pixels,
-            quality=quality_of(self.trained) if self.trained else nothing,
-            maps=tuple(pictures),
+    def patches(self) -> list[Patch]:
+        """The labels of all that is bought, also in rounds that came from the store."""
+        missing = [pick for past in self.history for pick in past.picks][len(self._patches) :]
+        images = self.oracle.images
+        self._patches += (self.oracle.label(images[p.image_id], p.region) for p in missing)
+        return self._patches
+
+    def trained(self) -> Trained | None:
+        """The model of the labels so far, fitted once for each round; None without labels."""
+        number = len(self.history) + 1
+        if not (self._trained and self._trained[0] == number) and LabelTotals.of(self.patches()):
+            self._trained = number, self.oracle.train(self.settings, self.patches(), number)
+        return self._trained[1] if self._trained else None
+
+    def state(self) -> CampaignState:
+        total, bought = self.settings.budget.total, defaultdict(list)
+        for patch in self.patches():
+            bought[patch.image.id].append(patch.region)
+        latest = next((past.picks for past in self.history[::-1] if past.scored), ())
+        return CampaignState(
+            self.settings,
+            len(self.history) + 1,
+            self.oracle.dataset.train,
+            dict(bought),
+            LabelTotals.of(self.patches()),
+            total and Budget(total.amount - self._spent, total.unit),
+            [(pick.predicted_clicks, pick.clicks) for pick in latest],
         )
+
+    def mious(self) -> list[float]:
+        return [past.quality.miou for past in self.history]
+
+    def saved_plan(self) -> None:
+        return None
+
+    def save_plan(self, plan: Plan) -> None:
+        """Do nothing: an interrupted simulation repeats its whole round."""
+
+    def publish(self, plan: Plan, tasks: Sequence[PlannedTask]) -> bool:
+        """Label tasks in order while the total pays their real price, and record the round."""
+        oracle, total, spent = self.oracle, self.settings.budget.total, self._spent
+        picks, patches = list[BoughtRegion](), self.patches()
+        for task in tasks:
+            drawn = [oracle.label(oracle.images[c.image_id], c.region) for c in task.candidates]
+            clicks = sum(patch.clicks for patch in drawn)
+            cost = self.settings.price.cost(total.unit if total else "clicks", clicks, task.pixels)
+            if total and spent + cost > total.amount:
+                break
+            spent += cost
+            patches += drawn
+            picks += map(_bought, task.candidates, drawn)
+        if picks:
+            result = RoundResult(
+                number=len(self.history) + 1,
+                region_size=plan.region_size if plan.region_size < WHOLE_IMAGES else None,
+                scored=bool(plan.scoring),
+                picks=tuple(picks),
+                spent=float(spent),
+                clicks=sum(patch.clicks for patch in patches) / oracle.totals.clicks,
+                pixels=sum(patch.region.pixels for patch in patches) / oracle.totals.pixels,
+                quality=ValidationScore(miou=0, iou=(None,) * len(oracle.dataset.classes)),
+                maps=(),
+            )
+            self.history.append(result)
+        return bool(picks)
 
     @property
     def _spent(self) -> Decimal:
         return Decimal(str(self.history[-1].spent if self.history else 0))
 
-    def _campaign(self) -> Campaign:
-        budget, bought = self.config.settings.budget, defaultdict(list)
-        for patch in self.patches:
-            bought[patch.image.id].append(patch.region)
-        left = budget.total and Budget(budget.total.amount - self._spent, budget.total.unit)
-        pool, number = self.replay.dataset.train, len(self.history) + 1
-        latest = next((past.picks for past in self.history[::-1] if past.scored), ())
-        return Campaign(
-            number,
-            pool,
-            dict(bought),
-            LabelTotals.of(self.patches),
-            budget.round,
-            left,
-            [(pick.predicted_clicks, pick.clicks) for pick in latest],
+
+@dataclass
+class LocalCompute:
+    """Fits, scores and searches one simulated round in this process."""
+
+    campaign: SimulatedCampaign
+    maps: Store
+    true_cost: bool
+    shards: list[Shard] = field(default_factory=list)
+
+    def fit(self) -> None:
+        self.campaign.trained()
+
+    def score(self, plan: Plan) -> None:
+        oracle, trained, request = self.campaign.oracle, self.campaign.trained(), plan.scoring
+        if not (request and trained):
+            return
+        pool, load, settings = oracle.dataset.train, oracle.dataset.load, self.campaign.settings
+        found = score_images(
+            trained.scoring_model, pool, load, request, settings.scoring, oracle.cache
         )
-
-    def _learn(self, patches: Sequence[Patch], round_number: int) -> None:
-        self.patches += patches
-        if LabelTotals.of(self.patches):
-            self.trained = self.replay.train(self.config.settings, self.patches, round_number)
-
-    def _score(self, store: Store, request: Scoring) -> Shard:
-        assert self.trained
-        replay, model, pool = self.replay, self.trained.scoring_model, self.replay.dataset.train
-        settings = self.config.settings.scoring
 
         def scored() -> Iterator[tuple[PoolImage, Maps]]:
-            found = score_images(model, pool, replay.dataset.load, request, settings, replay.cache)
             for done, (image, maps) in enumerate(found):
-                replay.progress("scoring", done, len(pool))
+                oracle.progress("scoring", done, len(pool))
                 if isinstance(maps, BadInputError):
                     raise maps
-                if self.config.true_cost:
-                    whole = replay.label(image, Region.whole(image.size_hw))
-                    maps = with_true_cost(maps, whole, request.region_size)
+                if self.true_cost:
+                    whole = oracle.label(image, Region.whole(image.size_hw))
+                    maps = with_true_cost(maps, whole, plan.region_size)
                 yield image, maps
 
-        return write_shard(store, "maps/", scored(), request.region_size)
+        self.shards = [store_maps(self.maps, "", scored(), plan.region_size).shard]
 
-    def _embed(self, places: list[Place]) -> NDArray[np.float32]:
-        settings, dataset = self.config.settings, self.replay.dataset
-        self.replay.progress("comparing regions", 0, 0)
-        if self.trained:
-            model = self.trained.scoring_model
-        else:
-            model = build_model(settings.model, ["a", "b"]).to(best_device())
-        return embed_regions(model, places, dataset.load, settings.scoring, self.replay.cache)
+    def find(self, query: Query) -> list[Candidate]:
+        bought = self.campaign.state().bought
+        return find_candidates(self.maps, self.shards, query, bought).candidates
 
-    def _buy(self, tasks: Sequence[PlannedTask]) -> tuple[list[BoughtRegion], list[Patch], Decimal]:
-        """Label tasks in order, for as long as the total pays their real price."""
-        settings, spent = self.config.settings, self._spent
-        total, picks, patches = settings.budget.total, list[BoughtRegion](), list[Patch]()
-        for task in tasks:
-            image = self.replay.images[task.image_id]
-            drawn = [self.replay.label(image, wanted.region) for wanted in task.candidates]
-            clicks = sum(patch.clicks for patch in drawn)
-            cost = settings.price.cost(total.unit if total else "clicks", clicks, task.pixels)
-            if total and spent + cost > total.amount:
-                break
-            spent += cost
-            patches += drawn
-            picks += (
-                BoughtRegion(
-                    image_id=image.id, region=c.region, predicted_clicks=c.clicks, clicks=p.clicks
-                )
-                for c, p in zip(task.candidates, drawn, strict=True)
-            )
-        return picks, patches, spent
+    def embed(self, places: Sequence[Place]) -> NDArray[np.float32]:
+        oracle, settings = self.campaign.oracle, self.campaign.settings
+        oracle.progress("comparing regions", 0, 0)
+        trained = self.campaign.trained()
+        model = trained.scoring_model if trained else untrained_model(settings.model)
+        return embed_regions(model, places, oracle.dataset.load, settings.scoring, oracle.cache)
 
-    def _picture(self, store: Store, shard: Shard, image_id: int) -> MapPicture:
-        def keep(values: NDArray[np.float32]) -> str:
-            grey = np.rint(255 * values / (values.max() or 1)).astype(np.uint8)
-            return put_by_content(self.replay.store, "pictures/", encode_png(grey), ".png")
 
-        maps = read_maps(store, shard, image_id)
-        return MapPicture(
-            image_id=image_id, information=keep(maps.information), clicks=keep(maps.clicks)
+def _simulate_round(campaign: SimulatedCampaign, true_cost: bool) -> Ending | None:
+    """Run a round, and add its maps and the mIoU that its labels give to its record."""
+    with tempfile.TemporaryDirectory() as scratch:
+        compute = LocalCompute(campaign, FolderStore(Path(scratch)), true_cost)
+        if ending := run_round(strategy_of(campaign.settings.selection), campaign, compute):
+            return ending
+        result = campaign.history[-1]
+        pictures = tuple(
+            _map_picture(campaign.oracle.store, image_id, read_maps(compute.maps, shard, image_id))
+            for shard in compute.shards
+            for image_id in most_picked(result.picks)
         )
+    quality = validation_score(trained) if (trained := campaign.trained()) else result.quality
+    campaign.history[-1] = result.model_copy(update={"quality": quality, "maps": pictures})
+    return None
+
+
+def _bought(wanted: Candidate, drawn: Patch) -> BoughtRegion:
+    place = {"image_id": wanted.image_id, "region": wanted.region}
+    return BoughtRegion(**place, predicted_clicks=wanted.clicks, clicks=drawn.clicks)
+
+
+def _map_picture(store: Store, image_id: int, maps: Maps) -> MapPicture:
+    def keep(values: NDArray[np.float32]) -> str:
+        grey = np.rint(255 * values / (values.max() or 1)).astype(np.uint8)
+        return put_by_content(store, "pictures/", encode_png(grey), ".png")
+
+    information, clicks = keep(maps.information), keep(maps.clicks)
+    return MapPicture(image_id=image_id, information=information, clicks=clicks)

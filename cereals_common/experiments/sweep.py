@@ -1,4 +1,4 @@
-"""Who takes part in a sweep, when a trial stops, and whether the winner really won."""
+"""A sweep's grid of settings, its early stopping, and the test of its best trial."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -12,8 +12,8 @@ from pydantic import Field
 from cereals_common.errors import UsageError
 from cereals_common.experiments.curves import mean_miou
 from cereals_common.experiments.results import CurvePoint, Record, Versioned
-from cereals_common.selection.strategies import STRATEGIES, strategy_of
 from cereals_common.settings.selection import Fusion, SelectionSettings
+from cereals_common.strategies import find_strategy, strategy_of
 
 DEFAULT = SelectionSettings()
 _CHECKS = (0.25, 0.5, 1)
@@ -43,7 +43,7 @@ class Trial(Record):
 
 
 class PairedTTest(Record):
-    """The leader against the current settings, on seeds that played no part in choosing it."""
+    """The best trial's mean gain over the current settings on new seeds, and its 95% bound."""
 
     gain: float
     noise: float
@@ -55,10 +55,10 @@ class SweepResult(Versioned):
     budgets: tuple[float, ...]
     """As shares of the set's clicks."""
     trials: tuple[Trial, ...]
-    """The leader first."""
+    """The best first."""
     current: SelectionSettings
     rematch: PairedTTest | None
-    """None where the current settings led."""
+    """None where the current settings were the best."""
     best: SelectionSettings
 
 
@@ -72,13 +72,13 @@ class SweepBudgets:
     """The region size that `auto` tends to."""
     start: float
     budgets: tuple[float, ...]
-    pace: tuple[float, ...]
+    to_beat: tuple[float, ...]
     """At each budget, the better score of the current settings and the default."""
 
     def is_behind(self, scores: Sequence[float]) -> bool:
-        """It depends on no other trial, so the order in which they run changes nothing."""
+        """Whether a trial with these scores should stop; it depends on no other trial."""
         check = len(scores) - 1
-        return scores[check] < self.pace[check] - _SLACK[check]
+        return scores[check] < self.to_beat[check] - _SLACK[check]
 
 
 RunTrials = Callable[[list[tuple[SelectionSettings, int]], bool], list[Sequence[float]]]
@@ -86,7 +86,7 @@ RunTrials = Callable[[list[tuple[SelectionSettings, int]], bool], list[Sequence[
 
 
 def span(first_round: float, max_clicks: float | None) -> tuple[float, tuple[float, ...]]:
-    """Where scoring starts, and the budgets; all are shares of the set's clicks."""
+    """The share of a set's clicks from which trials are scored, and those where they compare."""
     top = max_clicks or min(1, max(0.1, 8 * first_round))
     if first_round > top * _CHECKS[0]:
         least = math.ceil(100 * first_round / _CHECKS[0]) / 100
@@ -111,21 +111,20 @@ def scores_of(
 
 
 def grid(request: SweepRequest, current: SelectionSettings, side: int) -> list[SelectionSettings]:
-    """The current settings, the default and the grid, each way of selecting once."""
-    strategy = strategy_of(current)
-    base = current if strategy.unit == "regions" and strategy.measure else DEFAULT
+    """The settings that a sweep tries: the current ones, the default and each combination."""
+    base = current if strategy_of(current).ranks_regions else DEFAULT
     sizes = request.region_size or ("auto", max(8, side // 2), 2 * side)
-    grid = (
+    trials = (
         base.model_copy(
             update={
                 "region_size": size,
-                "fusion": None if fusion == STRATEGIES[base.strategy].fusion else fusion,
+                "fusion": None if fusion == find_strategy(base.strategy).fusion else fusion,
                 "alpha": alpha if fusion == "g3" else DEFAULT.alpha,
             }
         )
         for size, fusion, alpha in product(sizes, request.fusion, request.alpha)
     )
-    return [*dict.fromkeys([current, DEFAULT, *grid])]
+    return [*dict.fromkeys([current, DEFAULT, *trials])]
 
 
 def paired_t_test(gains: Sequence[float]) -> PairedTTest:
@@ -135,25 +134,27 @@ def paired_t_test(gains: Sequence[float]) -> PairedTTest:
 
 
 def decide(
-    request: SweepRequest, current: SelectionSettings, course: SweepBudgets, play: RunTrials
+    request: SweepRequest, current: SelectionSettings, budgets: SweepBudgets, run_trials: RunTrials
 ) -> SweepResult:
-    """Search on one seed, then test the leader on others: the best of many is partly luck."""
-    field = grid(request, current, course.side)
-    played = zip(field, play([(each, 0) for each in field], True), strict=True)
-    trials = [Trial(selection=each, scores=tuple(scores)) for each, scores in played]
+    """Run the grid on one seed, and recommend its best trial if that also wins on new seeds."""
+    tried = grid(request, current, budgets.side)
+    scored = zip(tried, run_trials([(each, 0) for each in tried], True), strict=True)
+    trials = [Trial(selection=each, scores=tuple(scores)) for each, scores in scored]
     trials.sort(key=lambda trial: (-len(trial.scores), -trial.scores[-1]))
-    leader, rematch = trials[0].selection, None
-    if leader != current:
+    best_trial, rematch = trials[0].selection, None
+    if best_trial != current:
         seeds = range(1, request.seeds + 1)
-        finals = [scores[-1] for scores in play([*product([leader, current], seeds)], False)]
+        finals = [
+            scores[-1] for scores in run_trials([*product([best_trial, current], seeds)], False)
+        ]
         pairs = zip(finals[: len(seeds)], finals[len(seeds) :], strict=True)
         rematch = paired_t_test([new - old for new, old in pairs])
     return SweepResult(
-        images=course.images,
-        simulated_clicks=course.simulated_clicks,
-        budgets=course.budgets,
+        images=budgets.images,
+        simulated_clicks=budgets.simulated_clicks,
+        budgets=budgets.budgets,
         trials=tuple(trials),
         current=current,
         rematch=rematch,
-        best=leader if rematch and rematch.gain > rematch.noise else current,
+        best=best_trial if rematch and rematch.gain > rematch.noise else current,
     )

@@ -1,4 +1,4 @@
-"""Playing a sweep's trials, each a simulated run."""
+"""Running a sweep's trials, each a simulated run."""
 
 import math
 from collections.abc import Iterator
@@ -15,27 +15,27 @@ from cereals_common.settings.selection import SelectionSettings
 
 
 def points(
-    replay: Oracle, settings: Settings, selection: SelectionSettings, seed_offset: int = 0
+    oracle: Oracle, settings: Settings, selection: SelectionSettings, seed_offset: int = 0
 ) -> Iterator[CurvePoint]:
-    """A run's curve; a round is played only when it is asked for and is not in the store."""
+    """Yield a trial's learning curve, simulating each round only when it is asked for."""
     own = settings.model_copy(update={"selection": selection, "seed": settings.seed + seed_offset})
-    return chain.from_iterable(curve_of([played]) for played in rounds(replay, RunConfig(own)))
+    return chain.from_iterable(curve_of([played]) for played in rounds(oracle, RunConfig(own)))
 
 
-def survey(replay: Oracle, settings: Settings, max_clicks: float | None) -> SweepBudgets:
-    """Play the default and the current settings, which also fills the feature cache."""
-    default = points(replay, settings, DEFAULT)
+def survey(oracle: Oracle, settings: Settings, max_clicks: float | None) -> SweepBudgets:
+    """Simulate the default and the current settings, to set the budgets and the scores to beat."""
+    default = points(oracle, settings, DEFAULT)
     first = next(default)
     start, budgets = span(first.clicks, max_clicks)
     scores = [*scores_of(chain([first], default), start, budgets)]
-    current = scores_of(points(replay, settings, settings.selection), start, budgets)
-    pixels = sizing.typical_pixels(replay.dataset.train)
-    side = sizing.side_for(replay.totals.clicks / replay.totals.pixels, pixels, 0)
+    current = scores_of(points(oracle, settings, settings.selection), start, budgets)
+    pixels = sizing.typical_pixels(oracle.dataset.train)
+    side = sizing.side_for(oracle.totals.clicks / oracle.totals.pixels, pixels, 0)
     return SweepBudgets(
-        images=len(replay.images),
-        simulated_clicks=replay.dataset.simulated_clicks,
+        images=len(oracle.images),
+        simulated_clicks=oracle.dataset.simulated_clicks,
         side=min(side, round(math.sqrt(pixels) / 2)),
         start=start,
         budgets=budgets,
-        pace=tuple(map(max, scores, current)),
+        to_beat=tuple(map(max, scores, current)),
     )

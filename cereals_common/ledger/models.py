@@ -34,7 +34,7 @@ class TrainingOrder(BaseModel, frozen=True, defer_build=True):
 
     @property
     def sha256(self) -> str:
-        """The same for fits that differ only in their random draws."""
+        """A hash that is equal for orders that differ only in their random draws."""
         afterwards = {"inpainting": {"agreement", "threshold", "publish_above"}}
         idle = {"seed": True, "pool_sample_ids": True, "final": True}
         chosen = self.model_dump_json(exclude={**idle, **afterwards})
@@ -102,7 +102,7 @@ def add(
 
 
 def interrupted(tx: Connection, recipe: TrainingOrder) -> Model | None:
-    """The latest order, if it is unfinished and `recipe` only adds labels to it."""
+    """The latest model, if its training was cut short and `recipe` only adds labels to it."""
     latest = tx.execute(_MODELS.order_by(models.c.id.desc()).limit(1)).first()
     if latest is None or latest.iou is not None:
         return None
@@ -126,11 +126,7 @@ def order_of(tx: Connection, model_id: int) -> TrainingOrder:
 
 
 def finish(tx: Connection, model_id: int, fit: FitResult, max_drop: float) -> None:
-    """Record a fit, and promote it unless the current model is far better on the same test.
-
-    The current score counts only as far as the model that it replaced, or one of the last two,
-    bears it out; or a lucky one would refuse all that follow.
-    """
+    """Record a fit, and promote it unless the current model is far better on the same test."""
     rival, past, promoted = current(tx), history(tx), True
     replaced = [model for model in past if model.promoted][-2:][:1]
     borne_out = max((model.miou or 0 for model in (*replaced, *past[-2:])), default=0)

@@ -60,15 +60,17 @@ def start(tx: Connection) -> None:
     tx.execute(insert(rounds).values(number=published_count(tx) + 1, step="train"))
 
 
-def advance(tx: Connection, round_: Round, step: Step, **values: Any) -> None:
-    """Move on from the step that `round_` was read at.
+def advance(tx: Connection, round_: Round, step: Step, **values: Any) -> Round:
+    """Move a round on from the step that it was read at, and return it as it is now.
 
     Failing when it has moved already undoes the whole transaction, so even a coordinator that lost
     its lock without knowing cannot publish a round twice.
     """
     unmoved = update(rounds).where(rounds.c.number == round_.number, rounds.c.step == round_.step)
-    if not tx.execute(unmoved.values(step=step, step_started_at=Now(), **values)).rowcount:
+    moved = unmoved.values(step=step, step_started_at=Now(), **values).returning(*rounds.c)
+    if not (row := tx.execute(moved).first()):
         raise UnavailableError(f"another coordinator has moved round {round_.number} on")
+    return Round(*row)
 
 
 def discard(tx: Connection, number: int) -> None:

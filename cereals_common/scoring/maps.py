@@ -12,6 +12,8 @@ from torch import Tensor
 
 from cereals_common.errors import BadInputError
 from cereals_common.learning.features import FeatureCache
+from cereals_common.models.build import build_model
+from cereals_common.models.devices import best_device
 from cereals_common.models.pretrained import PretrainedSegmenter
 from cereals_common.models.segmenter import Features, Segmenter
 from cereals_common.models.tiles import SMALL_IMAGE, cut, grid_size
@@ -21,10 +23,12 @@ from cereals_common.scoring.cost import border_clicks, boundaries
 from cereals_common.scoring.feed import ImageWindows, Read
 from cereals_common.scoring.pipeline import Pipeline, window_side
 from cereals_common.selection.maps import Maps
+from cereals_common.settings.model import ModelSettings
 from cereals_common.settings.scoring import Scoring, ScoringSettings
 
 
 def cell_size(size_hw: tuple[int, int]) -> int:
+    """The side in pixels of the map cells of an image of this size."""
     return 4 if prod(size_hw) <= SMALL_IMAGE else 8
 
 
@@ -45,16 +49,15 @@ class MapHead:
     ) -> Tensor:
         cell = cell_size(image_hw)
         cells = self.model.decode(features, window_hw, cell)
-        match self.request.measure:
-            case "class-weighted":
-                doubt = information.class_weighted(cells.logits.softmax(1), self.model.class_shares)
-                doubt = information.erode(doubt)
-            case "entropy":
-                doubt = information.entropy(cells.logits.softmax(1))
-            case "vote-entropy":
-                doubt = self._vote_entropy(features, window_hw, cell, generator)
+        if self.request.measure == "vote-entropy":
+            uncertainty = self._vote_entropy(features, window_hw, cell, generator)
+        else:
+            measure = information.find_measure(self.request.measure)
+            uncertainty = measure(cells.logits.softmax(1), self.model.class_shares)
         border = border_clicks(image_hw, self.request.region_size, cell)
-        return torch.stack([doubt, cells.clicks.add(boundaries(cells.logits), alpha=border)], 1)
+        return torch.stack(
+            [uncertainty, cells.clicks.add(boundaries(cells.logits), alpha=border)], 1
+        )
 
     def _vote_entropy(
         self, features: Features, size_hw: tuple[int, int], cell: int, generator: torch.Generator
@@ -70,6 +73,11 @@ class MapHead:
         return torch.cat([poll(one, generator.manual_seed(self.request.seed)) for one in apart])
 
 
+def untrained_model(settings: ModelSettings) -> Segmenter:
+    """A model to embed regions with before any label; its head weighs every pixel alike."""
+    return build_model(settings, ["a", "b"]).to(best_device())
+
+
 def score_images(
     model: Segmenter,
     images: Iterable[PoolImage],
@@ -79,7 +87,7 @@ def score_images(
     cache: FeatureCache | None = None,
     read: Read | None = None,
 ) -> Iterator[tuple[PoolImage, Maps | BadInputError]]:
-    """Each image with its maps or the reason for having none, ordered by size, then as given.
+    """Yield each image with its maps or why it has none, ordered by size and then as given.
 
     On one kind of machine, an image's maps are the same whatever it is scored with, and with or
     without `cache`. Only a batch that had to shrink may round differently. A GPU encodes
@@ -101,8 +109,8 @@ def _joined(job: ImageWindows, tiles: list[NDArray[np.float32]]) -> Maps:
     joined = np.block([tiles[first : first + across] for first in range(0, len(tiles), across)])
     # Each tile rounds its own grid up, so together they can be a few cells too large.
     grid_hw = grid_size(job.image.size_hw, cell)
-    doubt, clicks = (
+    uncertainty, clicks = (
         cv2.resize(plane, grid_hw[::-1], interpolation=cv2.INTER_AREA).astype(np.float32)
         for plane in joined
     )
-    return Maps(doubt, clicks * (joined[1].size / clicks.size), cell)
+    return Maps(uncertainty, clicks * (joined[1].size / clicks.size), cell)

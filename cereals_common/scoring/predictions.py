@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn.functional import adaptive_avg_pool2d
+from torch.nn.functional import adaptive_avg_pool2d, interpolate
 
 from cereals_common.errors import BadInputError
 from cereals_common.geometry.clicks import make_patch
@@ -17,9 +17,10 @@ from cereals_common.models.tiles import grid_size
 from cereals_common.records import NO_LABEL, PoolImage
 from cereals_common.scoring.cost import border_clicks, boundaries
 from cereals_common.scoring.embed import LEAST_WEIGHT, region_mean
-from cereals_common.scoring.information import class_weighted, entropy
+from cereals_common.scoring.information import class_weighted
 from cereals_common.scoring.maps import cell_size
 from cereals_common.selection.maps import Maps
+from cereals_common.strategies.base import MeasureFunction
 
 _SUM_TOLERANCE = 0.02
 """Wide enough for a softmax in bfloat16."""
@@ -53,34 +54,34 @@ class CheckedPrediction:
         assert vertices is not None
         return (vertices / labels.shape[::-1]).astype(np.float32)
 
-    def maps(self, class_shares: Tensor | None, region_size: int) -> Maps:
-        """Information is class-weighted if the shares are given, and otherwise entropy."""
+    def maps(self, measure: MeasureFunction, class_prior: Tensor, region_size: int) -> Maps:
+        """The measure and the traced clicks of each cell."""
         cell = cell_size(self.size_hw)
         grid_hw = grid_size(self.size_hw, cell)
         x, y = self.vertices_xy().T
         vertices = np.histogram2d(y, x, grid_hw, [(0, 1), (0, 1)])[0]
-        on_cells = adaptive_avg_pool2d(self.probabilities.cpu(), grid_hw)
-        border = border_clicks(self.size_hw, region_size, cell) * boundaries(on_cells)[0].numpy()
-        information = self._information(class_shares, grid_hw)[0]
+        on_cells = interpolate(self.probabilities, grid_hw, mode="bilinear")
+        edges = boundaries(on_cells)[0].cpu().numpy()
+        border = border_clicks(self.size_hw, region_size, cell) * edges
+        information = measure(on_cells, class_prior)[0].cpu().numpy()
         return Maps(information, (vertices + border).astype(np.float32), cell)
 
-    def embed(self, regions: Sequence[Region], class_shares: Tensor) -> NDArray[np.float32]:
+    def embed(self, regions: Sequence[Region], class_prior: Tensor) -> NDArray[np.float32]:
         """(n, channels): each region's information-weighted mean features."""
         if self.features is None:
             raise BadInputError("some predictions have features and others none; give all or none")
-        weight = self._information(class_shares, self.features.shape[2:]) + LEAST_WEIGHT
+        information = class_weighted(self.probabilities, class_prior).cpu()
+        height, width = self.features.shape[2:]
+        weight = adaptive_avg_pool2d(information, (height, width)).numpy() + LEAST_WEIGHT
         both = np.concatenate([self.features[0].cpu().numpy(), weight])
-        return np.stack([region_mean(both, Region.whole(self.size_hw), each) for each in regions])
-
-    def _information(self, shares: Tensor | None, grid_hw: Sequence[int]) -> NDArray[np.float32]:
-        given = self.probabilities
-        doubt = entropy(given) if shares is None else class_weighted(given, shares)
-        return adaptive_avg_pool2d(doubt.cpu(), (grid_hw[0], grid_hw[1])).numpy()
+        whole = Region.whole(self.size_hw)  # a user's bought region may overshoot it
+        return np.stack([region_mean(both, whole, r.overlap(whole) or whole) for r in regions])
 
 
 def read_prediction(
     given: Prediction | Tensor | NDArray[np.floating], classes: int | None
 ) -> CheckedPrediction:
+    """Check a user's prediction, which must have `classes` classes if that is given."""
     given = given if isinstance(given, Prediction) else Prediction(given)
     probabilities = _batch_of_one(given.probabilities, "probabilities")
     _, found, height, width = probabilities.shape

@@ -26,7 +26,7 @@ _warn_once = cache(logging.getLogger(__name__).warning)
 def warn_of_idle(settings: "Settings") -> None:
     """Log a warning for each setting that is not at its default, and yet does nothing."""
     defaults = type(settings)()
-    for name, why in _idle_for_model(settings):
+    for name, why in (*_idle_for_model(settings), *_idle_for_strategy(settings)):
         if attrgetter(name)(settings) != attrgetter(name)(defaults):
             _warn_once(f"{name} does nothing {why}")
 
@@ -41,3 +41,17 @@ def _idle_for_model(settings: "Settings") -> Iterator[tuple[str, str]]:
     if used == {"frozen"}:
         why = "in a frozen model's rounds; it is for fine-tuning, as by `cereals train` on a GPU"
         yield from ((f"training.{name}", why) for name in _OF_CROPS)
+
+
+def _idle_for_strategy(settings: "Settings") -> Iterator[tuple[str, str]]:
+    """Each changed setting that the chosen built-in strategy does not read, with the reason."""
+    selection = settings.selection
+    # `inpaint --publish` reads the grid too. Strategies take long to import, so only if need be.
+    changed = selection.model_dump(exclude_defaults=True, exclude={"strategy", "grid"})
+    if changed and ":" not in selection.strategy:
+        from cereals_common.strategies import strategy_of
+
+        strategy = strategy_of(selection)
+        for name in changed.keys() - strategy.settings_read():
+            with_fusion = f" with fusion {strategy.fusion}" if name == "alpha" else ""
+            yield f"selection.{name}", f"for selection.strategy {selection.strategy}{with_fusion}"

@@ -12,8 +12,8 @@ Measure = Literal["class-weighted", "entropy", "vote-entropy"]
 class Scoring(Section):
     """One round's request; with the model and `ScoringSettings`, it fixes every map."""
 
-    measure: Measure = "class-weighted"
-    """How information is measured."""
+    measure: str = "class-weighted"
+    """A built-in measure, or the `package.module:name` of a strategy that has its own."""
     region_size: int = Field(gt=0)
     """The side of the regions that will be selected, in pixels."""
     seed: int = 0

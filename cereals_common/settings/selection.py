@@ -1,8 +1,9 @@
 """Settings of what is bought each round, and of when to stop."""
 
-from typing import Annotated, Literal
+import re
+from typing import Annotated, Literal, get_args
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from cereals_common.settings.scoring import Measure
 from cereals_common.settings.section import Section
@@ -25,8 +26,9 @@ BlockCount = Annotated[int, Field(ge=1, le=100)]
 class SelectionSettings(Section):
     """Which regions are bought."""
 
-    strategy: StrategyName = "value-per-click"
-    """The default buys the most information per click; `cereals` is the paper's rule."""
+    strategy: str = "value-per-click"
+    """A name from the page on strategies, or your own as `package.module:name`. The default buys
+    the most information per click; `cereals` is the paper's rule."""
 
     region_size: Annotated[int, Field(ge=8)] | Literal["auto"] = "auto"
     """A region's side in pixels. `auto` follows the labels so far, up to whole images."""
@@ -48,6 +50,15 @@ class SelectionSettings(Section):
 
     block_share: float = Field(default=0.5, gt=0, le=1)
     """The share of each image's blocks that those two buy."""
+
+    @field_validator("strategy")
+    @classmethod
+    def _is_a_name(cls, name: str) -> str:
+        if name not in get_args(StrategyName) and not re.fullmatch(r"[\w.]+:[\w.]+", name):
+            raise ValueError(
+                f"choose from {', '.join(get_args(StrategyName))}, or package.module:name"
+            )
+        return name
 
 
 class StopSettings(Section):

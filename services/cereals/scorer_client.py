@@ -17,7 +17,7 @@ from cereals_common.errors import CerealsError, CrashError, NotFoundError, Unava
 from cereals_common.geometry.regions import Region
 from cereals_common.geometry.shapes import Shape, load_shapes
 from cereals_common.records import Patch, PoolImage
-from cereals_common.selection.shards import Shard
+from cereals_common.scoring.shard import Scored
 from cereals_common.settings.scoring import Scoring
 
 STATUSES = {NotFoundError: 410, UnavailableError: 503, CerealsError: 422}
@@ -43,11 +43,6 @@ class ScoreCall(Call):
     images: list[PoolImage]
     scoring: Scoring
     prefix: str
-
-
-class Scored(BaseModel):
-    shard: Shard
-    set_aside: dict[int, str]
 
 
 class EmbedCall(Call):

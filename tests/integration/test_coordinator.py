@@ -73,10 +73,18 @@ class Campaign:
 
     def begin_round(self, steps):
         """Start a round, take its first steps, and return it."""
+        taken = []
+
+        def after_stage(stage):
+            taken.append(stage)
+            if len(taken) == steps:
+                raise InterruptedError
+
         with self.project.ledger.begin() as tx:
             rounds.start(tx)
-        for _ in range(steps):
-            self.coordinator.steps.take(self.read(rounds.latest))
+        if steps:
+            with pytest.raises(InterruptedError):
+                self.coordinator.steps.run(self.read(rounds.latest), after_stage)
         return self.read(rounds.latest)
 
     def read(self, query, *arguments):
@@ -337,11 +345,11 @@ def test_a_round_whose_maps_and_model_are_lost_makes_them_again(start):
 def test_a_coordinator_that_lost_its_lock_cannot_publish_again(start):
     campaign = start()
     stale = campaign.begin_round(steps=2)
-    campaign.coordinator.steps.take(stale)
+    campaign.coordinator.steps.run(stale, print)
     published = task_counts(campaign.project)
 
     with pytest.raises(UnavailableError, match="another coordinator"):
-        campaign.coordinator.steps.take(stale)
+        campaign.coordinator.steps.run(stale, print)
     assert task_counts(campaign.project) == published
 
 
@@ -391,7 +399,7 @@ def test_an_interrupted_fit_is_finished_though_more_labels_have_come(start):
     campaign.coordinator.run(1)
     campaign.answer_one()
     with pytest.raises(UnavailableError):
-        replace(campaign.coordinator.steps, fit=die).take(campaign.begin_round(steps=0))
+        replace(campaign.coordinator.steps, fit=die).run(campaign.begin_round(steps=0), print)
     campaign.answer()
     campaign.coordinator.run(1)
 
@@ -419,7 +427,9 @@ def test_a_round_does_not_go_on_without_the_model_that_it_ordered(start):
     campaign = start()
     campaign.play(1)
     with pytest.raises(CrashError, match="before it finished model 1"):
-        replace(campaign.coordinator.steps, fit=lambda _: None).take(campaign.begin_round(steps=0))
+        replace(campaign.coordinator.steps, fit=lambda _: None).run(
+            campaign.begin_round(steps=0), print
+        )
 
 
 def test_an_exhausted_pool_goes_on_when_one_image_replaces_another(start):

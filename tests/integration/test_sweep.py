@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import yaml
 
+from cereals.sweeper.job import SweepJob
 from cereals_common.data.dataset import open_dataset
 from cereals_common.data.importing import import_labels
 from cereals_common.data.ingest import ingest

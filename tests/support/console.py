@@ -17,9 +17,9 @@ from cereals_common.records import Candidate, PlannedTask
 from cereals_common.round import Plan
 from cereals_common.selection.maps import Maps
 from cereals_common.selection.shards import write_shard
-from cereals_common.selection.strategies import strategy_of
 from cereals_common.settings.money import Budget
 from cereals_common.settings.scoring import Scoring
+from cereals_common.strategies import strategy_of
 from tests.support.labeling import MONEY, blanket
 
 MARKUP = "<img src=x onerror=alert(1)>\"'&"

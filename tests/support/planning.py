@@ -1,17 +1,12 @@
-"""Rounds on made-up maps: the real planner and selector, with no model."""
+"""Made-up images, maps and embeddings."""
 
-from collections import defaultdict
-from dataclasses import dataclass, field
+from types import SimpleNamespace
 
 import numpy as np
 
 from cereals_common.records import PoolImage
-from cereals_common.round import Campaign, LabelTotals, next_tasks, plan_round
 from cereals_common.selection.maps import Maps
-from cereals_common.selection.search import find_candidates
-from cereals_common.selection.shards import write_shard
-from cereals_common.settings import Settings
-from cereals_common.storage.store import FolderStore
+from cereals_common.strategies import strategy_of
 
 CELL = 8
 
@@ -31,37 +26,6 @@ def random_embeddings(places):
     return np.array([np.random.default_rng(seed).normal(size=16) for seed in seeds], np.float32)
 
 
-@dataclass
-class Rounds:
-    settings: Settings
-    pool: list
-    store: FolderStore
-    maps: object = random_maps
-    embed: object = random_embeddings
-    density: float = 0.02
-    number: int = 0
-    labelled: LabelTotals = field(default_factory=LabelTotals)
-    bought: dict = field(default_factory=lambda: defaultdict(list))
-
-    def play(self, left=None, returned=True, predicted_and_real=()):
-        self.number += 1
-        allowance = self.settings.budget.round
-        campaign = Campaign(
-            self.number, self.pool, self.bought, self.labelled, allowance, left, predicted_and_real
-        )
-        self.plan = plan_round(self.settings, campaign)
-        if self.plan.scoring:
-            scored = ((each, self.maps(each)) for each in self.pool)
-            shard = write_shard(self.store, "", scored, self.plan.scoring.region_size)
-
-        def find(query):
-            return find_candidates(self.store, [shard], query, self.bought).candidates
-
-        tasks = next_tasks(self.settings, campaign, self.plan, find, self.embed)
-        for task in tasks:
-            self.bought[task.image_id] += [candidate.region for candidate in task.candidates]
-        if returned and tasks:
-            pixels = self.labelled.pixels + sum(task.pixels for task in tasks)
-            clicks = self.labelled.clicks + round(sum(task.clicks for task in tasks))
-            self.labelled = LabelTotals(clicks, round(self.density * pixels), pixels, True)
-        return tasks
+def next_tasks(state, find=None, embed=None):
+    strategy = strategy_of(state.settings.selection)
+    return strategy.select(state, strategy.plan(state), SimpleNamespace(find=find, embed=embed))

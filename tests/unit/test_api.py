@@ -1,16 +1,18 @@
 import re
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 
-from cereals_common.api import Prediction, Region, select_regions
+from cereals_common.api import Prediction, Region, Strategy, select_regions
 from cereals_common.errors import BadInputError, UsageError
 
 STRATEGIES = ["value-per-click", "cereals", "entropy"]
+SQUARE = Region(16, 16, 32, 32)
 
 
 def doubtful_in(*regions, size_hw=(48, 64), doubt=0.4):
@@ -34,10 +36,35 @@ def test_the_examples_in_the_docs_run_without_ray_or_a_server():
 
 @pytest.mark.parametrize("strategy", STRATEGIES)
 def test_the_doubtful_region_is_picked(strategy):
-    spot = Region(8, 20, 24, 36)
+    spot = Region(8, 20, 32, 44)
     pool = {"sure": doubtful_in(), "unsure": doubtful_in(spot)}
-    picks = select_regions(pool, pool.get, 1, region_size=16, strategy=strategy)
-    assert places(picks) == [("unsure", spot)]
+    [pick] = select_regions(pool, pool.get, 1, region_size=16, strategy=strategy)
+    assert (pick.image, spot.overlap(pick.region)) == ("unsure", pick.region)
+
+
+def test_a_thin_line_of_uncertainty_counts_only_for_strategies_that_keep_it():
+    pool = {"edge": doubtful_in(Region(0, 8, 48, 16)), "area": doubtful_in(SQUARE, doubt=0.02)}
+    default, plain = (
+        select_regions(pool, pool.get, 1, region_size=16, strategy=name)[0].image
+        for name in ("value-per-click", "entropy")
+    )
+    assert (default, plain) == ("area", "edge")
+
+
+def test_a_users_own_measure_and_reranking_choose_the_picks():
+    pool = {"unsure": doubtful_in(SQUARE), "sure": doubtful_in(SQUARE, doubt=1)}
+    surest = Strategy(
+        measure=lambda probabilities, prior: probabilities[:, 1], fusion="information"
+    )
+    backwards = replace(surest, rerank=lambda shortlist: shortlist.candidates[::-1])
+
+    first, last = (
+        select_regions(pool, pool.get, 1, region_size=16, strategy=each)
+        for each in (surest, backwards)
+    )
+
+    assert places(first) == [("sure", SQUARE)]
+    assert last[0].information == 0
 
 
 def test_entropy_and_clicks_by_hand():

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from cereals_common.errors import UsageError
 from cereals_common.geometry.regions import Region
 from cereals_common.records import NO_LABEL, Candidate, Patch, PlannedTask
-from cereals_common.round import Campaign, LabelTotals, next_tasks, plan_round, stop_reason
+from cereals_common.round import CampaignState, LabelTotals, stop_reason
 from cereals_common.selection.diversity import diverse_order
 from cereals_common.selection.draws import block_grid, blocks, by_id
 from cereals_common.selection.maps import Maps
@@ -17,8 +17,9 @@ from cereals_common.selection.sizing import WHOLE_IMAGES
 from cereals_common.selection.spending import Limit, affordable
 from cereals_common.settings import Settings
 from cereals_common.settings.money import Budget, RateCard
-from cereals_common.storage.store import FolderStore
-from tests.support.planning import Rounds, image, random_embeddings, random_maps
+from cereals_common.strategies import strategy_of
+from cereals_common.strategies.contract import MadeUpRounds
+from tests.support.planning import image, next_tasks, random_embeddings, random_maps
 
 
 class LazyPool(Sequence):
@@ -36,16 +37,13 @@ class LazyPool(Sequence):
         return image(1 + index + 5 * (index // 997), self.size_hw)
 
 
-@pytest.fixture
-def rounds(tmp_path):
-    def rounds(pool, **settings):
-        return Rounds(Settings(**settings), pool, FolderStore(tmp_path))
-
-    return rounds
+def rounds(pool, **settings):
+    return MadeUpRounds(Settings(**settings), pool)
 
 
 def plan(pool, labelled, **settings):
-    return plan_round(Settings(**settings), Campaign(2, pool, {}, labelled))
+    state = CampaignState(Settings(**settings), 2, pool, {}, labelled)
+    return strategy_of(state.settings.selection).plan(state)
 
 
 def whole_images(count, clicks_each, pixels_each=360 * 480):
@@ -58,11 +56,11 @@ def whole_images(count, clicks_each, pixels_each=360 * 480):
 )
 def test_rounds_grow_with_the_pool_and_the_labels_up_to_a_limit(images, so_far, clicks):
     settings = Settings(selection={"strategy": "random-regions"})
-    campaign = Campaign(
-        2, LazyPool(images), {}, LabelTotals(so_far, so_far, 1000 * so_far, so_far > 0)
+    campaign = CampaignState(
+        settings, 2, LazyPool(images), {}, LabelTotals(so_far, so_far, 1000 * so_far, so_far > 0)
     )
 
-    tasks = next_tasks(settings, campaign, plan_round(settings, campaign), None, None)
+    tasks = next_tasks(campaign)
 
     assert sum(task.clicks for task in tasks) == pytest.approx(clicks, rel=0.05)
 
@@ -76,33 +74,33 @@ def test_regions_grow_as_objects_get_simpler_up_to_whole_images():
     assert sizes[-1] == WHOLE_IMAGES
 
 
-def test_regions_shrink_when_no_whole_image_is_free(rounds):
-    played = rounds([image(n) for n in range(1, 9)])
-    played.labelled = whole_images(1, 10, 96 * 128)
-    for each in played.pool:
-        played.bought[each.id].append(Region(0, 0, 16, 16))
+def test_regions_shrink_when_no_whole_image_is_free():
+    made_up = rounds([image(n) for n in range(1, 9)])
+    made_up.labelled = whole_images(1, 10, 96 * 128)
+    for each in made_up.pool:
+        made_up.bought[each.id].append(Region(0, 0, 16, 16))
 
-    assert played.play()
-    assert played.plan.region_size <= 64
+    assert made_up.run()
+    assert made_up.plan.region_size <= 64
 
 
 def test_the_paper_starts_from_50_of_2975_images_and_then_buys_as_many_pixels():
     settings, pool = Settings(selection={"strategy": "cereals"}), LazyPool(2975)
-    campaign = Campaign(1, pool, {}, LabelTotals())
+    campaign = CampaignState(settings, 1, pool, {}, LabelTotals())
 
-    seed = next_tasks(settings, campaign, plan_round(settings, campaign), None, None)
+    seed = next_tasks(campaign)
     second = plan(pool, whole_images(50, 1600, 2**21), selection={"strategy": "cereals"})
 
     assert [task.pixels for task in seed] == [2**21] * 50
     assert (second.scoring.measure, second.region_size, second.regions) == ("entropy", 128, 6400)
 
 
-def test_three_free_regions_give_three_tasks_and_then_none(rounds):
-    played = rounds(
+def test_three_free_regions_give_three_tasks_and_then_none():
+    made_up = rounds(
         [image(1, (32, 96))], selection={"region_size": 32}, budget={"round": "1e6 pixels"}
     )
 
-    assert [len(played.play()), len(played.play())] == [3, 0]
+    assert [len(made_up.run()), len(made_up.run())] == [3, 0]
 
 
 def test_vote_entropy_without_dropout_is_refused_before_anything_is_bought():
@@ -119,15 +117,15 @@ def test_labels_that_are_all_unsure_ask_for_no_maps():
 
 
 @pytest.mark.parametrize("strategy", ["value-per-click", "random-regions"])
-def test_a_fee_makes_regions_of_few_images_travel_together(rounds, strategy):
+def test_a_fee_makes_regions_of_few_images_travel_together(strategy):
     def play(fee):
-        played = rounds(
+        made_up = rounds(
             [image(n, (256, 256)) for n in range(1, 101)],
             selection={"strategy": strategy, "region_size": 24},
             budget={"round": "5000 clicks"},
             price={"fee": fee},
         )
-        return played.play(), played.play()
+        return made_up.run(), made_up.run()
 
     for free, charged in zip(play(0), play(500), strict=True):
         assert len(charged) <= 7 < 50 < len({task.image_id for task in free})
@@ -135,10 +133,10 @@ def test_a_fee_makes_regions_of_few_images_travel_together(rounds, strategy):
         assert sum(500 + task.clicks for task in charged) <= 5000
 
 
-def second_round(rounds, predicted_and_real, left=None, **settings):
-    played = rounds([image(n, (256, 256)) for n in range(1, 41)], **settings)
-    played.play()
-    return played.play(left, predicted_and_real=predicted_and_real)
+def second_round(predicted_and_real, left=None, **settings):
+    made_up = rounds([image(n, (256, 256)) for n in range(1, 41)], **settings)
+    made_up.run()
+    return made_up.run(left=left, predicted_and_real=predicted_and_real)
 
 
 # With 50 clicks added to each side these are 32 to 1, and 32 ** 0.8 is 16.
@@ -149,22 +147,22 @@ OVERPRICED, UNDERPRICED = [(2000, 20), (1150, 30)], [(50, 3150)]
 @pytest.mark.parametrize(
     ("last", "clicks", "predicted"), [(OVERPRICED, 100, 1600), (UNDERPRICED, 16_000, 1000)]
 )
-def test_a_round_budget_allows_for_the_last_models_error(rounds, strategy, last, clicks, predicted):
+def test_a_round_budget_allows_for_the_last_models_error(strategy, last, clicks, predicted):
     selection, budget = {"strategy": strategy, "region_size": 24}, {"round": f"{clicks} clicks"}
 
-    tasks = second_round(rounds, last, selection=selection, budget=budget)
+    tasks = second_round(last, selection=selection, budget=budget)
 
     assert 0.95 * predicted < sum(task.clicks for task in tasks) <= predicted
 
 
 @pytest.mark.parametrize("budget", [{}, {"round": "5000 clicks"}])
-def test_a_models_error_moves_neither_the_total_nor_an_automatic_round(rounds, budget):
+def test_a_models_error_moves_neither_the_total_nor_an_automatic_round(budget):
     left = Budget(Decimal(200), "clicks") if budget else None
 
-    tasks = second_round(rounds, OVERPRICED, left, budget=budget)
+    tasks = second_round(OVERPRICED, left, budget=budget)
 
     assert tasks
-    assert tasks == second_round(rounds, (), left, budget=budget)
+    assert tasks == second_round((), left, budget=budget)
 
 
 def test_a_models_error_does_not_scale_the_fee():
@@ -174,22 +172,22 @@ def test_a_models_error_does_not_scale_the_fee():
     assert affordable(offers, [halved], RateCard(fee=30)) == offers[:3]
 
 
-def test_twenty_copies_of_a_hard_frame_are_not_all_bought(rounds):
+def test_twenty_copies_of_a_hard_frame_are_not_all_bought():
     def maps(of):
         hard = random_maps(image(1))
         return Maps(9 * hard.information, hard.clicks, 8) if of.id <= 20 else random_maps(of)
 
     hashes = np.random.default_rng(0).integers(2**62, size=41).tolist()
     pool = [image(n, perceptual_hash=hashes[0 if n <= 20 else n]) for n in range(1, 41)]
-    played = rounds(pool, selection={"region_size": 32}, budget={"round": "30720 pixels"})
-    played.maps, played.labelled = maps, whole_images(1, 200, 96 * 128)
+    made_up = rounds(pool, selection={"region_size": 32}, budget={"round": "30720 pixels"})
+    made_up.maps, made_up.labelled = maps, whole_images(1, 200, 96 * 128)
 
-    spots = [task.candidates[0].region for task in played.play() if task.image_id <= 20]
+    spots = [task.candidates[0].region for task in made_up.run() if task.image_id <= 20]
 
     assert 0 < len(spots) == len(set(spots)) <= 12
 
 
-def looks_by_id(kind_of):
+def embedding_by_id(kind_of):
     def embed(places):
         kinds = [kind_of(of.id) for of, _ in places]
         return 5 * np.eye(16, dtype=np.float32)[kinds] + 0.1 * random_embeddings(places)
@@ -198,31 +196,36 @@ def looks_by_id(kind_of):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_the_cold_start_buys_one_of_each_look_however_uneven_they_are(rounds, seed):
+def test_the_cold_start_buys_one_of_each_kind_however_uneven_they_are(seed):
     def kind_of(image_id):
         return image_id // 3 if image_id < 9 else 3
 
     pool = [image(n, (32, 32)) for n in range(24)]
-    played = rounds(pool, seed=seed, selection={"region_size": 32}, budget={"round": "4096 pixels"})
-    played.embed = looks_by_id(kind_of)
+    made_up = rounds(
+        pool, seed=seed, selection={"region_size": 32}, budget={"round": "4096 pixels"}
+    )
+    made_up.embed = embedding_by_id(kind_of)
 
-    assert sorted(kind_of(task.image_id) for task in played.play()) == [0, 1, 2, 3]
+    assert sorted(kind_of(task.image_id) for task in made_up.run()) == [0, 1, 2, 3]
 
 
-def test_each_pick_halves_the_score_of_its_twins_and_leaves_others_alone():
+def test_each_pick_halves_the_score_of_its_duplicates_and_leaves_others_alone():
     embeddings = np.array([[1, 0], [2, 0], [0, 1], [-1, 0], [0, 0]], np.float32)
 
     assert [*diverse_order([10, 9, 5, 4, 0], embeddings)] == [0, 2, 1, 3, 4]
 
 
-def test_what_vendors_still_hold_steers_the_next_round_away(rounds):
+def test_what_vendors_still_hold_steers_the_next_round_away():
     def picked_kind(held_id):
         pool = [image(n, (32, 32)) for n in range(4)]
-        played = rounds(pool, selection={"region_size": 32}, budget={"round": "1024 pixels"})
-        played.maps, played.embed = lambda of: random_maps(pool[0]), looks_by_id(lambda n: n % 2)
-        played.labelled = whole_images(1, 50, 1024)
-        played.bought |= {held_id: [Region(0, 0, 32, 32)], 99: [Region(0, 0, 8, 8)]}
-        return [task.image_id % 2 for task in played.play()]
+        made_up = rounds(pool, selection={"region_size": 32}, budget={"round": "1024 pixels"})
+        made_up.maps, made_up.embed = (
+            lambda of: random_maps(pool[0]),
+            embedding_by_id(lambda n: n % 2),
+        )
+        made_up.labelled = whole_images(1, 50, 1024)
+        made_up.bought |= {held_id: [Region(0, 0, 32, 32)], 99: [Region(0, 0, 8, 8)]}
+        return [task.image_id % 2 for task in made_up.run()]
 
     assert (picked_kind(0), picked_kind(1)) == ([1], [0])
 
@@ -235,7 +238,7 @@ def test_images_are_found_by_id_across_any_gaps(ids, wanted):
 
 
 def test_a_round_of_a_million_images_fetches_few_of_them():
-    settings, pool, embedded = Settings(), LazyPool(10**6), []
+    settings, pool, embedded = Settings(budget={"round": "50000 clicks"}), LazyPool(10**6), []
 
     def find(query):
         ids = [pool[int(index)].id for index in np.linspace(0, 10**6 - 1, query.count)]
@@ -246,8 +249,8 @@ def test_a_round_of_a_million_images_fetches_few_of_them():
         embedded.extend(of.id for of, _ in places)
         return np.random.default_rng(0).normal(size=(len(places), 16)).astype(np.float32)
 
-    campaign = Campaign(2, pool, {}, whole_images(10, 1600, 2**21), Budget(50_000, "clicks"))
-    tasks = next_tasks(settings, campaign, plan_round(settings, campaign), find, embed)
+    campaign = CampaignState(settings, 2, pool, {}, whole_images(10, 1600, 2**21))
+    tasks = next_tasks(campaign, find, embed)
 
     assert len(tasks) == 50_000 // 30
     assert {task.image_id for task in tasks} <= set(embedded)
@@ -266,7 +269,7 @@ def test_a_round_of_a_million_images_fetches_few_of_them():
     ],
 )
 def test_stopping_rules(stop, mious, reason):
-    said = stop_reason(Settings(stop=stop), mious)
+    said = stop_reason(Settings(stop=stop).stop, mious)
 
     assert said.startswith(reason) if reason else said is None
 

@@ -20,7 +20,7 @@ from cereals_common.scoring.embed import embed_regions
 from cereals_common.scoring.feed import Feed
 from cereals_common.scoring.maps import score_images
 from cereals_common.scoring.predict import predict
-from cereals_common.scoring.shard import score_shard
+from cereals_common.scoring.shard import store_maps
 from cereals_common.selection.shards import read_maps, read_summary
 from cereals_common.settings.model import ModelSettings
 from cereals_common.settings.scoring import Scoring, ScoringSettings
@@ -210,7 +210,8 @@ def test_bad_images_are_set_aside_while_the_rest_are_stored(model, tmp_path):
         return pictures.load(image)[: 10 if image.id == 6 else None]
 
     request = Scoring(region_size=32)
-    scored = score_shard(model, pictures.images, load, request, ScoringSettings(), store, "maps/")
+    found = score_images(model, pictures.images, load, request, ScoringSettings())
+    scored = store_maps(store, "maps/", found, request.region_size)
     assert scored.set_aside == {3: "truncated", 6: "6.png is 96×10, but was 96×64 at ingest"}
     assert read_summary(store, scored.shard)["image_id"].tolist() == [1, 2, 4, 5, 7, 8]
     expected = score(model, pictures.images, pictures.load)[7].information

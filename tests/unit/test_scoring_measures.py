@@ -5,7 +5,7 @@ import torch
 from torch.nn import functional
 
 from cereals_common.models import upsampling
-from cereals_common.models.attention import AttentionByHead
+from cereals_common.models.accelerate import AttentionByHead
 from cereals_common.models.devices import best_device
 from cereals_common.scoring.cost import border_clicks, boundaries
 from cereals_common.scoring.information import class_weighted, entropy, erode, vote_entropy

@@ -23,9 +23,9 @@ from cereals_common.geometry.shapes import Polygon
 from cereals_common.learning.features import FeatureCache
 from cereals_common.records import PoolImage
 from cereals_common.selection.maps import Maps
-from cereals_common.selection.strategies import STRATEGIES
 from cereals_common.settings import Settings
 from cereals_common.storage.store import FolderStore
+from cereals_common.strategies import STRATEGIES
 from tests.support.models import TINY
 
 QUICK = TINY | {"training": {"steps": 12, "batch_cells": 128}, "budget": {"round": "150 clicks"}}
@@ -50,12 +50,12 @@ def cache():
 
 
 @pytest.fixture
-def replay(dataset, cache, tmp_path):
+def oracle(dataset, cache, tmp_path):
     return Oracle(dataset, cache, FolderStore(tmp_path / "out"))
 
 
-def first(count, replay, settings=SETTINGS, **options):
-    return [*islice(rounds(replay, RunConfig(settings, **options)), count)]
+def first(count, oracle, settings=SETTINGS, **options):
+    return [*islice(rounds(oracle, RunConfig(settings, **options)), count)]
 
 
 def places(played):
@@ -78,24 +78,24 @@ class Censored:
         return [Polygon(0, (np.array([[0.0, 0], [40, 0], [0, 40]]),))]
 
 
-def picks_with_and_without_the_truth(replay, settings, **options):
-    honest = places(first(2, replay, settings, **options))
-    censored = replace(replay, dataset=Censored(replay.dataset, honest[0]))
+def picks_with_and_without_the_truth(oracle, settings, **options):
+    honest = places(first(2, oracle, settings, **options))
+    censored = replace(oracle, dataset=Censored(oracle.dataset, honest[0]))
     return honest, places(first(2, censored, settings, **options))
 
 
 @pytest.mark.parametrize("strategy", STRATEGIES)
-def test_no_strategy_reads_labels_that_it_has_not_bought(replay, strategy):
+def test_no_strategy_reads_labels_that_it_has_not_bought(oracle, strategy):
     settings = settings_with(SETTINGS, selection={"strategy": strategy, "grid": (2, 2)})
 
-    honest, censored = picks_with_and_without_the_truth(replay, settings)
+    honest, censored = picks_with_and_without_the_truth(oracle, settings)
 
     assert len(honest) == 2
     assert honest == censored
 
 
-def test_the_true_cost_bound_does_read_them(replay):
-    honest, censored = picks_with_and_without_the_truth(replay, SETTINGS, true_cost=True)
+def test_the_true_cost_bound_does_read_them(oracle):
+    honest, censored = picks_with_and_without_the_truth(oracle, SETTINGS, true_cost=True)
 
     assert honest[1] != censored[1]
 
@@ -113,9 +113,9 @@ def test_true_cost_counts_each_vertex_in_its_cell_and_boundaries_by_the_side():
     assert (in_regions - as_whole).sum() == 7 * 4 / 2
 
 
-def test_a_resumed_run_trains_once_more_and_matches_an_unbroken_one(replay, tmp_path):
-    unbroken, fits = first(3, replay), []
-    broken = replace(replay, store=FolderStore(tmp_path / "broken"))
+def test_a_resumed_run_trains_once_more_and_matches_an_unbroken_one(oracle, tmp_path):
+    unbroken, fits = first(3, oracle), []
+    broken = replace(oracle, store=FolderStore(tmp_path / "broken"))
     first(2, broken)
 
     def count(doing, done, total):
@@ -125,26 +125,26 @@ def test_a_resumed_run_trains_once_more_and_matches_an_unbroken_one(replay, tmp_
     assert len(fits) == 2
 
 
-def test_other_settings_or_labels_never_resume_each_others_rounds(replay):
-    first(1, replay)
-    first(1, replay, settings_with(SETTINGS, training={"steps": 5}))
-    first(1, replace(replay, dataset=Censored(replay.dataset, [])))
+def test_other_settings_or_labels_never_resume_each_others_rounds(oracle):
+    first(1, oracle)
+    first(1, oracle, settings_with(SETTINGS, training={"steps": 5}))
+    first(1, replace(oracle, dataset=Censored(oracle.dataset, [])))
 
-    assert len([*replay.store.list("runs/")]) == 3
+    assert len([*oracle.store.list("runs/")]) == 3
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
     [({"format": 2}, "format"), ({"oldest_reader": "9.0.0"}, "9.0.0"), ({"picks": 1}, "damaged")],
 )
-def test_a_stored_round_that_cannot_be_read_is_refused(replay, change, message):
-    first(1, replay)
-    [stored] = replay.store.list("runs/")
-    changed = json.loads(replay.store.get(stored.key)) | change
-    replay.store.put(stored.key, json.dumps(changed).encode())
+def test_a_stored_round_that_cannot_be_read_is_refused(oracle, change, message):
+    first(1, oracle)
+    [stored] = oracle.store.list("runs/")
+    changed = json.loads(oracle.store.get(stored.key)) | change
+    oracle.store.put(stored.key, json.dumps(changed).encode())
 
     with pytest.raises(CerealsError, match=message):
-        first(1, replay)
+        first(1, oracle)
 
 
 @pytest.mark.parametrize(
@@ -155,29 +155,29 @@ def test_a_stored_round_that_cannot_be_read_is_refused(replay, change, message):
         ({"selection": {"strategy": "checkerboard"}, "budget": {"round": "1e9 pixels"}}, "pool"),
     ],
 )
-def test_a_run_says_why_it_ended(replay, changes, ended):
+def test_a_run_says_why_it_ended(oracle, changes, ended):
     settings = settings_with(SETTINGS, **changes)
 
-    run = run_to_end(replay, RunConfig(settings), RunLimits(clicks=99, early=False), 1)
+    run = run_to_end(oracle, RunConfig(settings), RunLimits(clicks=99, early=False), 1)
 
     assert run.ended.startswith(ended)
     if settings.budget.total:
         assert 300 < sum(pick.clicks for each in run.rounds for pick in each.picks) <= 400
 
 
-def test_buying_every_image_whole_costs_exactly_the_full_set(replay):
+def test_buying_every_image_whole_costs_exactly_the_full_set(oracle):
     changes = {"selection": {"strategy": "random-images"}, "budget": {"round": "1e9 pixels"}}
 
     results = compare(
-        replay, "", {"": RunConfig(settings_with(SETTINGS, **changes))}, 1, RunLimits()
+        oracle, "", {"": RunConfig(settings_with(SETTINGS, **changes))}, 1, RunLimits()
     )
 
     assert [(point.clicks, point.pixels) for point in results.strategies[""].curve] == [(1, 1)]
 
 
-def test_a_set_with_no_validation_labels_is_refused(replay):
+def test_a_set_with_no_validation_labels_is_refused(oracle):
     with pytest.raises(BadInputError, match="validation"):
-        first(1, replace(replay, dataset=replace(replay.dataset, val=[])))
+        first(1, replace(oracle, dataset=replace(oracle.dataset, val=[])))
 
 
 def simulate(folder, tmp_path, *options):

@@ -17,7 +17,7 @@ from cereals_common.experiments.sweep import (
 )
 from cereals_common.settings.selection import SelectionSettings
 
-COURSE = SweepBudgets(50, False, 64, 0.0125, (0.025, 0.05, 0.1), pace=(0.4, 0.5, 0.6))
+COURSE = SweepBudgets(50, False, 64, 0.0125, (0.025, 0.05, 0.1), to_beat=(0.4, 0.5, 0.6))
 RIVAL = SelectionSettings(region_size=32, fusion="g2")
 DUEL = SweepRequest(region_size=[32], fusion=["g2"])
 

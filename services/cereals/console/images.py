@@ -59,7 +59,7 @@ def show_image(
             has_maps=has_maps,
             expired=bool(number and not rounds.shards_of(tx, number, holding=2**62)),
             kept_rounds=settings.retention.rounds,
-            fusion=plan and plan.query(settings, count=1).fusion,
+            fusion=plan and plan.fusion,
             model=models.get(tx, own_model) if own_model else models.current(tx),
             has_scorer=visit.site.scorer is not None,
             outcomes=outcomes,

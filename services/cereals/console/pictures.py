@@ -103,7 +103,7 @@ def heatmap(
     maps = read_maps(project.store, shard, image.id)
     values: NDArray[np.floating] = maps.clicks if kind == "cost" else maps.information
     if kind == "fused":
-        query = plan.query(project.settings, count=1)
+        query = plan.query(count=1)
         scale = _round_extremes(visit, number) if query.scaled else Extremes()
         windows = sum_windows(quantise(maps, image.size_hw), query.region_size)
         scores = fuse(windows.information, windows.clicks, query, scale)

@@ -11,11 +11,12 @@ from sqlalchemy import Connection
 
 from cereals import metrics
 from cereals.coordinator import upkeep
-from cereals.coordinator.steps import POOL_EXHAUSTED, Steps
+from cereals.coordinator.steps import Steps
 from cereals_common.errors import CerealsError, CrashError, NotFoundError, UnavailableError
 from cereals_common.ledger import activity, charges, pool, rounds, tasks
 from cereals_common.ledger.rounds import Round
 from cereals_common.project import Project
+from cereals_common.round import Ending
 
 log = logging.getLogger(__name__)
 _POLL_SECONDS = 0.5
@@ -23,7 +24,12 @@ _LONGEST_RETRY_SECONDS = 60
 _MOST_CRASHES = 3
 
 
+class _Interrupted(Exception):
+    """The project was paused, or the coordinator told to stop, between two stages of a round."""
+
+
 def report(project: Project, doing: str, done: int = 0, total: int = 0) -> None:
+    """Record what the coordinator is doing, for `status` and the console."""
     with suppress(UnavailableError), project.ledger.begin() as tx:
         activity.report(tx, doing, done, total)
 
@@ -34,7 +40,7 @@ class Coordinator:
     steps: Steps
     stop: threading.Event
     _rescan_at: float = field(default=0, init=False)
-    _idle: tuple[object, str] | None = field(default=None, init=False)
+    _idle: tuple[object, Ending] | None = field(default=None, init=False)
     """How things stood when a round last had nothing to publish, and why it had not."""
     _said: str = field(default="", init=False)
 
@@ -73,7 +79,7 @@ class Coordinator:
         return "stopped"
 
     def _wait_after(self, error: Exception, seconds: int | None) -> None:
-        """Without `seconds`, until it is stopped: ending would only have a pod restarted."""
+        """Report a failure and wait; without `seconds` for good, as a pod would only restart."""
         doing = f"waiting to try again: {error}"
         if seconds is None:
             doing = f"gave up until the coordinator is restarted: {error}"
@@ -98,14 +104,14 @@ class Coordinator:
                 waiting = waiting_for(tx, project, round_)
             if not (waiting or under_way) and self._idle and self._idle[0] == self._standing(tx):
                 reason, out = self._idle[1], open_tasks(tasks.counts(tx))
-                if not out and not (patient and reason == POOL_EXHAUSTED):
+                if not out and not (patient and reason is Ending.POOL_EXHAUSTED):
                     self._say(reason)
                     return reason, False
                 waiting = f"{reason}; waiting for {f'{out} tasks' if out else 'new images'}"
         if waiting:
             self._say(waiting)
         elif under_way:
-            self._step(under_way)
+            self._run_round(under_way)
         else:
             with project.ledger.begin() as tx:
                 next_number = rounds.published_count(tx) + 1
@@ -113,26 +119,32 @@ class Coordinator:
                 rounds.start(tx)
         return None, bool(waiting)
 
-    def _step(self, round_: Round) -> None:
-        ledger, self._said = self.project.ledger, ""
+    def _run_round(self, round_: Round) -> None:
+        ledger, started, self._said = self.project.ledger, time.monotonic(), ""
         with ledger.read() as tx:
             standing = self._standing(tx)
-        log.debug("round %d: %s", round_.number, round_.step)
-        started = time.monotonic()
-        reason = self.steps.take(round_)
-        metrics.STEP_SECONDS.labels(round_.step).observe(time.monotonic() - started)
-        if reason:
-            self._idle = standing, reason
-            with ledger.begin() as tx:
-                rounds.discard(tx, round_.number)
-        elif round_.step == "select":
+
+        def after_stage(stage: str) -> None:
+            nonlocal started
+            metrics.STEP_SECONDS.labels(stage).observe(time.monotonic() - started)
+            started = time.monotonic()
             with ledger.read() as tx:
-                count = sum(tasks.counts(tx, round_.number).values())
-            log.info("round %d: published %d tasks", round_.number, count)
-            upkeep.delete_old(self.project)
+                if stage == "select":
+                    count = sum(tasks.counts(tx, round_.number).values())
+                    log.info("round %d: published %d tasks", round_.number, count)
+                elif self.stop.is_set() or activity.get(tx).paused:
+                    raise _Interrupted
+
+        with suppress(_Interrupted):
+            if ending := self.steps.run(round_, after_stage):
+                self._idle = standing, ending
+                with ledger.begin() as tx:
+                    rounds.discard(tx, round_.number)
+            else:
+                upkeep.delete_old(self.project)
 
     def _standing(self, tx: Connection) -> object:
-        """What has to change before a round that found nothing is worth trying again."""
+        """A summary that changes when a round that found nothing is worth trying again."""
         out, settings = open_tasks(tasks.counts(tx)), self.project.settings
         # While tasks are out, each halving of them is worth a new model.
         work = out.bit_length() or charges.totals(tx, settings)
@@ -167,4 +179,5 @@ def waiting_for(tx: Connection, project: Project, last: Round | None) -> str | N
 
 
 def open_tasks(counts: dict[str, int]) -> int:
+    """How many of the counted tasks are held, queued or leased."""
     return counts["held"] + counts["queued"] + counts["leased"]

@@ -6,42 +6,26 @@ import subprocess
 import sys
 from collections.abc import Callable
 
+import numpy as np
+
 from cereals_common.errors import CrashError, UnavailableError
 from cereals_common.learning.pool_sample import pool_sample
 from cereals_common.ledger import charges, classes, labels, models, pool, rounds
 from cereals_common.project import Project
 from cereals_common.round import round_seed
+from cereals_common.settings.inpainting import InpaintingSettings
 
 
 def retrain(
     project: Project, fit: Callable[[int], None], final: bool = False, resume: bool = False
 ) -> models.Model | None:
-    """The model of today's labels and settings, trained unless it exists; None without labels.
+    """Train a model on today's labels unless it exists, and return it; None without labels.
 
     With `resume`, a fit that was interrupted is finished instead, though more labels have come.
     """
-    settings = project.settings
     _forget_lost_models(project)
-    with project.ledger.read() as tx:
-        annotation_ids = labels.current(tx, validation=False)
-        if not any(patch.has_labels for patch in labels.patches(tx, annotation_ids)):
-            return None
-        published, totals = rounds.published_count(tx), charges.totals(tx, settings)
-        selectable = map(int, pool.selectable_ids(tx))
-        recipe = models.TrainingOrder(
-            model=settings.model,
-            training=settings.training,
-            classes=tuple(classes.names(tx)),
-            annotation_ids=tuple(annotation_ids),
-            validation_ids=tuple(labels.current(tx, validation=True)),
-            pool_sample_ids=tuple(pool_sample(selectable, settings.training, settings.seed)),
-            seed=round_seed(settings, published + 1),
-            final=final,
-        )
-    with project.ledger.begin() as tx:
-        model = (resume and models.interrupted(tx, recipe)) or models.add(
-            tx, recipe, published, totals.clicks, totals.pixels, totals.spent
-        )
+    if not (model := order_model(project, final=final, resume=resume)):
+        return None
     if model.key is None:
         fit(model.id)
     with project.ledger.read() as tx:
@@ -49,6 +33,45 @@ def retrain(
     if model.key is None:  # Ray Train answers SIGINT by exiting with status 0
         raise CrashError(f"the trainer was stopped before it finished model {model.id}")
     return model
+
+
+def order_model(
+    project: Project,
+    *,
+    final: bool = False,
+    resume: bool = False,
+    inpainting: InpaintingSettings | None = None,
+) -> models.Model | None:
+    """Record a segmenter or an inpainter to be trained on today's labels; None without labels."""
+    settings = project.settings
+    with project.ledger.read() as tx:
+        annotation_ids, selectable = labels.current(tx, validation=False), pool.selectable_ids(tx)
+        labelled = {p.image.id for p in labels.patches(tx, annotation_ids) if p.has_labels}
+        if not labelled:
+            return None
+        published, totals = rounds.published_count(tx), charges.totals(tx, settings)
+        order = models.TrainingOrder(
+            model=settings.model,
+            training=settings.training,
+            classes=tuple(classes.names(tx)),
+            annotation_ids=tuple(annotation_ids),
+            validation_ids=tuple(labels.current(tx, validation=True)),
+            pool_sample_ids=tuple(
+                pool_sample(selectable.tolist(), settings.training, settings.seed)
+            ),
+            seed=round_seed(settings, published + 1),
+            final=final,
+        )
+    if inpainting:
+        unlabelled = float(np.isin(selectable, [*labelled], invert=True).sum()) / max(
+            1, len(selectable)
+        )
+        own = {"inpainting": inpainting, "bare_share": round(unlabelled, 1), "seed": settings.seed}
+        order = order.model_copy(update=own | {"validation_ids": ()})
+    with project.ledger.begin() as tx:
+        return (resume and models.interrupted(tx, order)) or models.add(
+            tx, order, published, totals.clicks, totals.pixels, totals.spent
+        )
 
 
 def launch_trainer(project: Project, model_id: int) -> None:

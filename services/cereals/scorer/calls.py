@@ -11,21 +11,21 @@ import torch
 
 from cereals import metrics
 from cereals.local_ray import cores
-from cereals.scorer_client import Call, EmbedCall, InpaintCall, PrelabelCall, ScoreCall, Scored
+from cereals.scorer_client import Call, EmbedCall, InpaintCall, PrelabelCall, ScoreCall
 from cereals_common.errors import BadInputError, UsageError
 from cereals_common.geometry.shapes import dump_shapes
 from cereals_common.geometry.tracing import brushes
 from cereals_common.inpainting.fitting import load_inpainter
 from cereals_common.inpainting.results import InpaintingResults
 from cereals_common.learning.features import FeatureCache
-from cereals_common.models.build import build_model
 from cereals_common.models.devices import best_device
 from cereals_common.models.files import load_model
 from cereals_common.models.segmenter import Segmenter
 from cereals_common.project import Project
 from cereals_common.scoring.embed import embed_regions
+from cereals_common.scoring.maps import score_images, untrained_model
 from cereals_common.scoring.predict import predict
-from cereals_common.scoring.shard import score_shard
+from cereals_common.scoring.shard import store_maps
 
 
 class Calls:
@@ -39,6 +39,7 @@ class Calls:
         self._model = lru_cache(maxsize=1)(self._load_model)
 
     def answer(self, path: str, body: bytes) -> bytes:
+        """Run the call at this URL path, and return the body of its reply."""
         handlers: dict[type[Call], Callable[[Any], bytes]] = {
             ScoreCall: self._score,
             EmbedCall: self._embed,
@@ -53,21 +54,21 @@ class Calls:
         raise UsageError(f"there is no call {path}")
 
     def _score(self, call: ScoreCall) -> bytes:
+        project, model, request = self._project, self._model(call.model_key), call.scoring
         with metrics.SHARD_SECONDS.time():
-            scored = score_shard(
-                self._model(call.model_key),
+            found = score_images(
+                model,
                 call.images,
-                self._project.load,
-                call.scoring,
+                project.load,
+                request,
                 self._settings.scoring,
-                self._project.store,
-                call.prefix,
                 self._cache,
-                self._project.read,
+                project.read,
             )
+            scored = store_maps(project.store, call.prefix, found, request.region_size)
         metrics.IMAGES_SCORED.inc(len(call.images) - len(scored.set_aside))
         metrics.IMAGES_SET_ASIDE.inc(len(scored.set_aside))
-        return Scored(shard=scored.shard, set_aside=scored.set_aside).model_dump_json().encode()
+        return scored.model_dump_json().encode()
 
     def _embed(self, call: EmbedCall) -> bytes:
         model, load, file = self._model(call.model_key), self._project.load, io.BytesIO()
@@ -97,6 +98,5 @@ class Calls:
 
     def _load_model(self, key: str | None) -> Segmenter:
         if key is None:
-            # An untrained head weighs every pixel alike, whatever the classes are.
-            return build_model(self._settings.model, ["a", "b"]).to(best_device())
+            return untrained_model(self._settings.model)
         return load_model(self._project.store.get(key), factory=self._settings.model.factory)

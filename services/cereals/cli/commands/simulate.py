@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from cereals.cli.terminal import JsonFlag, ProjectDir, print_json, print_table, progress, say
-from cereals_common.errors import UsageError
 from cereals_common.report.figures import percent, plural
 
 if TYPE_CHECKING:
@@ -29,7 +28,7 @@ def simulate(
         list[str] | None,
         typer.Option(
             metavar="NAME",
-            help="A strategy to play; repeat it for more. "
+            help="A strategy to simulate; repeat it for more. "
             f"Without it: that of the settings, and {', '.join(_BASELINES)}.",
         ),
     ] = None,
@@ -93,19 +92,17 @@ def simulate(
 
 def _settings_by_strategy(settings: "Settings", names: list[str]) -> dict[str, "Settings"]:
     from cereals_common.experiments.overrides import settings_with
-    from cereals_common.selection.strategies import STRATEGIES
+    from cereals_common.strategies import find_strategy
 
-    if unknown := [name for name in names if name not in STRATEGIES]:
-        raise UsageError(
-            f"there is no strategy {unknown[0]!r}; choose from {', '.join(STRATEGIES)}"
-        )
+    for name in names:
+        find_strategy(name)  # refuses an unknown one
     return {name: settings_with(settings, selection={"strategy": name}) for name in names}
 
 
-def _say_round(strategy: str, seed: int, played: "RoundResult") -> None:
+def _say_round(strategy: str, seed: int, result: "RoundResult") -> None:
     say(
-        f"{strategy}, seed {seed}, round {played.number}: "
-        f"mIoU {played.quality.miou:.1%} for {played.clicks:.2%} of the clicks",
+        f"{strategy}, seed {seed}, round {result.number}: "
+        f"mIoU {result.quality.miou:.1%} for {result.clicks:.2%} of the clicks",
         stderr=True,
     )
 

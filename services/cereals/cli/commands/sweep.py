@@ -128,7 +128,7 @@ def _print(outcome: "SweepResult", best: dict[str, Any]) -> None:
     import yaml
 
     from cereals_common.experiments.sweep import DEFAULT
-    from cereals_common.selection.strategies import strategy_of
+    from cereals_common.strategies import strategy_of
 
     rows = []
     for trial in outcome.trials:
@@ -146,10 +146,10 @@ def _print(outcome: "SweepResult", best: dict[str, Any]) -> None:
     say(f"Mean mIoU on one seed, up to each share of the {kind} of {outcome.images:,} images:")
     budgets = [f"{budget:.1%}" for budget in outcome.budgets]
     print_table(["side", "fusion", "α", *budgets, ""], rows)
-    if rematch := outcome.rematch:
+    if test := outcome.rematch:
         say(
-            f"\nOn new seeds the leader is {100 * rematch.gain:+.1f} points of mIoU from the "
-            f"current settings; noise explains up to {100 * rematch.noise:.1f}."
+            f"\nOn new seeds the leader is {100 * test.gain:+.1f} points of mIoU from the "
+            f"current settings; noise explains up to {100 * test.noise:.1f}."
         )
     advice = "Keep the current settings" if outcome.best == outcome.current else "Change to these"
     say(f"\n# {advice}, in cereals.yaml:\n{yaml.safe_dump(best, sort_keys=False).rstrip()}")

@@ -1,0 +1,174 @@
+"""A round's view of the ledger. Each stage ends with one transaction that moves the round on."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sqlalchemy import Connection
+
+from cereals.coordinator.validation import validation_tasks
+from cereals.scorer_client import PrelabelCall, ScorerClient
+from cereals_common.errors import BadInputError, CerealsError
+from cereals_common.geometry.shapes import Shape
+from cereals_common.ledger import charges, labels, models, pool, rounds, tasks
+from cereals_common.project import Project
+from cereals_common.records import Bought, PlannedTask, PoolImage
+from cereals_common.round import CampaignState, Ending, LabelTotals, Plan
+
+Ids = NDArray[np.int64]
+
+_SHARDS_PER_REPLICA = 8
+SMALLEST_SHARD = 16
+
+
+@dataclass
+class LedgerCampaign:
+    """One round of a project, which a killed coordinator can take up at any stage."""
+
+    project: Project
+    round: rounds.Round
+    scorer: ScorerClient
+    report: Callable[[str, int, int], None]
+    after_stage: Callable[[str], None]
+    """Is told each stage that is committed, and may interrupt the round by raising."""
+    selectable: Ids = field(init=False)
+    bought: Bought = field(init=False)
+    """Both as `state` last read them."""
+
+    def state(self) -> CampaignState:
+        ledger, settings = self.project.ledger, self.project.settings
+        with ledger.read() as tx:
+            model = models.current(tx) if self.round.step == "train" else self.round.model_id
+            annotation_ids = labels.current(tx, validation=False) if model else []
+            self.selectable, self.bought = pool.selectable_ids(tx), tasks.bought(tx)
+            return CampaignState(
+                settings,
+                self.round.number,
+                pool.PoolView(ledger, self.selectable),
+                self.bought,
+                LabelTotals.of(labels.patches(tx, annotation_ids)),
+                charges.totals(tx, settings).left,
+                tasks.predicted_and_real(tx),
+            )
+
+    def mious(self) -> list[float | None]:
+        with self.project.ledger.read() as tx:  # a round may have several models
+            return [*{each.after_round: each.miou for each in models.history(tx)}.values()]
+
+    def saved_plan(self) -> Plan | None:
+        if self.round.step == "train":
+            return None
+        return Plan.model_validate_json(self.round.plan or "")
+
+    def save_plan(self, plan: Plan) -> None:
+        """Commit the plan, the round's one model, and the shards that it will score."""
+        scored = self._images_to_score() if plan.scoring else self.selectable[:0]
+        with self.project.ledger.begin() as tx:
+            model = models.current(tx)
+            rounds.add_shards(tx, self.round.number, self._shards(np.sort(scored)))
+            self.advance(
+                tx,
+                "score",
+                model_id=model.id if model else None,
+                plan=plan.model_dump_json(),
+                last_scored_id=int(scored[-1]) if len(scored) else None,
+            )
+        self.after_stage("train")
+
+    def publish(self, plan: Plan, planned: Sequence[PlannedTask]) -> bool:
+        project, settings, number = self.project, self.project.settings, self.round.number
+        self.report("publishing tasks", 0, 0)
+        validation = validation_tasks(project, self.bought, plan.vertex_density)
+        images = keep_images(project, [*validation, *planned])
+        validation, planned = (
+            [task for task in some if task.image_id in images] for some in (validation, planned)
+        )
+        prelabels = None
+        if settings.tasks.prelabels and (key := self.model_key()):
+            prelabels = [self._prelabel(key, images[task.image_id], task) for task in planned]
+        # Before the transaction, which on SQLite holds up every vendor.
+        with project.ledger.read() as tx:
+            room = len(_with_room(tx, self.selectable, self.bought, planned))
+        held = settings.round.approval
+        with project.ledger.begin() as tx:
+            count = tasks.publish(tx, validation, settings, number, "validation", held)
+            count += tasks.publish(tx, planned, settings, number, "train", held, prelabels)
+            if not count:
+                return False
+            exhausted = not room and count == len(validation) + len(planned)
+            self.advance(tx, "published", note=Ending.POOL_EXHAUSTED.value if exhausted else "")
+        self.after_stage("select")
+        return True
+
+    def advance(self, tx: Connection, step: rounds.Step, **values: Any) -> None:
+        """Move the round to a step, unless another coordinator has moved it."""
+        self.round = rounds.advance(tx, self.round, step, **values)
+
+    def model_key(self) -> str | None:
+        """The key of the one model that makes all the round's maps."""
+        with self.project.ledger.read() as tx:
+            return models.get(tx, self.round.model_id).scoring_key if self.round.model_id else None
+
+    def _images_to_score(self) -> Ids:
+        """Up to `round.max_scored` images with room, from where the last round stopped."""
+        with self.project.ledger.read() as tx:
+            ids = _with_room(tx, self.selectable, self.bought)
+            last = next((r.last_scored_id for r in rounds.history(tx)[::-1] if r.last_scored_id), 0)
+        start = int(np.searchsorted(ids, last, side="right"))
+        return np.roll(ids, -start)[: self.project.settings.round.max_scored]
+
+    def _shards(self, ids: Ids) -> list[Ids]:
+        """Cut the ids into several shards for each replica, so that little is lost with one."""
+        size = max(SMALLEST_SHARD, len(ids) // (_SHARDS_PER_REPLICA * self.scorer.replicas))
+        size = min(size, self.project.settings.scorer.shard_size)
+        return [ids[at : at + size] for at in range(0, len(ids), size)]
+
+    def _prelabel(self, key: str, image: PoolImage, task: PlannedTask) -> list[Shape]:
+        regions = [candidate.region for candidate in task.candidates]
+        return self.scorer.prelabel(PrelabelCall(model_key=key, image=image, regions=regions))
+
+
+def keep_images(project: Project, planned: Sequence[PlannedTask]) -> dict[int, PoolImage]:
+    """Copy the tasks' images to the store and return them; one that is unreadable is set aside."""
+    with project.ledger.read() as tx:
+        images = pool.by_id(tx, {each.image_id for task in planned for each in task.candidates})
+    reasons = {}
+
+    def keep(image: PoolImage) -> None:
+        try:
+            project.keep(image)
+        except BadInputError as error:
+            reasons[image.id] = str(error)
+
+    with ThreadPoolExecutor(8) as threads:
+        [*threads.map(keep, images.values())]
+    set_aside(project, reasons, len(images), "cannot be read", few=2)
+    return {image_id: image for image_id, image in images.items() if image_id not in reasons}
+
+
+def set_aside(project: Project, reasons: dict[int, str], tried: int, what: str, few: int) -> None:
+    """Set bad images aside, unless so many failed that the fault must lie elsewhere.
+
+    An unmounted source or a broken model must not empty the pool. Nor may a `few` bad files stop
+    the rounds when they are all that was tried.
+    """
+    if len(reasons) > max(tried // 2, few):
+        raise CerealsError(f"{len(reasons)} of {tried} images {what}: {reasons[min(reasons)]}")
+    with project.ledger.begin() as tx:
+        pool.set_aside(tx, reasons)
+
+
+def _with_room(
+    tx: Connection, selectable: Ids, bought: Bought, planned: Sequence[PlannedTask] = ()
+) -> Ids:
+    """The selectable images that have a pixel left to buy, after those planned."""
+    taken = Counter({id_: sum(r.pixels for r in regions) for id_, regions in bought.items()})
+    for task in planned:
+        taken[task.image_id] += task.pixels
+    images = pool.by_id(tx, taken).values()
+    full = [image.id for image in images if taken[image.id] >= image.height * image.width]
+    return selectable[~np.isin(selectable, full)]
