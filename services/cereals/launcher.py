@@ -32,7 +32,7 @@ _ABANDONED_SECONDS = 3600
 
 
 def run_job(settings: KubernetesSettings, name: str, command: list[str]) -> None:
-    """Block until `command` has succeeded, and delete its job however it ends.
+    """Run `command` as a RayJob, wait for it, delete the job, and raise if it failed.
 
     The job outlives its caller: a later call with the same name and command adopts it.
     """
@@ -54,6 +54,7 @@ def run_job(settings: KubernetesSettings, name: str, command: list[str]) -> None
 
 
 def _manifest(settings: KubernetesSettings, name: str, command: list[str]) -> KubernetesObject:
+    """The chart's RayJob with `command`, under a name that `name` and `command` determine."""
     if settings.job_template is None or not settings.job_template.is_file():
         raise UsageError(
             f"kubernetes.job_template is {settings.job_template}; expected the chart's rayjob.yaml"
@@ -138,14 +139,17 @@ class _RayJob:
         pods = client.CoreV1Api(self.api).list_namespaced_pod(
             self.namespace, label_selector=self.selector, _request_timeout=_TIMEOUT_SECONDS
         )
-        states = [state for pod in pods.to_dict()["items"] for state in _hindrances(pod["status"])]
+        states = [
+            state for pod in pods.to_dict()["items"] for state in _waiting_states(pod["status"])
+        ]
         cluster = status.get("rayClusterStatus", {}).get("conditions", [])
         states += [condition for condition in cluster if condition["type"] == "ReplicaFailure"]
         reasons = {f"{state.get('reason')}: {state.get('message') or ''}" for state in states}
         return "; ".join(sorted(reasons)) or "its pods are not ready; see the namespace's events"
 
 
-def _hindrances(pod: KubernetesObject) -> list[KubernetesObject]:
+def _waiting_states(pod: KubernetesObject) -> list[KubernetesObject]:
+    """The conditions and container states that say why a pod has not started."""
     conditions = pod["conditions"] or []
     containers = (pod["init_container_statuses"] or []) + (pod["container_statuses"] or [])
     return [c for c in conditions if (c["type"], c["status"]) == ("PodScheduled", "False")] + [
@@ -164,7 +168,7 @@ def _delete_abandoned(job: _RayJob) -> None:
 def _follow(
     job: _RayJob, wanted: KubernetesObject, settings: KubernetesSettings
 ) -> CerealsError | None:
-    """Wait for the job's end, and return what went wrong."""
+    """Create or adopt the job, wait for its end, and return its error if it failed."""
     reported = None
     while True:
         found = job.read()
@@ -207,8 +211,8 @@ def _failure(job: _RayJob, status: KubernetesObject) -> CerealsError | None:
     message = status.get("message", "")
     if reason == "DeadlineExceeded":
         message += "; raise the chart's trainer.deadlineSeconds, and it resumes"
-    passing = reason == "PreRunningDeadlineExceeded" or message.startswith(_TEMPFAIL)
-    return (UnavailableError if passing else CrashError)(
+    transient = reason == "PreRunningDeadlineExceeded" or message.startswith(_TEMPFAIL)
+    return (UnavailableError if transient else CrashError)(
         f"{job} failed ({reason}): {message[-2000:]}"
     )
 

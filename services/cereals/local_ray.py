@@ -12,10 +12,8 @@ import socket
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any
-from unittest.mock import patch
 
 import psutil
 
@@ -38,7 +36,7 @@ _ENVIRONMENT = {
 
 @contextmanager
 def local_ray(min_cpus: int = 1) -> Iterator[None]:
-    """Join the Ray that `RAY_ADDRESS` names, or else run one for child processes to join too.
+    """Connect to the Ray at `RAY_ADDRESS`, or else start one that child processes join too.
 
     Call it from the main thread, to which Ray ties the lives of its processes.
     """
@@ -61,7 +59,7 @@ def local_ray(min_cpus: int = 1) -> Iterator[None]:
             num_cpus=max(min_cpus, cores()),
             resources={"TPU": 0},  # or it would ask a cloud's metadata address
             object_store_memory=128 * 2**20,  # images and maps never pass through it
-            dashboard_port=free_port(),  # without a dashboard, each fit waits 12 s for one
+            dashboard_port=0,  # any free port; without a dashboard, each fit waits 12 s for one
             logging_level=logging.ERROR,
             log_to_driver=False,
             _temp_dir=str(folder),
@@ -73,11 +71,11 @@ def local_ray(min_cpus: int = 1) -> Iterator[None]:
 
 @contextmanager
 def contained() -> Iterator[Path]:
-    """Keep whatever Ray starts meanwhile to this machine, then end it; gives Ray's folder."""
+    """Confine any Ray started in the block to loopback, and end it after; yields its folder."""
     before = set(psutil.Process().children(recursive=True))
     # Not $TMPDIR, which on macOS is too long for the names of Ray's sockets.
     scratch = tempfile.TemporaryDirectory(prefix="cereals-", dir="/tmp", ignore_cleanup_errors=True)
-    with scratch as name, patch.dict(os.environ, _ENVIRONMENT):
+    with scratch as name, _environment(_ENVIRONMENT), ExitStack() as undo:
         folder = Path(name)
         os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
         os.environ[RAY_METRICS_VARIABLE] = tempfile.mkdtemp(dir=folder)
@@ -86,14 +84,15 @@ def contained() -> Iterator[Path]:
 
         # The dashboard asks metadata addresses which cloud it is on, unless its home has this file.
         (folder / "ray_bootstrap_config.yaml").write_text("{}")
-        home = {"HOME": name, "PYTHONUSERBASE": site.getuserbase()}
-        start_dashboard: Any = patch.dict(os.environ, home)(services.start_api_server)
+        in_own_home = _environment({"HOME": name, "PYTHONUSERBASE": site.getuserbase()})
+        for module, attribute, value in (
+            (services, "start_api_server", in_own_home(services.start_api_server)),
+            (ray_constants, "ENABLE_RAY_CLUSTER", False),  # in case Ray was imported earlier
+        ):
+            undo.callback(setattr, module, attribute, getattr(module, attribute))
+            setattr(module, attribute, value)
         try:
-            with (
-                patch.object(services, "start_api_server", start_dashboard),
-                patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
-            ):
-                yield folder
+            yield folder
         finally:
             started = set(psutil.Process().children(recursive=True)) - before
             ray.shutdown()
@@ -103,8 +102,33 @@ def contained() -> Iterator[Path]:
             psutil.wait_procs(list(started), timeout=3)
 
 
+@contextmanager
+def _environment(variables: dict[str, str]) -> Iterator[None]:
+    """Set environment variables for the block, and undo every change made in it."""
+    before = os.environ.copy()
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in os.environ.keys() - before.keys():
+            del os.environ[name]
+        os.environ.update(before)
+
+
+def start_serve() -> int:
+    """Start Ray Serve's proxy on loopback, unless one is running already, and return its port."""
+    from ray import serve
+    from ray.serve.context import _get_global_client  # nothing public gives the port
+
+    if running := _get_global_client(raise_if_no_controller_running=False):
+        return int(running.http_config.port)
+    port = free_port()
+    serve.start(http_options={"host": LOOPBACK, "port": port}, proxy_location="HeadOnly")
+    return port
+
+
 def keep_replica_on_loopback() -> None:
-    """In a Serve replica's constructor: Serve is about to open a port on every interface."""
+    """Move the port that a local Serve replica opens to loopback; call it in the constructor."""
     import ray
     from ray.serve._private import replica
 
@@ -114,7 +138,7 @@ def keep_replica_on_loopback() -> None:
 
 
 def hide_unreserved_gpus() -> None:
-    """In a worker, before torch is used: Ray shows every GPU to one that has reserved none."""
+    """Hide all GPUs from a Ray worker that reserved none; call it before torch is used."""
     import ray
 
     if not ray.get_gpu_ids():
@@ -122,7 +146,7 @@ def hide_unreserved_gpus() -> None:
 
 
 def cores() -> int:
-    """Those that this process may use, by its affinity and its container's quota."""
+    """The number of cores that this process's affinity and its container's quota allow."""
     from ray._private.utils import get_num_cpus
 
     allowed = len(os.sched_getaffinity(0)) if sys.platform == "linux" else psutil.cpu_count()
@@ -130,6 +154,7 @@ def cores() -> int:
 
 
 def free_port() -> int:
+    """A loopback port that is unused at this moment."""
     with socket.socket() as probe:
         probe.bind((LOOPBACK, 0))
         return int(probe.getsockname()[1])

@@ -3,13 +3,13 @@
 import hmac
 import ipaddress
 import logging
+import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import grpc
@@ -41,8 +41,9 @@ _CODES = {
     Reason.IMAGE_UNREADABLE: Code.FAILED_PRECONDITION,
     Reason.RATE_LIMITED: Code.RESOURCE_EXHAUSTED,
 }
-_PASSING = (Code.UNAVAILABLE, Code.DEADLINE_EXCEEDED)
+_TRANSIENT = (Code.UNAVAILABLE, Code.DEADLINE_EXCEEDED)
 _STREAM_THREADS = 1024  # started only as they are needed
+_HEALTH_CALLS = 64
 
 
 @dataclass(frozen=True)
@@ -67,10 +68,13 @@ def serve(
     max_message_bytes: int = -1,
     public: bool = False,
 ) -> RunningServer:
-    """Listen. A `public` service keeps to itself all messages but those of a `RefusedError`."""
+    """Start a gRPC server that checks tokens, and works on up to `threads` unary calls at once.
+
+    A `public` one shows its callers no error's message but that of a `RefusedError`.
+    """
     server = grpc.server(
-        ThreadPoolExecutor(threads, thread_name_prefix=service.name),
-        interceptors=[_Guard(authenticate, public)],
+        ThreadPoolExecutor(threads + _STREAM_THREADS, thread_name_prefix=service.name),
+        interceptors=[_Guard(authenticate, public, threads)],
         options=[
             ("grpc.max_receive_message_length", max_message_bytes),
             # By default a second server could share the port unnoticed, and take half the calls.
@@ -101,7 +105,7 @@ def serve(
 
 
 def shared_token(expected: str) -> Authenticate:
-    """Admit those who know one token."""
+    """An `Authenticate` that accepts only the `expected` token."""
 
     def authenticate(token: str) -> None:
         if not (token and hmac.compare_digest(token.encode(), expected.encode())):
@@ -133,55 +137,60 @@ def calling(server: str) -> Iterator[None]:
         if status and status.details and status.details[0].Unpack(info):  # noqa: SIM102
             if info.reason in Reason.__members__:
                 raise RefusedError(Reason[info.reason], message) from None
-        if code in _PASSING:
+        if code in _TRANSIENT:
             raise UnavailableError(message) from None
         kinds = {Code.NOT_FOUND: NotFoundError, Code.INVALID_ARGUMENT: UsageError}
         raise kinds.get(code, CerealsError)(message) from None
 
 
 class _Guard(grpc.ServerInterceptor):
-    def __init__(self, authenticate: Authenticate, public: bool) -> None:
+    """Checks each call's token, limits the calls in progress, and turns errors into statuses."""
+
+    def __init__(self, authenticate: Authenticate, public: bool, threads: int) -> None:
         self._authenticate, self._public = authenticate, public
-        self._health_threads = ThreadPoolExecutor(4, thread_name_prefix="health")
-        self._stream_threads = ThreadPoolExecutor(_STREAM_THREADS, thread_name_prefix="stream")
+        self._unary_slots = threading.Semaphore(threads)
+        self._health_slots = threading.Semaphore(_HEALTH_CALLS)
 
     def intercept_service(self, continuation: Any, details: grpc.HandlerCallDetails) -> Any:
         if (handler := continuation(details)) is None:
             return None
-        asks, answers = (
-            "stream" if streams else "unary"
-            for streams in (handler.request_streaming, handler.response_streaming)
-        )
-        behaviour = getattr(handler, f"{asks}_{answers}")
-        if details.method.startswith(f"/{health.SERVICE_NAME}/"):
-            # Anyone may call it, so it must not use up the threads of those who have a token.
-            apart: Any = partial(behaviour)
-            apart.experimental_thread_pool = self._health_threads
-            apart.experimental_non_blocking = handler.response_streaming
-            return handler._replace(**{f"{asks}_{answers}": apart})
+        is_health = details.method.startswith(f"/{health.SERVICE_NAME}/")
+        guard = self._health_call if is_health else self._call
 
         def answer(requests: Iterator[Any], context: grpc.ServicerContext) -> Any:
-            if (request := requests if asks == "stream" else next(requests, None)) is None:
-                raise RefusedError(Reason.BAD_REQUEST, "the call has no request message")
-            return behaviour(request, context)
+            if handler.request_streaming:
+                return (handler.stream_unary or handler.stream_stream)(requests, context)
+            request = next(requests, handler.request_deserializer(b""))
+            return (handler.unary_unary or handler.unary_stream)(request, context)
 
         def unary(requests: Iterator[Any], context: grpc.ServicerContext) -> Any:
-            with self._call(details.method, context):
+            with guard(details.method, context), nullcontext() if is_health else self._unary_slots:
                 return answer(requests, context)
 
         def stream(requests: Iterator[Any], context: grpc.ServicerContext) -> Iterator[Any]:
-            with self._call(details.method, context):
+            with guard(details.method, context):
                 yield from answer(requests, context)
 
-        # A stream keeps its thread for as long as its reader likes, so no other call needs those.
-        vars(stream)["experimental_thread_pool"] = self._stream_threads
         # gRPC holds a thread for a single request until it comes, before any token is checked.
         # A stream of one looks the same on the wire, and is read only afterwards.
-        guarded = {f"stream_{answers}": stream if handler.response_streaming else unary}
-        return handler._replace(request_streaming=True, **guarded)
+        codecs = handler.request_deserializer, handler.response_serializer
+        if handler.response_streaming:
+            return grpc.stream_stream_rpc_method_handler(stream, *codecs)
+        return grpc.stream_unary_rpc_method_handler(unary, *codecs)
+
+    @contextmanager
+    def _health_call(self, path: str, context: grpc.ServicerContext) -> Iterator[None]:
+        """Admit a few health calls without a token, so that they cannot use up the threads."""
+        if not self._health_slots.acquire(blocking=False):
+            context.abort(Code.RESOURCE_EXHAUSTED, f"too many calls of {path} are open")
+        try:
+            yield
+        finally:
+            self._health_slots.release()
 
     @contextmanager
     def _call(self, path: str, context: grpc.ServicerContext) -> Iterator[None]:
+        """Authenticate a call, record its metrics, and abort it with the status of any error."""
         _, service, method = path.split("/")
         started, code = time.perf_counter(), Code.CANCELLED
         try:

@@ -27,7 +27,7 @@ _STANDARD_FIELDS = {*vars(logging.makeLogRecord({})), "message", "asctime", "col
 
 
 class JsonFormatter(logging.Formatter):
-    """One object a line, with whatever was passed as `extra`."""
+    """Formats a log record as one line of JSON, with whatever was passed as `extra`."""
 
     def format(self, record: logging.LogRecord) -> str:
         entry = {
@@ -63,7 +63,7 @@ class _RayMetrics(Collector):
 
 class _QuietHandler(WSGIRequestHandler):
     def log_message(self, format: str, *args: object) -> None:
-        """Probes and scrapes would drown the log."""
+        """Log nothing, since probes and scrapes would drown the log."""
 
 
 def serve_metrics(host: str, port: int, *collectors: Collector) -> WSGIServer:

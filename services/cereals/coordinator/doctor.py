@@ -18,18 +18,20 @@ _WAKING_SECONDS = 900
 
 
 def check_all(project: Project) -> dict[str, str | None]:
-    """By dependency, what is wrong with it, if anything."""
+    """Try each dependency, and return by its name what is wrong with it, or None."""
     settings = project.settings
     problems = {
-        "ledger": _problem(lambda: _ping(project)),
-        "store": _problem(lambda: _write(project)),
+        "ledger": _problem(lambda: _check_ledger(project)),
+        "store": _problem(lambda: _check_store(project)),
     }
-    checks: dict[str, Callable[[], object]] = {"disk": partial(_room, project)}
+    checks: dict[str, Callable[[], object]] = {"disk": partial(_check_disk, project)}
     if not problems["ledger"]:
         with project.ledger.read() as tx:
-            checks |= {f"source {s.url}": partial(_list, project, s.url) for s in files.listing(tx)}
+            checks |= {
+                f"source {s.url}": partial(_check_source, project, s.url) for s in files.listing(tx)
+            }
         if not problems["store"]:
-            checks["ledger and store agree"] = partial(_agree, project)
+            checks["ledger and store agree"] = partial(_check_stored_files, project)
     if url := settings.scorer.url:
         scorer = ScorerClient(url, project.internal_token, wait_seconds=_WAKING_SECONDS)
         checks["scorer"] = lambda: scorer.embed(None, [])
@@ -48,30 +50,30 @@ def _problem(check: Callable[[], object]) -> str | None:
     return None
 
 
-def _ping(project: Project) -> None:
+def _check_ledger(project: Project) -> None:
     with project.ledger.begin() as tx:
         pool.count(tx)
 
 
-def _write(project: Project) -> None:
+def _check_store(project: Project) -> None:
     key = f"doctor/{uuid.uuid4().hex}"
     project.store.put(key, b"doctor")
     project.store.get(key)
     project.store.delete(key)
 
 
-def _room(project: Project) -> None:
+def _check_disk(project: Project) -> None:
     place = next(path for path in (project.cache_dir, *project.cache_dir.parents) if path.exists())
     if (free := shutil.disk_usage(place).free) < _LEAST_FREE_BYTES:
         raise CerealsError(f"{place} has only {free // 2**20} MB free")
 
 
-def _list(project: Project, url: str) -> None:
+def _check_source(project: Project, url: str) -> None:
     if next(project.source(url).list(""), None) is None:
         raise CerealsError("it is missing or empty")
 
 
-def _agree(project: Project) -> None:
+def _check_stored_files(project: Project) -> None:
     with project.ledger.read() as tx:
         images, model = pool.by_id(tx, tasks.bought(tx)).values(), models.current(tx)
     kept = {entry.key for entry in project.store.list("images/")}

@@ -10,11 +10,10 @@ from typing import Any
 
 import ray
 from ray import serve
-from ray.serve.context import _get_global_client
 from starlette.requests import Request
 from starlette.responses import Response
 
-from cereals.local_ray import LOOPBACK, free_port, hide_unreserved_gpus, keep_replica_on_loopback
+from cereals.local_ray import LOOPBACK, hide_unreserved_gpus, keep_replica_on_loopback, start_serve
 from cereals.scorer_client import STATUSES
 from cereals_common.errors import CerealsError, UsageError
 from cereals_common.project import Project
@@ -28,7 +27,7 @@ _DRAIN_SECONDS = 1800
 
 
 class Scorer:
-    """A replica. It needs the store and the sources, and never the ledger."""
+    """A Serve replica that answers the scorer's HTTP calls, one at a time, without the ledger."""
 
     def __init__(self, folder: Path) -> None:
         keep_replica_on_loopback()
@@ -56,9 +55,10 @@ class Scorer:
 
 
 def build(args: dict[str, Any]) -> serve.Application:
+    """The scorer's Serve application for `args["project"]`, or else `CEREALS_PROJECT`."""
     folder = Path(args.get("project") or os.environ["CEREALS_PROJECT"])
     settings = load_settings(folder).scorer
-    gpus, least = _gpus_and_least_replicas(settings)
+    gpus, least = _gpus_and_min_replicas(settings)
     deployment = serve.deployment(
         Scorer,
         name="scorer",
@@ -82,24 +82,20 @@ def start(project: Project) -> str:
     if ray.util.get_node_ip_address() == LOOPBACK:  # any other Ray may be able to add nodes
         _check_room(project.settings.scorer)
     logging.getLogger("ray.serve").addFilter(lambda record: record.levelno > logging.INFO)
-    # A Ray that outlives this process may be serving already, and its port cannot change.
-    running = _get_global_client(raise_if_no_controller_running=False)
-    port = running.http_config.port if running else free_port()
-    if not running:
-        serve.start(http_options={"host": LOOPBACK, "port": port}, proxy_location="HeadOnly")
+    port = start_serve()
     serve.run(build({"project": project.folder}), name="scorer")
     return f"http://{LOOPBACK}:{port}"
 
 
-def _gpus_and_least_replicas(settings: ScorerSettings) -> tuple[float, int]:
+def _gpus_and_min_replicas(settings: ScorerSettings) -> tuple[float, int]:
     if settings.gpus is None and ray.cluster_resources().get("GPU"):
         return (_SHARED_GPU, settings.min_replicas) if settings.max_replicas == 1 else (1, 0)
     return settings.gpus or 0, settings.min_replicas
 
 
 def _check_room(settings: ScorerSettings) -> None:
-    """Serve would wait for ever for replicas that do not fit."""
-    (gpus, least), total = _gpus_and_least_replicas(settings), ray.cluster_resources()
+    """Refuse replicas that do not fit this Ray, for which Serve would wait for ever."""
+    (gpus, least), total = _gpus_and_min_replicas(settings), ray.cluster_resources()
     for name, each in (("CPU", settings.cpus), ("GPU", gpus)):
         if (needed := each * max(1, least)) > total.get(name, 0):
             raise UsageError(

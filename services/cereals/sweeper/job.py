@@ -1,4 +1,4 @@
-"""What a sweep replays, where its rounds go, and what Ray's workers do with it."""
+"""A sweep's labels and store, and the functions that Ray's workers run for it."""
 
 import hashlib
 from dataclasses import dataclass, field
@@ -56,31 +56,34 @@ class SweepJob:
 
 
 def prepare(job: SweepJob, threads: int) -> SweepBudgets:
+    """Encode the images and simulate the current settings, to fix the budgets of all trials."""
     from cereals_common.experiments.trials import survey
 
-    return survey(_replay(job, threads), job.settings, job.request.max_clicks)
+    return survey(_oracle(job, threads), job.settings, job.request.max_clicks)
 
 
-def run_trial(config: dict[str, Any], job: SweepJob, course: SweepBudgets, threads: int) -> None:
+def run_trial(config: dict[str, Any], job: SweepJob, budgets: SweepBudgets, threads: int) -> None:
+    """Simulate one choice of settings and seed, and report its score at each budget to Tune."""
     from ray import tune
 
     from cereals_common.experiments.trials import points
 
-    curve = points(_replay(job, threads), job.settings, *config["entrant"])
+    curve = points(_oracle(job, threads), job.settings, *config["trial"])
     scores = []
-    for score in scores_of(curve, course.start, course.budgets):
+    for score in scores_of(curve, budgets.start, budgets.budgets):
         scores.append(score)
         tune.report({"scores": tuple(scores)})
 
 
 def _unlimited(settings: Settings) -> Settings:
+    """The settings with no total budget and no stopping rule."""
     stop = {"target_miou": None, "plateau_rounds": None}
     return settings_with(settings, budget={"total": None}, stop=stop)
 
 
 @cache
-def _replay(job: SweepJob, threads: int) -> "Oracle":
-    """A worker reads the labels once for all its trials. Only a worker loads torch."""
+def _oracle(job: SweepJob, threads: int) -> "Oracle":
+    """The oracle that answers from the job's labels, loaded once for all of a worker's trials."""
     import torch
 
     from cereals_common.experiments.oracle import Oracle, feature_cache

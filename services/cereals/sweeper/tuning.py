@@ -41,7 +41,7 @@ def trial_share(node: Mapping[str, float], gpu: bool) -> TrialResources:
 
 
 def sweep(job: SweepJob, report: Report = lambda doing, done, total: None) -> SweepResult:
-    """Play what the store lacks, and store the outcome. Call it from the main thread."""
+    """Run the sweep, reusing stored rounds, and store its result. Call it from the main thread."""
     os.environ.update(_ENVIRONMENT)
     report("starting Ray", 0, 0)
     with local_ray():
@@ -50,13 +50,13 @@ def sweep(job: SweepJob, report: Report = lambda doing, done, total: None) -> Sw
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         node = max(nodes, key=lambda resources: resources.get("CPU", 0))
         share, cpus = trial_share(node, job.settings.trainer.gpu is not False), int(node["CPU"])
-        report("encoding the images, and playing the current settings", 0, 0)
+        report("encoding the images, and simulating the current settings", 0, 0)
         # With any retries at all, Ray repeats for ever a task that it kills for memory.
         alone = ray.remote(num_cpus=share.cpus, num_gpus=share.gpus, max_calls=1, max_retries=0)
         try:
-            course = ray.get(alone(prepare).remote(job, cpus))
-            play = partial(_play, job, course, share, report)
-            outcome = decide(job.request, job.settings.selection, course, play)
+            budgets = ray.get(alone(prepare).remote(job, cpus))
+            run = partial(_run_trials, job, budgets, share, report)
+            outcome = decide(job.request, job.settings.selection, budgets, run)
         except ray.exceptions.OutOfMemoryError:
             raise  # for `local_ray` to explain
         except ray.exceptions.RayError as error:
@@ -67,46 +67,47 @@ def sweep(job: SweepJob, report: Report = lambda doing, done, total: None) -> Sw
     return outcome
 
 
-def _play(
+def _run_trials(
     job: SweepJob,
-    course: SweepBudgets,
+    budgets: SweepBudgets,
     share: TrialResources,
     report: Report,
-    entrants: list[tuple[SelectionSettings, int]],
+    grid: list[tuple[SelectionSettings, int]],
     stopping: bool,
 ) -> list[Sequence[float]]:
+    """Simulate each (settings, seed) with Tune, and return its scores; `stopping` ends laggards."""
     from ray import tune
 
     doing = "trying settings" if stopping else "testing the leader on new seeds"
     scores: dict[tuple[SelectionSettings, int], Sequence[float]] = {}
 
-    class Tally(tune.Callback):
+    class Progress(tune.Callback):
         def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
-            scores[trial.config["entrant"]] = trial.last_result["scores"]
-            report(doing, len(scores), len(entrants))
+            scores[trial.config["trial"]] = trial.last_result["scores"]
+            report(doing, len(scores), len(grid))
 
         def __reduce__(self) -> tuple[type, tuple[()]]:
             return tune.Callback, ()  # Tune pickles its callbacks, and a progress bar holds a lock
 
-    report(doing, 0, len(entrants))
+    report(doing, 0, len(grid))
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)  # a trial's error is raised below
-    trainable = tune.with_parameters(run_trial, job=job, course=course, threads=share.cpus)
+    trainable = tune.with_parameters(run_trial, job=job, budgets=budgets, threads=share.cpus)
     # Rounds are in the store, so Tune's own files need be neither shared nor kept.
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         results = tune.Tuner(
             tune.with_resources(trainable, {"cpu": share.cpus, "gpu": share.gpus}),
-            param_space={"entrant": tune.grid_search(entrants)},
+            param_space={"trial": tune.grid_search(grid)},
             tune_config=tune.TuneConfig(
                 reuse_actors=True, trial_dirname_creator=lambda trial: trial.trial_id
             ),
             run_config=tune.RunConfig(
                 storage_path=scratch,
-                stop=lambda trial_id, result: stopping and course.is_behind(result["scores"]),
-                callbacks=[Tally()],
+                stop=lambda trial_id, result: stopping and budgets.is_behind(result["scores"]),
+                callbacks=[Progress()],
                 failure_config=tune.FailureConfig(fail_fast=True),
                 verbose=0,
             ),
         ).fit()
         for error in results.errors:
             raise error
-    return [scores[entrant] for entrant in entrants]
+    return [scores[trial] for trial in grid]

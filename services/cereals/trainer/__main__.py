@@ -19,10 +19,10 @@ _GPU_SHARE = 0.75
 
 
 def fit(project: Project, model_id: int) -> None:
+    """Train the ordered model on Ray Train's workers, restarting them if they fail."""
     import ray
-    from ray.train import FailureConfig, RunConfig, ScalingConfig
+    from ray.train import ControllerError, FailureConfig, RunConfig, ScalingConfig, WorkerGroupError
     from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
-    from ray.train.v2.api.exceptions import ControllerError, WorkerGroupError
 
     settings, gpus = project.settings.trainer, ray.cluster_resources().get("GPU", 0)
     gpu = gpus > 0 if settings.gpu == "auto" else settings.gpu
@@ -63,21 +63,16 @@ def fit(project: Project, model_id: int) -> None:
 
 
 def _explain(failures: list[Exception], report: str) -> CerealsError:
-    """One worker's failure breaks the others' connections, so ours is the cause if there is one."""
-    from ray.train.v2._internal.exceptions import WorkerHealthCheckFailedError
-
-    for failure in failures:
-        if isinstance(failure, CerealsError):
-            return failure
-    if any(isinstance(failure, WorkerHealthCheckFailedError) for failure in failures):
-        return CerealsError(
-            f"{report}\nA worker died in the last of {_RESTARTS + 1} tries, most likely for lack "
-            "of memory: give it more, or lower training.memory_mb or training.batch_crops"
-        )
-    return CerealsError(f"training failed {_RESTARTS + 1} times: {report}")
+    """The error to show for failed workers: our own if any, as it breaks the others' links."""
+    own = (failure for failure in failures if isinstance(failure, CerealsError))
+    return next(own, None) or CerealsError(
+        f"training failed {_RESTARTS + 1} times: {report}\nIf a worker was killed, it most likely "
+        "lacked memory: give it more, or lower training.memory_mb or training.batch_crops"
+    )
 
 
 def main(model_id: int) -> None:
+    """Train a model of the project in `CEREALS_PROJECT`, unless it is trained already."""
     os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.2")
     project = Project.open(Path(os.environ.get("CEREALS_PROJECT", ".")))
     # A fit can outlive the coordinator that launched it; the next one then only waits for it.

@@ -11,7 +11,7 @@ from cereals_common.settings.deployment import host_and_port
 
 
 def work(config: dict[str, Any]) -> str | None:
-    """Returns an error that a restart would not mend; Ray Train restarts on any other."""
+    """Run one worker's part of a fit. An error that no restart would mend is returned as text."""
     hide_unreserved_gpus()
     import ray.train
     import torch
@@ -37,18 +37,19 @@ def work(config: dict[str, Any]) -> str | None:
 
 
 def _join_workers(rank: int, workers: int, scratch: str) -> None:
+    """Form the workers' torch process group: through a file on one machine, or else TCP."""
     import ray
     import torch.distributed
     from ray.train.collective import broadcast_from_rank_zero
 
     address = ray.util.get_node_ip_address()
     if address == LOOPBACK:
-        meeting = f"file://{scratch}/{uuid.uuid4().hex}"
+        rendezvous = f"file://{scratch}/{uuid.uuid4().hex}"
     else:
-        meeting = f"tcp://{host_and_port(address, free_port())}"
+        rendezvous = f"tcp://{host_and_port(address, free_port())}"
     torch.distributed.init_process_group(
         "cpu:gloo,cuda:nccl" if ray.get_gpu_ids() else "gloo",
-        init_method=broadcast_from_rank_zero(meeting),
+        init_method=broadcast_from_rank_zero(rendezvous),
         rank=rank,
         world_size=workers,
         timeout=timedelta(hours=1),
