@@ -104,6 +104,17 @@ class ConsoleSettings(Section):
     """What people sign in with. Unset, one is made and kept in the project's folder."""
 
 
+class LabellerSettings(Section):
+    """The web page on which people answer questions."""
+
+    host: str = "127.0.0.1"
+    """The address on which it listens."""
+    port: Port = 8090
+    """Its port; 0 takes any free one. A browser keeps unsent answers for each port apart."""
+    url: str | None = None
+    """The address at which vendors reach it, for the links that `cereals vendor add` prints."""
+
+
 class MetricsSettings(Section):
     """The plain HTTP port for `/metrics` and `/healthz`."""
 
