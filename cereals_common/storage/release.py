@@ -2,7 +2,7 @@
 
 from cereals_common.errors import CerealsError
 
-VERSION = "0.1.0"
+VERSION = "0.2.0"
 
 
 def check_readable(what: str, oldest_reader: str) -> None:
