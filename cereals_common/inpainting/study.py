@@ -28,6 +28,7 @@ from cereals_common.records import NO_LABEL, Patch, PoolImage
 from cereals_common.selection import draws
 from cereals_common.settings import Settings
 from cereals_common.settings.inpainting import InpaintingSettings
+from cereals_common.strategies.blocks import Blocks
 
 _SHOWN = 3
 
@@ -84,14 +85,12 @@ def truth_of(dataset: Dataset, image: PoolImage) -> NDArray[np.uint8]:
 
 def labelled_blocks(dataset: Dataset, settings: Settings) -> list[Patch]:
     """Label blocks of each training image: random ones under `random-blocks`, or a checkerboard."""
-    selection, patches = settings.selection, []
+    blocks, patches = Blocks(settings.selection.strategy != "random-blocks"), []
     for image in dataset.train:
-        truth, random = truth_of(dataset, image), np.random.default_rng([settings.seed, image.id])
-        even = selection.strategy != "random-blocks"
-        for block in draws.blocks(
-            image.size_hw, selection.grid, selection.block_share, random, checkerboard=even
-        ):
-            patches.append(Patch.of(image, block, truth[block.slices]))
+        truth = truth_of(dataset, image)
+        patches += (
+            Patch.of(image, each, truth[each.slices]) for each in blocks.of(image, settings)
+        )
     return patches
 
 

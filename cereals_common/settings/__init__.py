@@ -60,6 +60,7 @@ class Settings(Section):
     selector: deployment.SelectorSettings = Field(default_factory=deployment.SelectorSettings)
     gateway: GatewaySettings = Field(default_factory=GatewaySettings)
     console: deployment.ConsoleSettings = Field(default_factory=deployment.ConsoleSettings)
+    labeller: deployment.LabellerSettings = Field(default_factory=deployment.LabellerSettings)
     metrics: deployment.MetricsSettings = Field(default_factory=deployment.MetricsSettings)
     kubernetes: KubernetesSettings = Field(default_factory=KubernetesSettings)
 

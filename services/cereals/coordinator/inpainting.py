@@ -7,13 +7,15 @@ from itertools import chain
 import numpy as np
 from numpy.typing import NDArray
 
+from cereals.coordinator.campaign import keep_images, set_aside
 from cereals.coordinator.steps import Steps
+from cereals.coordinator.training import order_model
 from cereals.scorer_client import Hints, InpaintCall
 from cereals_common.errors import CerealsError
 from cereals_common.geometry.regions import Region
 from cereals_common.inpainting.results import FinishedInpainting, InpaintingResults
 from cereals_common.inpainting.uncertainty import LEVELS, Threshold, choose_threshold
-from cereals_common.ledger import charges, classes, labels, models, pool, rounds, tasks
+from cereals_common.ledger import labels, models, pool, rounds, tasks
 from cereals_common.project import Project
 from cereals_common.records import Candidate, PlannedTask
 from cereals_common.round import LabelTotals
@@ -90,8 +92,9 @@ def publish_uncertain(project: Project, outcome: InpaintedPool) -> tuple[int, in
         if blocks := tuple(
             uncertain(image_id, inpainted.kept(outcome.threshold) != inpainted.labels)
         ):
-            project.keep(images[image_id])
             planned.append(PlannedTask(image_id, blocks))
+    readable = keep_images(project, planned)
+    planned = [task for task in planned if task.image_id in readable]
     planned.sort(key=lambda task: -sum(block.information for block in task.candidates))
     with project.ledger.begin() as tx:
         number, held = rounds.published_count(tx), settings.round.approval
@@ -100,27 +103,8 @@ def publish_uncertain(project: Project, outcome: InpaintedPool) -> tuple[int, in
 
 def _order(project: Project, settings: InpaintingSettings) -> tuple[models.Model, bool]:
     """Order an inpainter for today's labels; returns it, and whether it is yet to be trained."""
-    own = project.settings
-    with project.ledger.read() as tx:
-        ids = labels.current(tx, validation=False)
-        labelled = {p.image.id for p in labels.patches(tx, ids) if p.has_labels}
-        if not labelled:
-            raise CerealsError("there are no labels yet; see `cereals import` and `cereals run`")
-        unlabelled = ~np.isin(pool.selectable_ids(tx), [*labelled])
-        order = models.TrainingOrder(
-            model=own.model,
-            training=own.training,
-            classes=tuple(classes.names(tx)),
-            annotation_ids=tuple(ids),
-            validation_ids=(),
-            pool_sample_ids=(),
-            seed=own.seed,
-            inpainting=settings,
-            bare_share=round(unlabelled.sum() / max(1, len(unlabelled)), 1),
-        )
-        published, totals = rounds.published_count(tx), charges.totals(tx, own)
-    with project.ledger.begin() as tx:
-        model = models.add(tx, order, published, totals.clicks, totals.pixels, totals.spent)
+    if not (model := order_model(project, inpainting=settings)):
+        raise CerealsError("there are no labels yet; see `cereals import` and `cereals run`")
     needed = model.key, InpaintingResults(project.store, model.id).hidden_key
     if untrained := not all(key and project.store.exists(key) for key in needed):
         with project.ledger.begin() as tx:
@@ -153,8 +137,4 @@ def _fill(steps: Steps, results: InpaintingResults, settings: InpaintingSettings
     replicas = steps.scorer.replicas
     replies = ahead(fill, range(0, len(waiting), _IMAGES_PER_CALL), replicas, 2 * replicas)
     unread = {image_id: why for reply in replies for image_id, why in reply.items()}
-    # An unmounted source must not empty the pool.
-    if 2 * len(unread) > len(ids):
-        raise CerealsError(f"{len(unread)} of {len(ids)} images fail: {unread[min(unread)]}")
-    with ledger.begin() as tx:
-        pool.set_aside(tx, unread)
+    set_aside(steps.project, unread, len(ids), "fail", few=0)
