@@ -38,11 +38,25 @@ class ImageSettings(Section):
         return given
 
 
+class VideoSettings(Section):
+    """How video files become images."""
+
+    fps: float = Field(default=1, ge=0, le=1000)
+    """The frames taken from each second of a clip; 0 passes videos over. `ingest --fps` overrules
+    it for one source."""
+
+
 class LabelSettings(Section):
     """How label files map to the project's classes."""
 
     format: str | None = None
     """The format of the labels that are imported or replayed, where their files leave doubt."""
+    pattern: str = ""
+    """Which files of a folder are labels, such as `masks/{stem}_gt.png` or `{class}/{stem}.png`.
+    Unset, it is worked out from their names and pixels."""
+    image_pattern: str = ""
+    """Which files of a folder are images, such as `photos/{stem}.jpg`. Unset, all that do not look
+    like masks."""
     background: str | None = None
     """The class of the pixels that an object format leaves undrawn. Unset, it is the class called
     `background` or `_background_`; without one they stay unlabelled."""
