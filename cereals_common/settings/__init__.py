@@ -16,6 +16,7 @@ from cereals_common.settings.idle import warn_of_idle
 from cereals_common.settings.inpainting import InpaintingSettings
 from cereals_common.settings.model import ModelSettings
 from cereals_common.settings.money import BudgetSettings, RateCard
+from cereals_common.settings.quality import QualitySettings
 from cereals_common.settings.scoring import ScoringSettings
 from cereals_common.settings.section import Section
 from cereals_common.settings.selection import SelectionSettings, StopSettings
@@ -46,6 +47,7 @@ class Settings(Section):
     round: rounds.RoundSettings = Field(default_factory=rounds.RoundSettings)
     validation: rounds.ValidationSettings = Field(default_factory=rounds.ValidationSettings)
     tasks: TaskSettings = Field(default_factory=TaskSettings)
+    quality: QualitySettings = Field(default_factory=QualitySettings)
     images: ImageSettings = Field(default_factory=ImageSettings)
     labels: LabelSettings = Field(default_factory=LabelSettings)
     model: ModelSettings = Field(default_factory=ModelSettings)
