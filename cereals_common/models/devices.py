@@ -27,8 +27,8 @@ def compute_dtype(device: torch.device) -> torch.dtype:
 
 
 def autocast(device: torch.device) -> torch.autocast:
-    """A context in which torch computes in the device's `compute_dtype`."""
-    enabled = compute_dtype(device) == torch.bfloat16
+    """A context in which torch computes in the device's `compute_dtype`, but exports float32."""
+    enabled = not torch.compiler.is_exporting() and compute_dtype(device) == torch.bfloat16
     # A CUDA graph would replay with stale weights if their casts were cached.
     return torch.autocast(device.type, torch.bfloat16, enabled, cache_enabled=False)
 

@@ -69,17 +69,18 @@ class PretrainedSegmenter(Segmenter):
         tiles = [pixels.movedim(1, -1)[:, *tile.slices] for tile in cut(size_hw, self.tile_side)]
         batch = torch.stack(tiles, dim=1).flatten(0, 1).movedim(-1, 1)
         if self.frozen and batch.is_cpu and len(batch) > 1:  # one tile's work stays in the caches
-            maps = [*map(torch.cat, zip(*map(self._encode_tiles, batch.split(1)), strict=True))]
+            maps = tuple(map(torch.cat, zip(*map(self.encode_tile, batch.split(1)), strict=True)))
         else:
-            maps = self._encode_tiles(batch)
+            maps = self.encode_tile(batch)
         rows, columns = grid_size(size_hw, self.tile_side)
         return tuple(join(tiled, rows, columns) for tiled in maps)
 
-    def _encode_tiles(self, tiles: Tensor) -> list[Tensor]:
-        tiles = tiles.float()
-        colours = functional.avg_pool2d(tiles, self.cell, ceil_mode=True)
+    def encode_tile(self, pixels: Tensor) -> Features:
+        tiles = pixels.float()
+        dtype = torch.float32 if torch.compiler.is_exporting() else torch.bfloat16
+        colours = functional.avg_pool2d(tiles, self.cell, ceil_mode=True, count_include_pad=False)
         with autocast(self.device):
-            maps = [stage.bfloat16() for stage in self.encoders[0](tiles, self.scale, self.frozen)]
+            maps = [stage.to(dtype) for stage in self.encoders[0](tiles, self.scale, self.frozen)]
             details = (
                 self.encoders[1](tiles, min(self.scale, 1), self.frozen) if self.head.fine else []
             )
@@ -87,8 +88,8 @@ class PretrainedSegmenter(Segmenter):
             side = details[0].shape[2]
             pooled = [functional.avg_pool2d(stage, stage.shape[2] // side) for stage in details[1:]]
             parts = (details[0], *pooled, _positional_encoding(details[0]))
-            maps.append(torch.cat([p.bfloat16().movedim(1, -1) for p in parts], -1).movedim(-1, 1))
-        return [*maps, colours.bfloat16()]
+            maps.append(torch.cat([p.to(dtype).movedim(1, -1) for p in parts], -1).movedim(-1, 1))
+        return *maps, colours.to(dtype)
 
     def classify(self, features: Features, grid_hw: tuple[int, int]) -> tuple[Tensor, Tensor]:
         logits, hidden = self.head.finish(self.head.project(features, grid_hw))
@@ -121,7 +122,7 @@ def _positional_encoding(maps: Tensor) -> Tensor:
     count, _, height, width = maps.shape
     waves = torch.arange(1, _POSITION_WAVES + 1, device=maps.device) * torch.pi
     down, across = (
-        ((torch.arange(side, device=maps.device)[:, None] + 0.5) / side * waves).cos().bfloat16()
+        ((torch.arange(side, device=maps.device)[:, None] + 0.5) / side * waves).cos()
         for side in (height, width)
     )
     both = torch.cat(torch.broadcast_tensors(down[:, None], across), dim=-1)

@@ -14,7 +14,7 @@ from torch.nn import functional
 
 from cereals_common.errors import BadInputError, UsageError
 from cereals_common.models.devices import autocast, seeded, send
-from cereals_common.models.tiles import grid_size
+from cereals_common.models.tiles import cut, grid_size
 from cereals_common.settings.model import ModelSettings
 
 Features = tuple[Tensor, ...]
@@ -122,6 +122,23 @@ class Segmenter(nn.Module, ABC):
     def classify(self, features: Features, grid_hw: tuple[int, int]) -> tuple[Tensor, Tensor]:
         """Logits (B, K, h, w) and the cost head's hidden features (B, C, h, w), under autocast."""
 
+    def encode_tile(self, pixels: Tensor) -> Features:
+        """`encode` for pixels that are known to fit in one tile."""
+        return self.encode(pixels)
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        """Class logits, float32 (B, K, H, W), for RGB pixels (B, 3, H, W) from 0 to 255."""
+        if pixels.ndim != 4 or pixels.shape[1] != 3:
+            raise BadInputError(
+                f"expected RGB pixels (batch, 3, height, width), not {tuple(pixels.shape)}"
+            )
+        count, _, height, width = pixels.shape
+        logits = torch.empty(count, len(self.classes), height, width, device=pixels.device)
+        for tile in cut((height, width), self.tile_side):
+            features = self.encode(pixels[:, :, *tile.slices])
+            logits[:, :, *tile.slices] = self._pixel_logits(features, tile.size_hw)
+        return logits
+
     @property
     def frozen(self) -> bool:
         """Whether the encoder is never trained, so that its features are worth caching."""
@@ -188,8 +205,7 @@ class Segmenter(nn.Module, ABC):
 
     def label(self, features: Features, size_hw: tuple[int, int]) -> Tensor:
         """The predicted class id of each pixel, uint8 (B, H, W)."""
-        logits = self.logits(features, grid_size(size_hw, self.cell))
-        return resize(logits, size_hw).max(dim=1).indices.to(torch.uint8)
+        return self._pixel_logits(features, size_hw).max(dim=1).indices.to(torch.uint8)
 
     def as_batch(self, pixels: NDArray[np.uint8]) -> Tensor:
         """Turn one RGB image (H, W, 3) into a batch (1, 3, H, W) on the model's device."""
@@ -198,6 +214,9 @@ class Segmenter(nn.Module, ABC):
                 f"expected uint8 RGB pixels (height, width, 3), not {pixels.dtype} {pixels.shape}"
             )
         return send(pixels.copy(), self.device)[None].permute(0, 3, 1, 2)
+
+    def _pixel_logits(self, features: Features, size_hw: tuple[int, int]) -> Tensor:
+        return resize(self.logits(features, grid_size(size_hw, self.cell)), size_hw)
 
     def _dropout_layers(self) -> nn.ModuleList:
         if not (layers := dropout_layers(self)):

@@ -11,7 +11,7 @@ from cereals_common.settings.model import SMALL_IMAGE as SMALL_IMAGE
 
 def grid_size(size_hw: tuple[int, int], side: int) -> tuple[int, int]:
     """The rows and columns of a grid whose squares are at most `side` pixels."""
-    return ceil(size_hw[0] / side), ceil(size_hw[1] / side)
+    return (size_hw[0] + side - 1) // side, (size_hw[1] + side - 1) // side
 
 
 def cut(size_hw: tuple[int, int], side: int) -> list[Region]:

@@ -1,5 +1,7 @@
 """Reading a map at the cells of a grid, so that coarse features keep to the image's edges."""
 
+from functools import reduce
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -28,6 +30,11 @@ def at_cells(maps: Tensor, guide: Tensor, cells: Tensor | None = None) -> Tensor
     count, _, height, width = maps.shape
     with torch.autocast(maps.device.type, enabled=False):
         entries, weights = _neighbours(guide.float(), (height, width), cells)
+        if torch.compiler.is_exporting():  # ONNX would run an embedding bag cell by cell
+            table = maps.flatten(2).mT
+            return reduce(
+                torch.add, (table[:, entries[i]] * weights[:, i, :, None] for i in range(9))
+            )
         if maps.is_cuda and cells is None and not maps.requires_grad:
             return _blend_by_rows(maps, entries, weights, guide.shape[3])
         starts = torch.arange(count, device=maps.device)[:, None, None] * height * width
@@ -73,8 +80,9 @@ def _neighbours(
     else:
         colours = colours.index_select(2, cells)
     steps = torch.arange(-1, 2, device=guide.device)[:, None]
-    y = (cells // width + 0.5) * (size_hw[0] / height) - 0.5
-    x = (cells % width + 0.5) * (size_hw[1] / width) - 0.5
+    row = cells // width
+    y = (row + 0.5) * (size_hw[0] / height) - 0.5
+    x = (cells - row * width + 0.5) * (size_hw[1] / width) - 0.5
     rows = (y.round() + steps).clamp(0, size_hw[0] - 1)
     columns = (x.round() + steps).clamp(0, size_hw[1] - 1)
     entries = (rows.long()[:, None] * size_hw[1] + columns.long()).flatten(0, 1)

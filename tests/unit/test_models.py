@@ -18,6 +18,7 @@ from cereals_common.models.build import build_model
 from cereals_common.models.files import dump_model, load_model
 from cereals_common.models.tiles import cut
 from cereals_common.models.upsampling import at_cells
+from cereals_common.scoring.predict import predict
 from cereals_common.settings.model import ModelSettings
 from tests.support.models import TINY_MODEL, Pictures
 
@@ -86,6 +87,19 @@ def test_a_loaded_model_predicts_the_same(model):
     before, after = (m.decode(m.encode(noise(40, 70)), (40, 70), 4) for m in (model, loaded))
     assert torch.equal(before.logits, after.logits) and torch.equal(before.clicks, after.clicks)
     assert loaded.classes == ("a", "b", "c")
+
+
+def test_forward_gives_predicts_labels_and_gradients(model):
+    pixels = noise(70, 130)
+    logits = model.requires_grad_()(pixels)
+    assert (logits.shape, logits.dtype) == ((1, 3, 70, 130), torch.float32)
+    assert (
+        logits.argmax(1)[0].numpy() == predict(model, pixels[0].movedim(0, -1).numpy())
+    ).mean() > 0.99
+    logits.square().mean().backward()
+    assert any(weights.grad is not None and weights.grad.any() for weights in model.parameters())
+    with pytest.raises(BadInputError, match="batch, 3, height, width"):
+        model(pixels[0])
 
 
 def test_tiles_are_equal_and_cover_the_image():
