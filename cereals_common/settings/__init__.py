@@ -10,7 +10,7 @@ from pydantic_settings import EnvSettingsSource
 
 from cereals_common.errors import UsageError
 from cereals_common.settings import deployment, rounds
-from cereals_common.settings.data import ImageSettings, LabelSettings
+from cereals_common.settings.data import ImageSettings, LabelSettings, VideoSettings
 from cereals_common.settings.deployment import KubernetesSettings
 from cereals_common.settings.idle import warn_of_idle
 from cereals_common.settings.inpainting import InpaintingSettings
@@ -49,6 +49,7 @@ class Settings(Section):
     tasks: TaskSettings = Field(default_factory=TaskSettings)
     quality: QualitySettings = Field(default_factory=QualitySettings)
     images: ImageSettings = Field(default_factory=ImageSettings)
+    video: VideoSettings = Field(default_factory=VideoSettings)
     labels: LabelSettings = Field(default_factory=LabelSettings)
     model: ModelSettings = Field(default_factory=ModelSettings)
     training: TrainingSettings = Field(default_factory=TrainingSettings)
