@@ -83,29 +83,46 @@ class Patch:
 
 
 @dataclass(frozen=True, slots=True)
+class Answer:
+    """The class that an annotator gave one pixel. A point that is asked again has several."""
+
+    image: PoolImage
+    y: int
+    x: int
+    class_id: int
+    """`NO_LABEL` is "unsure"."""
+    weight: float = 1
+    """A validation question's sampling weight."""
+
+
+@dataclass(frozen=True, slots=True)
 class Labels:
     """What one task's work gives, and the effort that it took."""
 
     effort: Effort
     patches: Sequence[Patch] = ()
+    answers: Sequence[Answer] = ()
 
 
 @dataclass(frozen=True, slots=True)
 class Candidate:
-    """A region with what the model expects of it."""
+    """A region, or the one pixel of a question, with what the model expects of it."""
 
     image_id: int
     region: Region
     score: float
     information: float
     clicks: float
+    weight: float = 1
+    """A validation question's sampling weight."""
 
 
 @dataclass(frozen=True, slots=True)
 class PlannedTask:
-    """Regions of one image that are offered together."""
+    """What is offered together: regions of one image, or a sheet of questions from any."""
 
     image_id: int
+    """That of the first candidate."""
     candidates: tuple[Candidate, ...]
     type: str = "regions"
     """A name in `tasks.types.TYPES`."""

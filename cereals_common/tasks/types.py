@@ -7,6 +7,7 @@ from cereals_common.geometry.regions import Region
 from cereals_common.geometry.shapes import Shape
 from cereals_common.records import Candidate, Labels, PoolImage
 from cereals_common.tasks.effort import Effort
+from cereals_common.tasks.questions import Questions
 from cereals_common.tasks.regions import Regions
 
 Work = TypeVar("Work")
@@ -38,4 +39,4 @@ class TaskType(Protocol[Work]):
         """The labels that work gives, with the effort that it took."""
 
 
-TYPES: Mapping[str, TaskType[Any]] = {"regions": Regions()}
+TYPES: Mapping[str, TaskType[Any]] = {"regions": Regions(), "questions": Questions()}

@@ -21,6 +21,27 @@ else:
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class _TaskType:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _TaskTypeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_TaskType.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    TASK_TYPE_UNSPECIFIED: _TaskType.ValueType  # 0
+    TASK_TYPE_REGIONS: _TaskType.ValueType  # 1
+    """Regions of one image, every pixel of which is to be drawn."""
+    TASK_TYPE_QUESTIONS: _TaskType.ValueType  # 2
+    """A sheet of questions, from any images. Each asks for the class at one point."""
+
+class TaskType(_TaskType, metaclass=_TaskTypeEnumTypeWrapper): ...
+
+TASK_TYPE_UNSPECIFIED: TaskType.ValueType  # 0
+TASK_TYPE_REGIONS: TaskType.ValueType  # 1
+"""Regions of one image, every pixel of which is to be drawn."""
+TASK_TYPE_QUESTIONS: TaskType.ValueType  # 2
+"""A sheet of questions, from any images. Each asks for the class at one point."""
+Global___TaskType: _TypeAlias = TaskType  # noqa: Y015
+
 @_typing.final
 class Project(_message.Message):
     """What all tasks have in common."""
@@ -72,20 +93,24 @@ class LabelClass(_message.Message):
     ID_FIELD_NUMBER: _builtins.int
     DISPLAY_NAME_FIELD_NUMBER: _builtins.int
     COLOR_FIELD_NUMBER: _builtins.int
+    DESCRIPTION_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     display_name: _builtins.str
     color: _builtins.str
     """"#rrggbb"."""
+    description: _builtins.str
+    """What belongs to the class, as plain text; it may be empty."""
     def __init__(
         self,
         *,
         id: _builtins.int = ...,
         display_name: _builtins.str = ...,
         color: _builtins.str = ...,
+        description: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["color", b"color", "display_name", b"display_name", "id", b"id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["color", b"color", "description", b"description", "display_name", b"display_name", "id", b"id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -93,12 +118,14 @@ Global___LabelClass: _TypeAlias = LabelClass  # noqa: Y015
 
 @_typing.final
 class RateCard(_message.Message):
-    """A task earns fee + per_click * clicks, up to its max_price.
+    """Regions earn fee + per_shape * shapes + per_click * clicks, up to the task's max_price. A sheet
+    earns per_answer for each answer, "unsure" included, and no fee.
 
     The server counts the clicks of each region: the vertices inside it, one for each change of
     label along its border, and 4 for its corners; a region that is a whole image has only its
-    vertices. Repeated and collinear vertices, and those of the pre-label, are not counted. A mask
-    is counted by tracing it.
+    vertices. Pay follows the result: hidden vertices, those that move an outline by less than about
+    a pixel, and those of the pre-label are not counted. A mask is counted by tracing it. A shape is
+    a connected piece of one class in the resulting labels, of at least 16 pixels.
     """
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -106,20 +133,26 @@ class RateCard(_message.Message):
     CURRENCY_FIELD_NUMBER: _builtins.int
     FEE_FIELD_NUMBER: _builtins.int
     PER_CLICK_FIELD_NUMBER: _builtins.int
+    PER_SHAPE_FIELD_NUMBER: _builtins.int
+    PER_ANSWER_FIELD_NUMBER: _builtins.int
     currency: _builtins.str
     """An ISO 4217 code, or empty."""
     fee: _builtins.str
     per_click: _builtins.str
+    per_shape: _builtins.str
+    per_answer: _builtins.str
     def __init__(
         self,
         *,
         currency: _builtins.str = ...,
         fee: _builtins.str = ...,
         per_click: _builtins.str = ...,
+        per_shape: _builtins.str = ...,
+        per_answer: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["currency", b"currency", "fee", b"fee", "per_click", b"per_click"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["currency", b"currency", "fee", b"fee", "per_answer", b"per_answer", "per_click", b"per_click", "per_shape", b"per_shape"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -175,7 +208,7 @@ Global___Limits: _TypeAlias = Limits  # noqa: Y015
 
 @_typing.final
 class Task(_message.Message):
-    """Regions of one image, to be labelled completely."""
+    """Regions of one image, to be labelled completely, or a sheet of questions."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -186,12 +219,17 @@ class Task(_message.Message):
     LEASE_FIELD_NUMBER: _builtins.int
     PRELABEL_FIELD_NUMBER: _builtins.int
     REWORK_FIELD_NUMBER: _builtins.int
+    TYPE_FIELD_NUMBER: _builtins.int
+    QUESTIONS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """"tasks/{task}"."""
     max_price: _builtins.str
     """The most that this task earns, in the currency of the lease's rate card."""
+    type: Global___TaskType.ValueType
     @_builtins.property
-    def picture(self) -> Global___Picture: ...
+    def picture(self) -> Global___Picture:
+        """Not set on a sheet, each of whose questions has its own."""
+
     @_builtins.property
     def regions(self) -> _containers.RepeatedCompositeFieldContainer[Global___Rectangle]:
         """They never overlap. What is drawn outside them is kept, but neither used nor paid."""
@@ -206,6 +244,10 @@ class Task(_message.Message):
     def rework(self) -> Global___Rework:
         """Set, in place of the pre-label, when earlier work on this task was rejected."""
 
+    @_builtins.property
+    def questions(self) -> _containers.RepeatedCompositeFieldContainer[Global___Question]:
+        """Those of a sheet, in the order to ask them."""
+
     def __init__(
         self,
         *,
@@ -216,19 +258,81 @@ class Task(_message.Message):
         lease: Global___Lease | None = ...,
         prelabel: _abc.Iterable[Global___Shape] | None = ...,
         rework: Global___Rework | None = ...,
+        type: Global___TaskType.ValueType = ...,
+        questions: _abc.Iterable[Global___Question] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["lease", b"lease", "picture", b"picture", "rework", b"rework"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["lease", b"lease", "max_price", b"max_price", "name", b"name", "picture", b"picture", "prelabel", b"prelabel", "regions", b"regions", "rework", b"rework"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["lease", b"lease", "max_price", b"max_price", "name", b"name", "picture", b"picture", "prelabel", b"prelabel", "questions", b"questions", "regions", b"regions", "rework", b"rework", "type", b"type"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Task: _TypeAlias = Task  # noqa: Y015
 
 @_typing.final
+class Question(_message.Message):
+    """"What class is at this point?" A point may be asked more than once."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PICTURE_FIELD_NUMBER: _builtins.int
+    X_FIELD_NUMBER: _builtins.int
+    Y_FIELD_NUMBER: _builtins.int
+    x: _builtins.int
+    """The pixel that is asked about, in that picture."""
+    y: _builtins.int
+    @_builtins.property
+    def picture(self) -> Global___Picture:
+        """What ReadImage gives with VIEW_PLAIN."""
+
+    def __init__(
+        self,
+        *,
+        picture: Global___Picture | None = ...,
+        x: _builtins.int = ...,
+        y: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["picture", b"picture"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["picture", b"picture", "x", b"x", "y", b"y"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Question: _TypeAlias = Question  # noqa: Y015
+
+@_typing.final
+class Answer(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    QUESTION_INDEX_FIELD_NUMBER: _builtins.int
+    CLASS_ID_FIELD_NUMBER: _builtins.int
+    UNSURE_FIELD_NUMBER: _builtins.int
+    question_index: _builtins.int
+    """Which of Task.questions it answers, from 0."""
+    class_id: _builtins.int
+    unsure: _builtins.bool
+    """True where the annotator cannot tell. It is paid, and is not trained on."""
+    def __init__(
+        self,
+        *,
+        question_index: _builtins.int = ...,
+        class_id: _builtins.int = ...,
+        unsure: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["class_id", b"class_id", "label", b"label", "unsure", b"unsure"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["class_id", b"class_id", "label", b"label", "question_index", b"question_index", "unsure", b"unsure"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_label: _TypeAlias = _typing.Literal["class_id", "unsure"]  # noqa: Y015
+    _WhichOneofArgType_label: _TypeAlias = _typing.Literal["label", b"label"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_label) -> _WhichOneofReturnType_label | None: ...
+
+Global___Answer: _TypeAlias = Answer  # noqa: Y015
+
+@_typing.final
 class Picture(_message.Message):
-    """What ReadImage gives: the regions with a margin of context, or the whole image where the project
-    allows it. Between regions that lie far apart, the picture is black.
+    """A part of an image at its own resolution: what is to be labelled, with as much context as the
+    project allows. Where a project hides the rest, the picture is black between distant regions.
     """
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -501,6 +605,7 @@ class LeaseTasksRequest(_message.Message):
     MAX_TASKS_FIELD_NUMBER: _builtins.int
     LEASE_DURATION_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
+    TASK_TYPES_FIELD_NUMBER: _builtins.int
     max_tasks: _builtins.int
     """0 means 1, and more than 100 means 100. You may get fewer."""
     request_id: _builtins.str
@@ -512,16 +617,21 @@ class LeaseTasksRequest(_message.Message):
     def lease_duration(self) -> _duration_pb2.Duration:
         """Unset means the project's default. It is cut to Limits.max_lease_duration."""
 
+    @_builtins.property
+    def task_types(self) -> _containers.RepeatedScalarFieldContainer[Global___TaskType.ValueType]:
+        """The types that you take, the most wanted first. Empty means regions."""
+
     def __init__(
         self,
         *,
         max_tasks: _builtins.int = ...,
         lease_duration: _duration_pb2.Duration | None = ...,
         request_id: _builtins.str = ...,
+        task_types: _abc.Iterable[Global___TaskType.ValueType] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["lease_duration", b"lease_duration"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["lease_duration", b"lease_duration", "max_tasks", b"max_tasks", "request_id", b"request_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["lease_duration", b"lease_duration", "max_tasks", b"max_tasks", "request_id", b"request_id", "task_types", b"task_types"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -540,29 +650,45 @@ class LeaseTasksResponse(_message.Message):
         EMPTY_REASON_UNSPECIFIED: LeaseTasksResponse._EmptyReason.ValueType  # 0
         """There are tasks."""
         EMPTY_REASON_NO_TASKS: LeaseTasksResponse._EmptyReason.ValueType  # 1
-        """Nothing is queued; the project may be training its next model."""
+        """Nothing of your types is queued; the project may be training its next model."""
         EMPTY_REASON_ALL_LEASED: LeaseTasksResponse._EmptyReason.ValueType  # 2
-        """Every open task is leased; some may come back."""
+        """Every open task is leased, or must wait for those that are; some may come back."""
         EMPTY_REASON_AWAITING_APPROVAL: LeaseTasksResponse._EmptyReason.ValueType  # 3
         """The next tasks wait for the project's approval."""
         EMPTY_REASON_LEASE_LIMIT: LeaseTasksResponse._EmptyReason.ValueType  # 4
-        """You hold Limits.max_leases. Submit or release some."""
+        """You hold Limits.max_leases or, while other vendors wait, your share of the open tasks.
+        Submit or release some.
+        """
         EMPTY_REASON_LEASES_ENDED: LeaseTasksResponse._EmptyReason.ValueType  # 5
         """The request_id is that of an earlier call, all of whose leases have ended. Use a new one."""
+        EMPTY_REASON_CAMPAIGN_OVER: LeaseTasksResponse._EmptyReason.ValueType  # 6
+        """The budget is spent, or the project has what it needs. Only its owner can start it again.
+        This and later reasons go to callers that set task_types; others get NO_TASKS.
+        """
+        EMPTY_REASON_SUSPENDED: LeaseTasksResponse._EmptyReason.ValueType  # 7
+        """The project gives you no work until its owner has looked at yours."""
 
     class EmptyReason(_EmptyReason, metaclass=_EmptyReasonEnumTypeWrapper): ...
     EMPTY_REASON_UNSPECIFIED: LeaseTasksResponse.EmptyReason.ValueType  # 0
     """There are tasks."""
     EMPTY_REASON_NO_TASKS: LeaseTasksResponse.EmptyReason.ValueType  # 1
-    """Nothing is queued; the project may be training its next model."""
+    """Nothing of your types is queued; the project may be training its next model."""
     EMPTY_REASON_ALL_LEASED: LeaseTasksResponse.EmptyReason.ValueType  # 2
-    """Every open task is leased; some may come back."""
+    """Every open task is leased, or must wait for those that are; some may come back."""
     EMPTY_REASON_AWAITING_APPROVAL: LeaseTasksResponse.EmptyReason.ValueType  # 3
     """The next tasks wait for the project's approval."""
     EMPTY_REASON_LEASE_LIMIT: LeaseTasksResponse.EmptyReason.ValueType  # 4
-    """You hold Limits.max_leases. Submit or release some."""
+    """You hold Limits.max_leases or, while other vendors wait, your share of the open tasks.
+    Submit or release some.
+    """
     EMPTY_REASON_LEASES_ENDED: LeaseTasksResponse.EmptyReason.ValueType  # 5
     """The request_id is that of an earlier call, all of whose leases have ended. Use a new one."""
+    EMPTY_REASON_CAMPAIGN_OVER: LeaseTasksResponse.EmptyReason.ValueType  # 6
+    """The budget is spent, or the project has what it needs. Only its owner can start it again.
+    This and later reasons go to callers that set task_types; others get NO_TASKS.
+    """
+    EMPTY_REASON_SUSPENDED: LeaseTasksResponse.EmptyReason.ValueType  # 7
+    """The project gives you no work until its owner has looked at yours."""
 
     TASKS_FIELD_NUMBER: _builtins.int
     EMPTY_REASON_FIELD_NUMBER: _builtins.int
@@ -662,19 +788,25 @@ class ListLeasesRequest(_message.Message):
 
     PAGE_SIZE_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    TASK_TYPES_FIELD_NUMBER: _builtins.int
     page_size: _builtins.int
     """0, or more than 100, means 100. A page may be shorter without being the last."""
     page_token: _builtins.str
     """The next_page_token of the page before."""
+    @_builtins.property
+    def task_types(self) -> _containers.RepeatedScalarFieldContainer[Global___TaskType.ValueType]:
+        """The types to list. Empty means regions."""
+
     def __init__(
         self,
         *,
         page_size: _builtins.int = ...,
         page_token: _builtins.str = ...,
+        task_types: _abc.Iterable[Global___TaskType.ValueType] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["page_size", b"page_size", "page_token", b"page_token"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["page_size", b"page_size", "page_token", b"page_token", "task_types", b"task_types"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -727,17 +859,49 @@ Global___GetTaskRequest: _TypeAlias = GetTaskRequest  # noqa: Y015
 class ReadImageRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    class _View:
+        ValueType = _typing.NewType("ValueType", _builtins.int)
+        V: _TypeAlias = ValueType  # noqa: Y015
+
+    class _ViewEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[ReadImageRequest._View.ValueType], _builtins.type):
+        DESCRIPTOR: _descriptor.EnumDescriptor
+        VIEW_UNSPECIFIED: ReadImageRequest._View.ValueType  # 0
+        """The same as VIEW_PLAIN."""
+        VIEW_PLAIN: ReadImageRequest._View.ValueType  # 1
+        """What Picture describes, with no marker."""
+        VIEW_CLOSE_UP: ReadImageRequest._View.ValueType  # 2
+        """A question's surroundings, enlarged, with the point at the centre of an open marker."""
+        VIEW_CONTEXT: ReadImageRequest._View.ValueType  # 3
+        """A question's plain picture, reduced if it is large, with the same marker."""
+
+    class View(_View, metaclass=_ViewEnumTypeWrapper): ...
+    VIEW_UNSPECIFIED: ReadImageRequest.View.ValueType  # 0
+    """The same as VIEW_PLAIN."""
+    VIEW_PLAIN: ReadImageRequest.View.ValueType  # 1
+    """What Picture describes, with no marker."""
+    VIEW_CLOSE_UP: ReadImageRequest.View.ValueType  # 2
+    """A question's surroundings, enlarged, with the point at the centre of an open marker."""
+    VIEW_CONTEXT: ReadImageRequest.View.ValueType  # 3
+    """A question's plain picture, reduced if it is large, with the same marker."""
+
     NAME_FIELD_NUMBER: _builtins.int
+    QUESTION_INDEX_FIELD_NUMBER: _builtins.int
+    VIEW_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """The task's name."""
+    question_index: _builtins.int
+    """For a sheet: which of Task.questions, from 0, and which picture of it."""
+    view: Global___ReadImageRequest.View.ValueType
     def __init__(
         self,
         *,
         name: _builtins.str = ...,
+        question_index: _builtins.int = ...,
+        view: Global___ReadImageRequest.View.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "question_index", b"question_index", "view", b"view"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -749,7 +913,9 @@ class ReadImageResponse(_message.Message):
 
     CHUNK_FIELD_NUMBER: _builtins.int
     chunk: _builtins.bytes
-    """At most 256 KiB. Joined in order, the chunks are an 8-bit RGB PNG with no metadata."""
+    """At most 256 KiB. Joined in order, the chunks are an 8-bit RGB image with no metadata: a PNG
+    for regions, and a JPEG for a question.
+    """
     def __init__(
         self,
         *,
@@ -774,24 +940,37 @@ class SubmitAnnotationRequest(_message.Message):
     TIME_SPENT_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     VALIDATE_ONLY_FIELD_NUMBER: _builtins.int
+    ANSWERS_FIELD_NUMBER: _builtins.int
+    REVISION_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """The task's name."""
     lease_token: _builtins.str
     annotator_id: _builtins.str
-    """A stable pseudonym for the person who drew, of up to 64 printable characters. Quality is
+    """A stable pseudonym for the person who labelled, of up to 64 printable characters. Quality is
     reported by it. Do not send a name or an address.
     """
     request_id: _builtins.str
     """As in LeaseTasksRequest. A request that was refused as invalid has not used its id."""
     validate_only: _builtins.bool
     """Check and price the work, but store nothing and keep the lease."""
+    revision: _builtins.int
+    """To correct a submitted sheet, send it again on the same lease, with answers to the same
+    questions and a higher revision. That works for 24 hours, unless the sheet has been reviewed,
+    and moves no money. A revision below the stored one gives the receipt and changes nothing.
+    """
     @_builtins.property
     def shapes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Shape]:
-        """At least one. To hand in nothing, call SkipTask."""
+        """For regions, at least one. To hand in nothing, call SkipTask."""
 
     @_builtins.property
     def time_spent(self) -> _duration_pb2.Duration:
-        """How long the drawing took, if known. It does not change the price."""
+        """How long the work took, if known. It gives the project its pace, and does not change the price."""
+
+    @_builtins.property
+    def answers(self) -> _containers.RepeatedCompositeFieldContainer[Global___Answer]:
+        """For a sheet, at least one, and at most one for each question. Questions that are left out go
+        back to the queue as a new sheet.
+        """
 
     def __init__(
         self,
@@ -803,10 +982,12 @@ class SubmitAnnotationRequest(_message.Message):
         time_spent: _duration_pb2.Duration | None = ...,
         request_id: _builtins.str = ...,
         validate_only: _builtins.bool = ...,
+        answers: _abc.Iterable[Global___Answer] | None = ...,
+        revision: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["time_spent", b"time_spent"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["annotator_id", b"annotator_id", "lease_token", b"lease_token", "name", b"name", "request_id", b"request_id", "shapes", b"shapes", "time_spent", b"time_spent", "validate_only", b"validate_only"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["annotator_id", b"annotator_id", "answers", b"answers", "lease_token", b"lease_token", "name", b"name", "request_id", b"request_id", "revision", b"revision", "shapes", b"shapes", "time_spent", b"time_spent", "validate_only", b"validate_only"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -823,12 +1004,18 @@ class Receipt(_message.Message):
     PRICE_FIELD_NUMBER: _builtins.int
     CURRENCY_FIELD_NUMBER: _builtins.int
     CREATE_TIME_FIELD_NUMBER: _builtins.int
+    SHAPES_FIELD_NUMBER: _builtins.int
+    ANSWERS_FIELD_NUMBER: _builtins.int
     submission: _builtins.str
     """"submissions/{submission}"; empty after validate_only."""
     clicks: _builtins.int
-    """The real count, even where the price was cut to max_price."""
+    """The real count, even where the price was cut to max_price. Here and below, an answer counts as
+    one click.
+    """
     price: _builtins.str
     currency: _builtins.str
+    shapes: _builtins.int
+    answers: _builtins.int
     @_builtins.property
     def create_time(self) -> _timestamp_pb2.Timestamp: ...
     def __init__(
@@ -839,10 +1026,12 @@ class Receipt(_message.Message):
         price: _builtins.str = ...,
         currency: _builtins.str = ...,
         create_time: _timestamp_pb2.Timestamp | None = ...,
+        shapes: _builtins.int = ...,
+        answers: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["clicks", b"clicks", "create_time", b"create_time", "currency", b"currency", "price", b"price", "submission", b"submission"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answers", b"answers", "clicks", b"clicks", "create_time", b"create_time", "currency", b"currency", "price", b"price", "shapes", b"shapes", "submission", b"submission"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

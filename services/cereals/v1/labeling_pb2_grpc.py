@@ -26,9 +26,10 @@ if _version_not_supported:
 
 
 class LabelingServiceStub:
-    """Hands out parts of images to be labelled, takes the drawings back, and says what they earned.
+    """Hands out parts of images to be labelled, takes the labels back, and says what they earned.
 
     A vendor calls GetProject once, and then LeaseTasks, ReadImage and SubmitAnnotation in a loop.
+    A task is regions to draw or a sheet of questions; a vendor gets only the types that it asks for.
     Every call carries the metadata "authorization: Bearer TOKEN", and is safe to send again after
     UNAVAILABLE or DEADLINE_EXCEEDED. No reply is larger than a default client's 4 MiB.
 
@@ -48,8 +49,11 @@ class LabelingServiceStub:
     PERMISSION_DENIED    NOT_YOUR_TASK      You never held this lease, or there is no such task.
     FAILED_PRECONDITION  LEASE_STALE        The lease was ended, or the task was leased again.
     LEASE_EXPIRED      Renew the lease to see the task again.
-    ALREADY_SUBMITTED  The lease already has a different annotation.
-    IMAGE_UNREADABLE   The project has lost the image; skip the task.
+    ALREADY_SUBMITTED  The lease already has different work.
+    IMAGE_UNREADABLE   The project has lost the image; skip the task, or
+    leave the question out.
+    ANNOTATOR_SUSPENDED  The project takes no work from this annotator_id.
+    The lease stays, so that a colleague can do the task.
     RESOURCE_EXHAUSTED   RATE_LIMITED       Wait as google.rpc.RetryInfo says.
     UNAVAILABLE          UNAVAILABLE        Send the same request again, as RetryInfo says.
     INTERNAL             INTERNAL           A fault of ours, which the server has logged.
@@ -121,9 +125,10 @@ class LabelingServiceStub:
 
 
 class LabelingServiceServicer:
-    """Hands out parts of images to be labelled, takes the drawings back, and says what they earned.
+    """Hands out parts of images to be labelled, takes the labels back, and says what they earned.
 
     A vendor calls GetProject once, and then LeaseTasks, ReadImage and SubmitAnnotation in a loop.
+    A task is regions to draw or a sheet of questions; a vendor gets only the types that it asks for.
     Every call carries the metadata "authorization: Bearer TOKEN", and is safe to send again after
     UNAVAILABLE or DEADLINE_EXCEEDED. No reply is larger than a default client's 4 MiB.
 
@@ -143,8 +148,11 @@ class LabelingServiceServicer:
     PERMISSION_DENIED    NOT_YOUR_TASK      You never held this lease, or there is no such task.
     FAILED_PRECONDITION  LEASE_STALE        The lease was ended, or the task was leased again.
     LEASE_EXPIRED      Renew the lease to see the task again.
-    ALREADY_SUBMITTED  The lease already has a different annotation.
-    IMAGE_UNREADABLE   The project has lost the image; skip the task.
+    ALREADY_SUBMITTED  The lease already has different work.
+    IMAGE_UNREADABLE   The project has lost the image; skip the task, or
+    leave the question out.
+    ANNOTATOR_SUSPENDED  The project takes no work from this annotator_id.
+    The lease stays, so that a colleague can do the task.
     RESOURCE_EXHAUSTED   RATE_LIMITED       Wait as google.rpc.RetryInfo says.
     UNAVAILABLE          UNAVAILABLE        Send the same request again, as RetryInfo says.
     INTERNAL             INTERNAL           A fault of ours, which the server has logged.
@@ -168,7 +176,8 @@ class LabelingServiceServicer:
 
     def RenewLease(self, request, context):
         """Sets a lease's expiry anew, counted from now. An expired lease can be renewed until its task
-        is leased again. The token and the rates stay.
+        is leased again. The token and the rates stay. While other vendors wait for work, a lease ends
+        no later than Limits.max_lease_duration after it was given.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -196,27 +205,28 @@ class LabelingServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ReadImage(self, request, context):
-        """Streams the picture of a task that you hold a live lease on.
+        """Streams the picture of a task, or of one of its questions, that you hold a live lease on. A
+        submitted sheet's pictures can be read for as long as its answers can be revised.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def SubmitAnnotation(self, request, context):
-        """Hands in a task's shapes. Valid work is accepted and charged at once; the project may reject
+        """Hands in a task's shapes or answers. Valid work is accepted and charged at once; the project may reject
         it later. Once the reply is sent, the work is on disk. Sending the same work again gives the
         same receipt, and no second charge.
 
         Work on an expired lease is accepted, unless the task has been leased again. Then the call
-        fails with LEASE_STALE, and the drawing is kept for review, unpaid, with the verdict LATE.
+        fails with LEASE_STALE, and the work is kept for review, unpaid, with the verdict LATE.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def SkipTask(self, request, context):
-        """Declines a task that cannot be labelled. It earns nothing. A task that is skipped a few times
-        is closed. On a lease that has ended, it does nothing.
+        """Declines a task that cannot be labelled. It earns nothing, and goes to another vendor if there
+        is one. A task that is skipped a few times is closed. On an ended lease, it does nothing.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -303,9 +313,10 @@ def add_LabelingServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class LabelingService:
-    """Hands out parts of images to be labelled, takes the drawings back, and says what they earned.
+    """Hands out parts of images to be labelled, takes the labels back, and says what they earned.
 
     A vendor calls GetProject once, and then LeaseTasks, ReadImage and SubmitAnnotation in a loop.
+    A task is regions to draw or a sheet of questions; a vendor gets only the types that it asks for.
     Every call carries the metadata "authorization: Bearer TOKEN", and is safe to send again after
     UNAVAILABLE or DEADLINE_EXCEEDED. No reply is larger than a default client's 4 MiB.
 
@@ -325,8 +336,11 @@ class LabelingService:
     PERMISSION_DENIED    NOT_YOUR_TASK      You never held this lease, or there is no such task.
     FAILED_PRECONDITION  LEASE_STALE        The lease was ended, or the task was leased again.
     LEASE_EXPIRED      Renew the lease to see the task again.
-    ALREADY_SUBMITTED  The lease already has a different annotation.
-    IMAGE_UNREADABLE   The project has lost the image; skip the task.
+    ALREADY_SUBMITTED  The lease already has different work.
+    IMAGE_UNREADABLE   The project has lost the image; skip the task, or
+    leave the question out.
+    ANNOTATOR_SUSPENDED  The project takes no work from this annotator_id.
+    The lease stays, so that a colleague can do the task.
     RESOURCE_EXHAUSTED   RATE_LIMITED       Wait as google.rpc.RetryInfo says.
     UNAVAILABLE          UNAVAILABLE        Send the same request again, as RetryInfo says.
     INTERNAL             INTERNAL           A fault of ours, which the server has logged.

@@ -27,9 +27,10 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class LabelingServiceStub:
-    """Hands out parts of images to be labelled, takes the drawings back, and says what they earned.
+    """Hands out parts of images to be labelled, takes the labels back, and says what they earned.
 
     A vendor calls GetProject once, and then LeaseTasks, ReadImage and SubmitAnnotation in a loop.
+    A task is regions to draw or a sheet of questions; a vendor gets only the types that it asks for.
     Every call carries the metadata "authorization: Bearer TOKEN", and is safe to send again after
     UNAVAILABLE or DEADLINE_EXCEEDED. No reply is larger than a default client's 4 MiB.
 
@@ -49,8 +50,11 @@ class LabelingServiceStub:
       PERMISSION_DENIED    NOT_YOUR_TASK      You never held this lease, or there is no such task.
       FAILED_PRECONDITION  LEASE_STALE        The lease was ended, or the task was leased again.
                            LEASE_EXPIRED      Renew the lease to see the task again.
-                           ALREADY_SUBMITTED  The lease already has a different annotation.
-                           IMAGE_UNREADABLE   The project has lost the image; skip the task.
+                           ALREADY_SUBMITTED  The lease already has different work.
+                           IMAGE_UNREADABLE   The project has lost the image; skip the task, or
+                                              leave the question out.
+                           ANNOTATOR_SUSPENDED  The project takes no work from this annotator_id.
+                                              The lease stays, so that a colleague can do the task.
       RESOURCE_EXHAUSTED   RATE_LIMITED       Wait as google.rpc.RetryInfo says.
       UNAVAILABLE          UNAVAILABLE        Send the same request again, as RetryInfo says.
       INTERNAL             INTERNAL           A fault of ours, which the server has logged.
@@ -68,7 +72,8 @@ class LabelingServiceStub:
     """Leases tasks to you alone. With nothing to give, it succeeds and says why."""
     RenewLease: _grpc.UnaryUnaryMultiCallable[_labeling_pb2.RenewLeaseRequest, _labeling_pb2.Lease]
     """Sets a lease's expiry anew, counted from now. An expired lease can be renewed until its task
-    is leased again. The token and the rates stay.
+    is leased again. The token and the rates stay. While other vendors wait for work, a lease ends
+    no later than Limits.max_lease_duration after it was given.
     """
     ReleaseLease: _grpc.UnaryUnaryMultiCallable[_labeling_pb2.ReleaseLeaseRequest, _labeling_pb2.ReleaseLeaseResponse]
     """Gives a task back for anyone to lease. On a lease that has ended, it does nothing."""
@@ -77,18 +82,20 @@ class LabelingServiceStub:
     GetTask: _grpc.UnaryUnaryMultiCallable[_labeling_pb2.GetTaskRequest, _labeling_pb2.Task]
     """Gives a task that you hold a live lease on."""
     ReadImage: _grpc.UnaryStreamMultiCallable[_labeling_pb2.ReadImageRequest, _labeling_pb2.ReadImageResponse]
-    """Streams the picture of a task that you hold a live lease on."""
+    """Streams the picture of a task, or of one of its questions, that you hold a live lease on. A
+    submitted sheet's pictures can be read for as long as its answers can be revised.
+    """
     SubmitAnnotation: _grpc.UnaryUnaryMultiCallable[_labeling_pb2.SubmitAnnotationRequest, _labeling_pb2.Receipt]
-    """Hands in a task's shapes. Valid work is accepted and charged at once; the project may reject
+    """Hands in a task's shapes or answers. Valid work is accepted and charged at once; the project may reject
     it later. Once the reply is sent, the work is on disk. Sending the same work again gives the
     same receipt, and no second charge.
 
     Work on an expired lease is accepted, unless the task has been leased again. Then the call
-    fails with LEASE_STALE, and the drawing is kept for review, unpaid, with the verdict LATE.
+    fails with LEASE_STALE, and the work is kept for review, unpaid, with the verdict LATE.
     """
     SkipTask: _grpc.UnaryUnaryMultiCallable[_labeling_pb2.SkipTaskRequest, _labeling_pb2.SkipTaskResponse]
-    """Declines a task that cannot be labelled. It earns nothing. A task that is skipped a few times
-    is closed. On a lease that has ended, it does nothing.
+    """Declines a task that cannot be labelled. It earns nothing, and goes to another vendor if there
+    is one. A task that is skipped a few times is closed. On an ended lease, it does nothing.
     """
     ListSubmissions: _grpc.UnaryUnaryMultiCallable[_labeling_pb2.ListSubmissionsRequest, _labeling_pb2.ListSubmissionsResponse]
     """Lists your submissions with their current verdicts, newest first."""
@@ -97,9 +104,10 @@ class LabelingServiceStub:
 
 @_typing.type_check_only
 class LabelingServiceAsyncStub(LabelingServiceStub):
-    """Hands out parts of images to be labelled, takes the drawings back, and says what they earned.
+    """Hands out parts of images to be labelled, takes the labels back, and says what they earned.
 
     A vendor calls GetProject once, and then LeaseTasks, ReadImage and SubmitAnnotation in a loop.
+    A task is regions to draw or a sheet of questions; a vendor gets only the types that it asks for.
     Every call carries the metadata "authorization: Bearer TOKEN", and is safe to send again after
     UNAVAILABLE or DEADLINE_EXCEEDED. No reply is larger than a default client's 4 MiB.
 
@@ -119,8 +127,11 @@ class LabelingServiceAsyncStub(LabelingServiceStub):
       PERMISSION_DENIED    NOT_YOUR_TASK      You never held this lease, or there is no such task.
       FAILED_PRECONDITION  LEASE_STALE        The lease was ended, or the task was leased again.
                            LEASE_EXPIRED      Renew the lease to see the task again.
-                           ALREADY_SUBMITTED  The lease already has a different annotation.
-                           IMAGE_UNREADABLE   The project has lost the image; skip the task.
+                           ALREADY_SUBMITTED  The lease already has different work.
+                           IMAGE_UNREADABLE   The project has lost the image; skip the task, or
+                                              leave the question out.
+                           ANNOTATOR_SUSPENDED  The project takes no work from this annotator_id.
+                                              The lease stays, so that a colleague can do the task.
       RESOURCE_EXHAUSTED   RATE_LIMITED       Wait as google.rpc.RetryInfo says.
       UNAVAILABLE          UNAVAILABLE        Send the same request again, as RetryInfo says.
       INTERNAL             INTERNAL           A fault of ours, which the server has logged.
@@ -135,7 +146,8 @@ class LabelingServiceAsyncStub(LabelingServiceStub):
     """Leases tasks to you alone. With nothing to give, it succeeds and says why."""
     RenewLease: _aio.UnaryUnaryMultiCallable[_labeling_pb2.RenewLeaseRequest, _labeling_pb2.Lease]  # type: ignore[assignment]
     """Sets a lease's expiry anew, counted from now. An expired lease can be renewed until its task
-    is leased again. The token and the rates stay.
+    is leased again. The token and the rates stay. While other vendors wait for work, a lease ends
+    no later than Limits.max_lease_duration after it was given.
     """
     ReleaseLease: _aio.UnaryUnaryMultiCallable[_labeling_pb2.ReleaseLeaseRequest, _labeling_pb2.ReleaseLeaseResponse]  # type: ignore[assignment]
     """Gives a task back for anyone to lease. On a lease that has ended, it does nothing."""
@@ -144,18 +156,20 @@ class LabelingServiceAsyncStub(LabelingServiceStub):
     GetTask: _aio.UnaryUnaryMultiCallable[_labeling_pb2.GetTaskRequest, _labeling_pb2.Task]  # type: ignore[assignment]
     """Gives a task that you hold a live lease on."""
     ReadImage: _aio.UnaryStreamMultiCallable[_labeling_pb2.ReadImageRequest, _labeling_pb2.ReadImageResponse]  # type: ignore[assignment]
-    """Streams the picture of a task that you hold a live lease on."""
+    """Streams the picture of a task, or of one of its questions, that you hold a live lease on. A
+    submitted sheet's pictures can be read for as long as its answers can be revised.
+    """
     SubmitAnnotation: _aio.UnaryUnaryMultiCallable[_labeling_pb2.SubmitAnnotationRequest, _labeling_pb2.Receipt]  # type: ignore[assignment]
-    """Hands in a task's shapes. Valid work is accepted and charged at once; the project may reject
+    """Hands in a task's shapes or answers. Valid work is accepted and charged at once; the project may reject
     it later. Once the reply is sent, the work is on disk. Sending the same work again gives the
     same receipt, and no second charge.
 
     Work on an expired lease is accepted, unless the task has been leased again. Then the call
-    fails with LEASE_STALE, and the drawing is kept for review, unpaid, with the verdict LATE.
+    fails with LEASE_STALE, and the work is kept for review, unpaid, with the verdict LATE.
     """
     SkipTask: _aio.UnaryUnaryMultiCallable[_labeling_pb2.SkipTaskRequest, _labeling_pb2.SkipTaskResponse]  # type: ignore[assignment]
-    """Declines a task that cannot be labelled. It earns nothing. A task that is skipped a few times
-    is closed. On a lease that has ended, it does nothing.
+    """Declines a task that cannot be labelled. It earns nothing, and goes to another vendor if there
+    is one. A task that is skipped a few times is closed. On an ended lease, it does nothing.
     """
     ListSubmissions: _aio.UnaryUnaryMultiCallable[_labeling_pb2.ListSubmissionsRequest, _labeling_pb2.ListSubmissionsResponse]  # type: ignore[assignment]
     """Lists your submissions with their current verdicts, newest first."""
@@ -163,9 +177,10 @@ class LabelingServiceAsyncStub(LabelingServiceStub):
     """Gives what you earned in a period, a line for each task."""
 
 class LabelingServiceServicer(metaclass=_abc_1.ABCMeta):
-    """Hands out parts of images to be labelled, takes the drawings back, and says what they earned.
+    """Hands out parts of images to be labelled, takes the labels back, and says what they earned.
 
     A vendor calls GetProject once, and then LeaseTasks, ReadImage and SubmitAnnotation in a loop.
+    A task is regions to draw or a sheet of questions; a vendor gets only the types that it asks for.
     Every call carries the metadata "authorization: Bearer TOKEN", and is safe to send again after
     UNAVAILABLE or DEADLINE_EXCEEDED. No reply is larger than a default client's 4 MiB.
 
@@ -185,8 +200,11 @@ class LabelingServiceServicer(metaclass=_abc_1.ABCMeta):
       PERMISSION_DENIED    NOT_YOUR_TASK      You never held this lease, or there is no such task.
       FAILED_PRECONDITION  LEASE_STALE        The lease was ended, or the task was leased again.
                            LEASE_EXPIRED      Renew the lease to see the task again.
-                           ALREADY_SUBMITTED  The lease already has a different annotation.
-                           IMAGE_UNREADABLE   The project has lost the image; skip the task.
+                           ALREADY_SUBMITTED  The lease already has different work.
+                           IMAGE_UNREADABLE   The project has lost the image; skip the task, or
+                                              leave the question out.
+                           ANNOTATOR_SUSPENDED  The project takes no work from this annotator_id.
+                                              The lease stays, so that a colleague can do the task.
       RESOURCE_EXHAUSTED   RATE_LIMITED       Wait as google.rpc.RetryInfo says.
       UNAVAILABLE          UNAVAILABLE        Send the same request again, as RetryInfo says.
       INTERNAL             INTERNAL           A fault of ours, which the server has logged.
@@ -217,7 +235,8 @@ class LabelingServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_labeling_pb2.Lease, _abc.Awaitable[_labeling_pb2.Lease]]:
         """Sets a lease's expiry anew, counted from now. An expired lease can be renewed until its task
-        is leased again. The token and the rates stay.
+        is leased again. The token and the rates stay. While other vendors wait for work, a lease ends
+        no later than Limits.max_lease_duration after it was given.
         """
 
     @_abc_1.abstractmethod
@@ -250,7 +269,9 @@ class LabelingServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _labeling_pb2.ReadImageRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_labeling_pb2.ReadImageResponse], _abc.AsyncIterator[_labeling_pb2.ReadImageResponse]]:
-        """Streams the picture of a task that you hold a live lease on."""
+        """Streams the picture of a task, or of one of its questions, that you hold a live lease on. A
+        submitted sheet's pictures can be read for as long as its answers can be revised.
+        """
 
     @_abc_1.abstractmethod
     def SubmitAnnotation(
@@ -258,12 +279,12 @@ class LabelingServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _labeling_pb2.SubmitAnnotationRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_labeling_pb2.Receipt, _abc.Awaitable[_labeling_pb2.Receipt]]:
-        """Hands in a task's shapes. Valid work is accepted and charged at once; the project may reject
+        """Hands in a task's shapes or answers. Valid work is accepted and charged at once; the project may reject
         it later. Once the reply is sent, the work is on disk. Sending the same work again gives the
         same receipt, and no second charge.
 
         Work on an expired lease is accepted, unless the task has been leased again. Then the call
-        fails with LEASE_STALE, and the drawing is kept for review, unpaid, with the verdict LATE.
+        fails with LEASE_STALE, and the work is kept for review, unpaid, with the verdict LATE.
         """
 
     @_abc_1.abstractmethod
@@ -272,8 +293,8 @@ class LabelingServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _labeling_pb2.SkipTaskRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_labeling_pb2.SkipTaskResponse, _abc.Awaitable[_labeling_pb2.SkipTaskResponse]]:
-        """Declines a task that cannot be labelled. It earns nothing. A task that is skipped a few times
-        is closed. On a lease that has ended, it does nothing.
+        """Declines a task that cannot be labelled. It earns nothing, and goes to another vendor if there
+        is one. A task that is skipped a few times is closed. On an ended lease, it does nothing.
         """
 
     @_abc_1.abstractmethod

@@ -1,0 +1,62 @@
+"""The task type in which an annotator names the class at some points, from any images."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+
+from cereals_common.geometry.raster import rasterise
+from cereals_common.geometry.regions import Region
+from cereals_common.geometry.shapes import Shape
+from cereals_common.records import Answer, Candidate, Labels, PlannedTask, PoolImage
+from cereals_common.tasks.effort import Effort
+
+
+def sheets(questions: Sequence[Candidate], size: int) -> list[PlannedTask]:
+    """Split ranked questions into sheets of up to `size`, of even sizes and in rank order.
+
+    Within a sheet, the questions of one image are neighbours, so the eye meets each scene once.
+    """
+    count = math.ceil(len(questions) / size)
+    planned = []
+    for index in range(count):
+        own = questions[index * len(questions) // count : (index + 1) * len(questions) // count]
+        ordered = tuple(sorted(own, key=lambda question: question.image_id))
+        planned.append(PlannedTask(ordered[0].image_id, ordered, "questions"))
+    return planned
+
+
+class Questions:
+    """The `TaskType` of sheets. Its work is a class id for each question, or None if left out."""
+
+    def footprint(self, candidates: Sequence[Candidate]) -> list[Region]:
+        """Nothing: a point may be asked again, and may lie in a region that is drawn."""
+        return []
+
+    def expected_effort(self, candidates: Sequence[Candidate]) -> Effort:
+        return Effort(answers=len(candidates))
+
+    def max_effort(self, candidates: Sequence[Candidate], headroom: float) -> Effort:
+        return self.expected_effort(candidates)
+
+    def simulate(
+        self,
+        candidates: Sequence[Candidate],
+        images: Mapping[int, PoolImage],
+        truth: Callable[[PoolImage, Region], Sequence[Shape]],
+    ) -> Sequence[int | None]:
+        return [
+            rasterise(truth(images[each.image_id], each.region), each.region).item()
+            for each in candidates
+        ]
+
+    def to_labels(
+        self,
+        candidates: Sequence[Candidate],
+        images: Mapping[int, PoolImage],
+        work: Sequence[int | None],
+    ) -> Labels:
+        answers = [
+            Answer(images[each.image_id], each.region.top, each.region.left, class_id, each.weight)
+            for each, class_id in zip(candidates, work, strict=True)
+            if class_id is not None
+        ]
+        return Labels(Effort(answers=len(answers)), answers=answers)
