@@ -24,8 +24,16 @@ def report(out, *arguments, **options):
 def test_report_gives_the_crossings_of_the_mean_and_of_each_seed(tmp_path):
     _, page = report(tmp_path)
     # The mean rises from 0.5 to 0.8 between 1% and 5%, so it meets 0.76 at 1% + 4% × 26 / 30.
-    assert re.search(r"clever 4.47% 2.23% [\d.]+% 447 4.2%, 4.6%", page)
+    assert re.search(r"clever 4.47% 2.23% [\d.]+% 447 4.2% \(the last .*?\) 4.6%", page)
     assert "random not reached by 3%" in page
+
+
+def test_a_short_simulation_gives_the_reason_for_each_missing_figure(tmp_path):
+    mixed = [run_of(0, (0.2, 0.5), (0.3, 0.78)), run_of(1, (0.2, 0.5), (0.3, 0.6))]
+    _, page = report(tmp_path, early=[run_of(0, (0.01, 0.79))], mixed=mixed)
+    assert "early at most 1% at most 0.5% – at most 100 at most 1%" in page
+    assert "mixed not reached by 30% in the mean of the seeds" in page
+    assert "There is no mean mIoU, since" in page
 
 
 def test_classes_are_compared_at_the_budget_that_all_strategies_reached(tmp_path):
