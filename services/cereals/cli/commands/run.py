@@ -68,7 +68,11 @@ def run(
 @app.command()
 def train(
     out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Also save the model as this file.")
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="Also save the model: as ONNX if FILE ends in .onnx, or else as safetensors.",
+        ),
     ] = None,
     project: ProjectDir = Path(),
 ) -> None:
@@ -91,6 +95,9 @@ def train(
     verdict = "is now the current one" if model.promoted else "is worse than the current one"
     say(f"Model {model.id}{score} {verdict}.")
     if out:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        out.write_bytes(opened.model_bytes())
+        from cereals_common.data.export_model import export_model
+
+        agreement = export_model(opened, out)
         say(f"Saved the current model as {out}")
+        if agreement is not None:
+            say(f"On a sample image, onnxruntime gives {agreement:.2%} of `predict`'s labels.")
