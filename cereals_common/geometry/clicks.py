@@ -1,27 +1,36 @@
 """What a drawing costs: the one place where shapes become a region's labels and clicks.
 
-Polygons cost their vertices inside the region, one for each change of label along its border, and
-its four corners. So a polygon that follows the border costs the same as one that overshoots it.
-Brushes cost the vertices of their simplified outlines. A whole image pays for no border.
+Clicks are counted on the labels, not on the points that were sent, so hidden shapes and needless
+vertices earn nothing. Each visible piece costs the vertices of its outline, simplified to a pixel.
+Masks pay for every outline. Polygons overlap, so they pay less for an edge that two pieces share.
 """
 
 from collections.abc import Sequence
-from itertools import compress
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from cereals_common.geometry.outlines import NO_POINTS, Outline, Points, trace_outlines
 from cereals_common.geometry.raster import rasterise
 from cereals_common.geometry.regions import Region
-from cereals_common.geometry.shapes import Brush, Polygon, Shape
-from cereals_common.geometry.tracing import brushes, corners
+from cereals_common.geometry.segments import corrected_pixels
+from cereals_common.geometry.shapes import Polygon, Shape
 from cereals_common.records import NO_LABEL, Patch, PoolImage
 
 CORNER_CLICKS = 4
 SLIVER_CLICKS = 3
-_FEWEST_CONTOUR_POINTS = 8
-_NO_POINTS: NDArray[np.float64] = np.empty((0, 2))
+"""The least that a piece costs if the region's border cuts it."""
+_SPECK_SHARE = 0.2
+"""The most that specks add to the clicks of the other pieces."""
+_COVERED_WEIGHT = 0.7
+_BACKDROP_WEIGHT = 0.25
+"""What a vertex counts under a smaller piece's edge: in most pieces, and in the largest.
+
+They stand for the points that people place under other shapes, and are set so that the polygons of
+generated street scenes earn about as many clicks as they have vertices.
+"""
+_AROUND = np.array([(x, y) for x in range(3) for y in range(3)])
 
 
 def make_patch(
@@ -31,103 +40,85 @@ def make_patch(
     fill: int = NO_LABEL,
     prelabel: Sequence[Shape] = (),
 ) -> Patch:
-    """Clip, rasterise and price checked shapes, which are in the image's frame.
+    """Rasterise checked shapes, which are in the image's frame, within a region, and price them.
 
-    What `prelabel` already held is free. A corrected pre-label says nothing of the cost of drawing
-    from scratch, so its patch has no vertices.
+    With a `prelabel`, only the corrections are paid. They say nothing of the cost of drawing from
+    scratch, so the patch then has no vertices.
     """
     labels = rasterise(shapes, region, fill)
-    given = rasterise(prelabel, region, fill) if prelabel else None
-    if given is not None and np.array_equal(labels, given):
-        return Patch.of(image, region, labels)
+    if prelabel:
+        given = rasterise(prelabel, region, fill)
+        return Patch.of(image, region, labels, _correction_clicks(labels, given, image, region))
 
+    unpainted = fill != NO_LABEL and all(shape.class_id != fill for shape in shapes)
+    layered = unpainted or any(isinstance(shape, Polygon) for shape in shapes)
+    outlines = [o for o in trace_outlines(labels)[1] if layered or o.class_id != NO_LABEL]
+    clicks, vertices = _count(outlines, image, region, layered)
     whole = region == Region.whole(image.size_hw)
-    polygons = any(isinstance(shape, Polygon) for shape in shapes)
-    drawn = _drawn_vertices(shapes, region, whole)
-    traced, slivers = _NO_POINTS, 0
-    if any(isinstance(shape, Brush) for shape in shapes):
-        painted = _painted(shapes, region) if polygons or fill != NO_LABEL else labels
-        if given is not None:
-            painted = np.where(labels == given, np.uint8(NO_LABEL), painted)
-        traced, slivers = _traced_vertices(painted, region, image.size_hw)
-    free = traced if whole else traced[region.contains(traced, 1)]
-    if given is not None:
-        drawn = drawn[~np.isin(_keys(drawn), _keys(_drawn_vertices(prelabel, region, whole)))]
-
-    if polygons and not whole:
-        changes = _border_changes(labels)
-        forced = changes if given is None else changes & ~_border_changes(given)
-        clicks = len(drawn) + len(free) + int(forced.sum()) + CORNER_CLICKS * (given is None)
-    else:
-        clicks = len(drawn) + len(traced) + slivers
-    if given is not None:
-        return Patch.of(image, region, labels, max(clicks, 1))
     if not (whole and clicks):
         clicks = max(clicks, CORNER_CLICKS)
-    return Patch.of(image, region, labels, clicks, np.concatenate([drawn, free], dtype=np.float32))
+    vertices_xy = np.add(vertices, (region.left + 0.5, region.top + 0.5), dtype=np.float32)
+    # On the border, a vertex is forced by the region, and says nothing of the image.
+    free = vertices_xy if whole else vertices_xy[region.contains(vertices_xy, 1)]
+    return Patch.of(image, region, labels, clicks, free)
 
 
-def _drawn_vertices(shapes: Sequence[Shape], region: Region, whole: bool) -> NDArray[np.float64]:
-    rings = [ring for shape in shapes if isinstance(shape, Polygon) for ring in shape.rings]
-    if rings:  # one with no vertex in the region is a backdrop, or lies elsewhere
-        starts = np.cumsum([0, *map(len, rings[:-1])])
-        near = np.logical_or.reduceat(region.contains(np.concatenate(rings)), starts)
-        rings = [*compress(rings, near)]
-    points = corners(rings) if rings else _NO_POINTS
-    if whole:
-        return points.clip(0.5, (region.right - 0.5, region.bottom - 0.5))
-    # Beyond the outermost pixel centres, a vertex is one of those that the border forces.
-    return points[region.contains(points, 0.5)]
+def _correction_clicks(
+    labels: NDArray[np.uint8], given: NDArray[np.uint8], image: PoolImage, region: Region
+) -> int:
+    """The clicks of the pieces that differ from a pre-label: at least 1, if any pixel does."""
+    if np.array_equal(labels, given):
+        return 0
+    outlines = trace_outlines(labels, corrected_pixels(labels, given))[1]
+    return max(_count(outlines, image, region)[0], 1)
 
 
-def _keys(points: NDArray[np.float64]) -> NDArray[np.complex128]:
-    """A comparable number for each point, rounded so as to survive a tool's own rounding."""
-    return np.rint(points * 16).view(np.complex128).ravel()
+def _count(
+    outlines: Sequence[Outline], image: PoolImage, region: Region, layered: bool = False
+) -> tuple[int, Points]:
+    """The outlines' clicks, with a limit on what specks add, and the vertices that are paid."""
+    pieces = [outline for outline in outlines if not outline.is_speck]
+    specks = [outline for outline in outlines if outline.is_speck]
+
+    def slivers(some: Sequence[Outline]) -> int:
+        few = (o for o in some if len(o.vertices) < SLIVER_CLICKS and _is_cut(o, image, region))
+        return sum(SLIVER_CLICKS - len(outline.vertices) for outline in few)
+
+    paid = _layered_vertices(pieces, region) if layered else _vertices(pieces)
+    clicks = len(paid) + slivers(pieces)
+    if layered and region != Region.whole(image.size_hw):
+        clicks += CORNER_CLICKS
+    room, small = round(_SPECK_SHARE * clicks), _vertices(specks)
+    return clicks + min(len(small) + slivers(specks), room), np.concatenate([paid, small[:room]])
 
 
-def _painted(shapes: Sequence[Shape], region: Region) -> NDArray[np.uint8]:
-    """The labels that brushes leave showing."""
-    return rasterise(
-        (s if isinstance(s, Brush) else Polygon(NO_LABEL, s.rings) for s in shapes), region
-    )
+def _vertices(outlines: Sequence[Outline]) -> Points:
+    return np.concatenate([NO_POINTS, *(outline.vertices for outline in outlines)])
 
 
-def _traced_vertices(
-    labels: NDArray[np.uint8], region: Region, size_hw: tuple[int, int]
-) -> tuple[NDArray[np.float64], int]:
-    """The vertices of each class's simplified outer contours, and the extra clicks for slivers."""
-    found, slivers = [_NO_POINTS], 0
-    for brush in brushes(labels, region.top, region.left):
-        contours, hierarchy = cv2.findContours(
-            brush.inside.view(np.uint8),
-            cv2.RETR_CCOMP,
-            cv2.CHAIN_APPROX_NONE,
-            offset=(brush.region.left, brush.region.top),
-        )
-        for contour, parent in zip(contours, hierarchy[0, :, 3].tolist(), strict=True):
-            if parent >= 0:
-                continue
-            count = 0
-            if len(contour) >= _FEWEST_CONTOUR_POINTS:
-                found.append(cv2.approxPolyDP(contour, 1, closed=True)[:, 0].astype(float) + 0.5)
-                count = len(found[-1])
-            if count < SLIVER_CLICKS and _is_cut(cv2.boundingRect(contour), region, size_hw):
-                slivers += SLIVER_CLICKS - count
-    return np.concatenate(found), slivers
+def _layered_vertices(outlines: Sequence[Outline], region: Region) -> Points:
+    """The vertices that are paid if each piece is drawn over the larger ones, less the corners."""
+    stack = sorted(outlines, key=lambda outline: -cv2.contourArea(outline.points))
+    height, width = region.size_hw
+    top_layer = np.zeros((height + 2, width + 2), np.int32)
+    for layer, outline in enumerate(stack[1:], 1):
+        top_layer[outline.points[:, 1] + 1, outline.points[:, 0] + 1] = layer
+    vertices = _vertices(stack)
+    layers = np.arange(len(stack)).repeat([len(outline.vertices) for outline in stack])
+    near = vertices[:, None] + _AROUND
+    covered = top_layer[near[..., 1], near[..., 0]].max(axis=1) > layers
+    weights = np.where(covered, np.where(layers, _COVERED_WEIGHT, _BACKDROP_WEIGHT), 1)
+    weights[((vertices == 0) | (vertices == (width - 1, height - 1))).all(axis=1)] = 0
+    paid: Points = vertices[np.diff(np.floor(weights.cumsum() + 1e-6), prepend=0) > 0]
+    return paid
 
 
-def _is_cut(box_xywh: Sequence[int], region: Region, size_hw: tuple[int, int]) -> bool:
-    """Whether a box touches a side of the region that the image goes on beyond."""
-    left, top, width, height = box_xywh
+def _is_cut(outline: Outline, image: PoolImage, region: Region) -> bool:
+    """Whether a piece touches a side of the region that the image goes on beyond."""
+    left, top, width, height = cv2.boundingRect(outline.points)
     return (
-        0 < top == region.top
-        or 0 < left == region.left
-        or top + height == region.bottom < size_hw[0]
-        or left + width == region.right < size_hw[1]
+        top == 0 < region.top
+        or left == 0 < region.left
+        or region.top + top + height == region.bottom < image.height
+        or region.left + left + width == region.right < image.width
     )
-
-
-def _border_changes(labels: NDArray[np.uint8]) -> NDArray[np.bool_]:
-    ring = np.concatenate([labels[0], labels[:, -1], labels[-1, ::-1], labels[::-1, 0]])
-    changes: NDArray[np.bool_] = ring[1:] != ring[:-1]
-    return changes

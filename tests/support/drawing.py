@@ -17,7 +17,7 @@ from cereals_common.data.formats.legend import Legend
 from cereals_common.geometry.raster import rasterise
 from cereals_common.geometry.regions import Region
 from cereals_common.geometry.shapes import Polygon
-from cereals_common.geometry.tracing import brushes, corners
+from cereals_common.geometry.tracing import brushes
 from cereals_common.settings.data import LabelSettings
 
 DUBAI_COLOURS = {"3C1098": "building", "8429F6": "land", "6EC1E4": "road", "FEDD3A": "vegetation"}
@@ -122,7 +122,8 @@ def _outlines(brush):
     contours, hierarchy = cv2.findContours(doubled, cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE)
     pieces = {}
     for index, (contour, parent) in enumerate(zip(contours, hierarchy[0, :, 3], strict=True)):
-        ring = corners([(contour[:, 0].astype(np.float64) + 1) // 2])
+        ring = (contour[:, 0].astype(np.float64) + 1) // 2
+        ring = ring[(ring != np.roll(ring, 1, axis=0)).any(axis=1)]
         pieces.setdefault(index if parent < 0 else int(parent), []).append(ring)
     return [
         Polygon(brush.class_id, tuple(own)).shifted(brush.region.top, brush.region.left)
