@@ -1,15 +1,24 @@
 """One round of active learning, as simulations, sweeps and the coordinator all run it."""
 
 import math
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cereals_common.records import Bought, Candidate, Patch, PlannedTask, PoolImage
+from cereals_common.learning.index import CellQuery, Index, Points, Ranked
+from cereals_common.records import (
+    NO_LABEL,
+    Answer,
+    Bought,
+    Candidate,
+    Patch,
+    PlannedTask,
+    PoolImage,
+)
 from cereals_common.selection.draws import Place
 from cereals_common.selection.search import Query
 from cereals_common.settings import Settings
@@ -17,6 +26,7 @@ from cereals_common.settings.money import Budget
 from cereals_common.settings.scoring import Scoring
 from cereals_common.settings.section import Section
 from cereals_common.settings.selection import Fusion, StopSettings
+from cereals_common.tasks.pace import CENTRAL, Pace
 
 if TYPE_CHECKING:
     from cereals_common.strategies.base import Strategy
@@ -60,21 +70,32 @@ class LabelTotals:
     """The sums that planning needs of the labels; false until there is something to train on."""
 
     clicks: int = 0
+    """Those of drawn regions."""
     vertices: int = 0
-    """The clicks that no border forced."""
+    """The clicks that no border forced, in regions that were drawn from scratch."""
     pixels: int = 0
     any_class: bool = False
+    corrected_pixels: int = 0
+    """Those of `pixels` whose vertices are unknown, as where a pre-label was corrected."""
 
     @classmethod
-    def of(cls, patches: Iterable[Patch]) -> "LabelTotals":
-        """Add up the patches' clicks, vertices and pixels."""
-        clicks, vertices, pixels, any_class = 0, 0, 0, False
+    def of(cls, patches: Iterable[Patch], answers: Iterable[Answer] = ()) -> "LabelTotals":
+        """Add up the patches, of which none counts as far more detailed than all the others."""
+        clicks, pixels, counted = 0, 0, []
+        any_class = any(answer.class_id != NO_LABEL for answer in answers)
         for patch in patches:
             clicks += patch.clicks
-            vertices += patch.clicks if patch.vertices_xy is None else len(patch.vertices_xy)
             pixels += patch.region.pixels
             any_class = any_class or patch.has_labels
-        return cls(clicks, vertices, pixels, any_class)
+            if patch.vertices_xy is not None:
+                counted.append((len(patch.vertices_xy), patch.region.pixels))
+        if not counted:
+            return cls(clicks, 0, pixels, any_class, pixels)
+        vertices, areas = np.array(counted).T
+        # A few more each, so that a set of mostly blank regions keeps its detailed ones.
+        high = np.quantile((vertices + 8) / areas, 0.9, method="lower")
+        believed = round(np.minimum(vertices, 2 * high * areas).sum())
+        return cls(clicks, believed, pixels, any_class, pixels - int(areas.sum()))
 
     def __bool__(self) -> bool:
         return self.any_class
@@ -96,6 +117,13 @@ class CampaignState:
     """What remains of the total budget."""
     predicted_and_real: Sequence[tuple[float, int]] = ()
     """The clicks of finished picks, from the latest round that a model chose and that has any."""
+    answers: Sequence[Answer] = ()
+    """Those to train on."""
+    asked: Mapping[tuple[int, int, int], int] = field(default_factory=dict)
+    """How often each (image id, y, x) has been asked, whether or not it is answered yet."""
+    pace: Pace = CENTRAL
+    most_questions: int | None = None
+    """If given, the size of a round of questions, unless a budget allows fewer."""
 
     @property
     def seed(self) -> int:
@@ -118,6 +146,8 @@ class Plan(Section):
     fusion: Fusion = "information"
     alpha: float = 0.5
     """With `fusion`, how regions are ranked."""
+    questions: int = 0
+    """How many to ask, in a round that buys no regions. It counts them as regions of one pixel."""
 
     @property
     def tasks(self) -> int:
@@ -153,14 +183,27 @@ class Campaign(Protocol):
         """Offer as many of the tasks as the budget allows, and return whether any was offered."""
 
 
-class Selector(Protocol):
-    """What a strategy may ask about the scored pool."""
+class RegionSelector(Protocol):
+    """What a strategy may ask about the scored pool's regions."""
 
     def find(self, query: Query) -> list[Candidate]:
         """The best free regions of the whole pool, after non-maximum suppression."""
 
     def embed(self, places: Sequence[Place]) -> NDArray[np.float32]:
         """A feature vector for each region, (n, D)."""
+
+
+class Selector(RegionSelector, Protocol):
+    """What a strategy may ask about the pool: its regions, and the cells of its index."""
+
+    def index(self) -> Index:
+        """The index, as far as it is built."""
+
+    def uncertain(self, query: CellQuery) -> Ranked:
+        """The free cells of selectable images that the scoring model would learn most from."""
+
+    def predict(self, points: Points) -> NDArray[np.float32]:
+        """The class probabilities (n, K) of the users' model; NaN for a point not in the index."""
 
 
 class Compute(Selector, Protocol):

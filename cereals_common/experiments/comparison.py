@@ -14,6 +14,7 @@ from cereals_common.experiments.results import (
     ExampleImage,
     RoundResult,
     Run,
+    Seconds,
     SimulationResults,
     StrategyResult,
 )
@@ -21,6 +22,7 @@ from cereals_common.experiments.simulation import RunConfig, most_picked, rounds
 from cereals_common.geometry.regions import Region
 from cereals_common.report.overlays import View, photo_jpeg
 from cereals_common.storage.store import put_by_content
+from cereals_common.tasks.pace import PACES
 
 _ROUNDS_PAST_LEVEL = 2
 _PICTURE_SIDE = 640
@@ -34,7 +36,10 @@ class RunLimits:
     clicks: float = 1
     """As a share of the full set's."""
     early: bool = True
-    """Whether to end two rounds after reaching 95% of full supervision."""
+    """Whether to end two rounds after reaching `level` of full supervision."""
+    level: float = curves.LEVEL
+    minutes: float | None = None
+    """By hand, at the central pace."""
 
 
 def run_to_end(
@@ -53,7 +58,7 @@ def run_to_end(
             ended = stop.value
         else:
             seen(done[-1])
-            ended = _limit_met(done, limits, curves.LEVEL * full_miou)
+            ended = _limit_met(done, limits, full_miou)
     return Run(seed=config.settings.seed, rounds=tuple(done), ended=ended)
 
 
@@ -93,7 +98,11 @@ def compare(
     budgets, outcomes = curves.common_budgets([*means.values()]), {}
     for label, curve in means.items():
         crossed = curves.crossing(curve, curves.LEVEL * full_miou)
+        paces = {name: curves.times(curve, full_miou, pace) for name, pace in PACES.items()}
         outcomes[label] = StrategyResult(
+            **dict(paces["central"]),
+            paces=paces,
+            validation_seconds=Seconds.of(oracle.validation_effort(configs[label].settings)),
             c95=crossed.clicks if crossed else None,
             p95=crossed.pixels if crossed else None,
             mean_miou=curves.mean_miou(curve, budgets) if budgets else None,
@@ -110,6 +119,7 @@ def compare(
         pixels=oracle.totals.pixels,
         simulated_clicks=oracle.dataset.simulated_clicks,
         true_cost=any(each.true_cost for each in configs.values()),
+        errors=any(each.errors for each in configs.values()),
         full_miou=full_miou,
         full_iou=tuple(None if np.isnan(iou) else iou for iou in by_class.tolist()),
         budgets=budgets,
@@ -119,9 +129,12 @@ def compare(
     return results
 
 
-def _limit_met(done: Sequence[RoundResult], limits: RunLimits, level: float) -> str | None:
+def _limit_met(done: Sequence[RoundResult], limits: RunLimits, full_miou: float) -> str | None:
+    level = limits.level * full_miou
     if limits.early and any(past.quality.miou >= level for past in done[:-_ROUNDS_PAST_LEVEL]):
-        return f"reached {curves.LEVEL:.0%} of full supervision"
+        return f"reached {limits.level:.0%} of full supervision"
+    if limits.minutes is not None and Seconds.of(done[-1].effort).hand >= 60 * limits.minutes:
+        return f"spent {limits.minutes:g} minutes"
     if done[-1].clicks >= limits.clicks:
         return f"spent {limits.clicks:.0%} of the clicks"
     return "the last round asked for" if len(done) == limits.rounds else None

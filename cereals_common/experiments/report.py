@@ -11,6 +11,7 @@ from PIL import Image
 
 from cereals_common.experiments import curves
 from cereals_common.experiments.results import (
+    CurvePoint,
     ExampleImage,
     Run,
     SimulationResults,
@@ -25,7 +26,7 @@ from cereals_common.report.pages import STYLE, templates
 
 REPORT_FILE = "report.html"
 _MOST_DOTS = 600
-_ShareUnit = Literal["clicks", "pixels"]
+_Axis = Literal["clicks", "pixels", "hand", "assisted"]
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,12 @@ def write_report(out: Path, sections: Sequence[Markup] = ()) -> Path:
         best=min(reached, key=lambda each: each.outcome.c95 or 0, default=None),
         by_clicks=_learning_curves(results, "clicks"),
         by_pixels=_learning_curves(results, "pixels"),
+        by_minutes={
+            "by hand": _learning_curves(results, "hand"),
+            "assisted": _learning_curves(results, "assisted"),
+        }
+        if any(each.outcome.paces for each in strategies)
+        else None,
         sections=sections,
         style=STYLE,
     )
@@ -92,29 +99,37 @@ def _c95(run: Run, full_miou: float) -> float | None:
     return crossed.clicks if crossed else None
 
 
-def _learning_curves(results: SimulationResults, share: _ShareUnit) -> plots.Chart:
+def _learning_curves(results: SimulationResults, share: _Axis) -> plots.Chart:
     series = [
         _mean_and_spread(name, outcome, share, colour)
         for colour, (name, outcome) in enumerate(results.strategies.items())
     ]
     full, level = results.full_miou, curves.LEVEL * results.full_miou
     points = [point for each in series for point in each.spread]
+    along = [x for x, _ in points]
     noun = f"simulated {share}" if share == "clicks" and results.simulated_clicks else share
     return plots.Chart(
-        plots.logarithmic(f"Share of the set's {noun}", (x for x, _ in points), short_percent),
+        plots.logarithmic(f"Share of the set's {noun}", along, short_percent)
+        if share in ("clicks", "pixels")
+        else plots.logarithmic("Modelled minutes", along, "{:,g}".format),
         plots.linear("mIoU", [full, level, *(y for _, y in points)], short_percent),
         series,
         [plots.Guide("full supervision", full, full), plots.Guide("95% of it", level, level)],
     )
 
 
-def _mean_and_spread(
-    name: str, outcome: StrategyResult, share: _ShareUnit, colour: int
-) -> plots.Series:
+def _along(point: CurvePoint, axis: _Axis) -> float:
+    """A point's place on an axis: a share of the set's clicks or pixels, or minutes."""
+    if axis in ("clicks", "pixels"):
+        return float(getattr(point, axis))
+    return float(getattr(point.seconds, axis)) / 60
+
+
+def _mean_and_spread(name: str, outcome: StrategyResult, share: _Axis, colour: int) -> plots.Series:
     """A strategy's mean curve, with the band between its seeds at equal clicks."""
     if not outcome.curve:
         return plots.Series(name, (), colour)
-    along = [getattr(point, share) for point in outcome.curve]
+    along = [_along(point, share) for point in outcome.curve]
     clicks = [point.clicks for point in outcome.curve]
     seeds = [
         np.interp(clicks, [r.clicks for r in run.rounds], [r.quality.miou for r in run.rounds])
@@ -123,7 +138,7 @@ def _mean_and_spread(
     low, high = (
         [*zip(along, edge.tolist(), strict=True)] for edge in (np.min(seeds, 0), np.max(seeds, 0))
     )
-    mean = [(getattr(point, share), point.miou) for point in outcome.curve]
+    mean = [(_along(point, share), point.miou) for point in outcome.curve]
     return plots.Series(name, mean, colour, dots=len(mean) < 12, spread=low + high[::-1])
 
 

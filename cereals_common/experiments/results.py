@@ -3,11 +3,13 @@
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, computed_field
 
 from cereals_common.errors import BadInputError
 from cereals_common.geometry.regions import Region
 from cereals_common.storage.release import check_readable
+from cereals_common.tasks.effort import Effort
+from cereals_common.tasks.pace import CENTRAL, Pace
 
 RESULTS_FILE = "results.json"
 
@@ -21,6 +23,24 @@ class Versioned(Record):
 
     format: Literal[1] = 1
     oldest_reader: str = "0.1.0"
+
+
+class Seconds(Record):
+    """An annotator's modelled time, drawing by hand and with a model's help."""
+
+    hand: float
+    assisted: float
+
+    @classmethod
+    def of(cls, effort: Effort, pace: Pace = CENTRAL) -> "Seconds":
+        return cls(hand=pace.by_hand(effort), assisted=pace.assisted(effort))
+
+
+class Times(Record):
+    """The times to 95% and 99% of full supervision's mIoU; None where a level is not reached."""
+
+    t95: Seconds | None = None
+    t99: Seconds | None = None
 
 
 class BoughtRegion(Record):
@@ -59,10 +79,14 @@ class RoundResult(Versioned):
     spent: float
     """So far, in the unit of the total budget, or in clicks without one."""
     clicks: float
-    """So far, as a share of the full set's."""
+    """So far, as a share of the full set's. An answer counts as one."""
     pixels: float
     quality: ValidationScore
     maps: tuple[MapPicture, ...]
+    answers: tuple[tuple[int, int, int, int], ...] = ()
+    """The image id, y, x and class id of each."""
+    effort: Effort = Effort()
+    """So far."""
 
 
 class Run(Record):
@@ -75,6 +99,13 @@ class CurvePoint(Record):
     clicks: float
     pixels: float
     miou: float
+    effort: Effort = Effort()
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def seconds(self) -> Seconds:
+        """At the central pace."""
+        return Seconds.of(self.effort)
 
 
 class ExampleImage(Record):
@@ -90,8 +121,11 @@ class ExampleImage(Record):
     picks: tuple[Region, ...]
 
 
-class StrategyResult(Record):
-    """One strategy over all seeds; None is a level that was not reached."""
+class StrategyResult(Times):
+    """One strategy over all seeds; None is a level that was not reached.
+
+    Its own times are at the central pace.
+    """
 
     c95: float | None
     p95: float | None
@@ -100,6 +134,9 @@ class StrategyResult(Record):
     curve: tuple[CurvePoint, ...]
     runs: tuple[Run, ...]
     pictures: tuple[ExampleImage, ...]
+    paces: dict[str, Times] = Field(default_factory=dict)
+    validation_seconds: Seconds | None = None
+    """What a project would spend on validation labels besides; here they are free."""
 
 
 class SimulationResults(Versioned):
@@ -112,6 +149,8 @@ class SimulationResults(Versioned):
     """Whether clicks were traced from masks, for want of real polygons."""
     true_cost: bool = False
     """Whether selection was given the real clicks, which makes the figures an upper bound."""
+    errors: bool = False
+    """Whether the annotators erred."""
     full_miou: float
     full_iou: tuple[float | None, ...]
     budgets: tuple[float, float] | None

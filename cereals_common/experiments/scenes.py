@@ -1,7 +1,7 @@
 """Generated images with their true polygons, for the demo and for tests."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -18,6 +18,8 @@ from cereals_common.geometry.shapes import Polygon
 
 _STREET = ("sky", "building", "grass", "road", "tree", "car", "sign", "person")
 _OBJECTS = ("background", "striped", "checked", "spotted", "marbled")
+_MANY_OBJECTS = ("background", *(f"object {number}" for number in range(1, 21)))
+_LOOKS_PER_CLASS, _PARTS_PER_OBJECT = 4, 3
 _SKY, _BUILDING, _GRASS, _ROAD, _TREE, _CAR, _SIGN, _PERSON = range(len(_STREET))
 _WHEELS = [
     (0.9, 0.12),
@@ -75,21 +77,29 @@ class _Thing:
     colour: Floats
     second_colour: Floats
     pattern: Pattern
+    parts: tuple["_Thing", ...] = ()
+    """Painted over it, but not outlined in the labels."""
 
 
 def generate_scenes(
     folder: Path,
     count: int,
     seed: int = 0,
-    kind: Literal["scenes", "objects"] = "scenes",
+    kind: Literal["scenes", "objects", "many-objects"] = "scenes",
     size_hw: Size = (192, 256),
 ) -> None:
     """Write a dataset of `count` training images, and a quarter as many for validation.
 
     "scenes" are streets, with a few small and rare classes. "objects" are large simple shapes that
-    only their texture tells apart. Each split has `images/` and a COCO `annotations.json`.
+    only their texture tells apart. "many-objects" are such shapes in 20 classes, each shape made of
+    parts that look unlike, so that one point shows little of its class. Each split has `images/`
+    and a COCO `annotations.json`.
     """
-    names, compose = (_STREET, _street) if kind == "scenes" else (_OBJECTS, _objects)
+    names, compose = {
+        "scenes": (_STREET, _street),
+        "objects": (_OBJECTS, _objects),
+        "many-objects": (_MANY_OBJECTS, _many_objects),
+    }[kind]
     for split, (name, total) in enumerate([("train", count), ("val", max(2, count // 4))]):
         (folder / name / "images").mkdir(parents=True, exist_ok=True)
         sheets = []
@@ -191,6 +201,29 @@ def _objects(random: Generator, height: int, width: int) -> Iterator[_Thing]:
         yield thing(class_id, outline, pattern(random, period / (3 if pattern is _clouds else 1)))
 
 
+def _many_objects(random: Generator, height: int, width: int) -> Iterator[_Thing]:
+    def part(class_id: int, look: int, outline: Floats) -> _Thing:
+        of_look = np.random.default_rng([class_id, look])
+        colours = of_look.uniform(30, 235, (2, 3)) + random.normal(0, 12, (2, 3))
+        period = of_look.uniform(6, 18) * random.uniform(0.8, 1.25)
+        pattern = (_stripes, _checks, _spots)[of_look.integers(3)](random, period)
+        return _Thing(class_id, outline, colours[0], colours[1], pattern)
+
+    backdrop, colours = ring([0, 0, width, 0, width, height, 0, height]), random.uniform(50, 220, 6)
+    yield _Thing(0, backdrop, colours[:3], colours[3:], _clouds(random, random.uniform(6, 40)))
+    for _ in range(random.integers(1, 4)):
+        class_id = int(random.integers(1, len(_MANY_OBJECTS)))
+        centre = random.uniform(0.25, 0.75, 2) * (width, height)
+        outline = _blob(random, 24) * random.uniform(0.22, 0.36) * height + centre
+        looks = random.choice(_LOOKS_PER_CLASS, _PARTS_PER_OBJECT, replace=False)
+        arcs = np.array_split(np.roll(outline, random.integers(len(outline)), 0), len(looks))
+        whole, *parts = (
+            part(class_id, look, np.vstack([centre, arc]))
+            for look, arc in zip(looks.tolist(), arcs, strict=True)
+        )
+        yield replace(whole, outline=outline, parts=tuple(parts))
+
+
 def _blob(random: Generator, vertices: int) -> Floats:
     """About a unit circle, starting and ending at its lowest y."""
     angles = np.linspace(0, 2 * np.pi, vertices + 2)[1:-1]
@@ -243,7 +276,7 @@ def _spots(random: Generator, period: float) -> Pattern:
 def _photograph(random: Generator, things: list[_Thing], size_hw: Size) -> NDArray[np.uint8]:
     """BGR pixels, under a light and through a lens that differ from image to image."""
     canvas = np.zeros((*size_hw, 3), np.float32)
-    for thing in things:
+    for thing in (part for whole in things for part in (whole, *whole.parts)):
         if brush := clip(Polygon(thing.class_id, (thing.outline,)), Region.whole(size_hw)):
             y, x = np.add(np.nonzero(brush.inside), [[brush.region.top], [brush.region.left]])
             share = thing.pattern(x + 0.5, y + 0.5)[:, None]

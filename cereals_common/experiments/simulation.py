@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
+from functools import cached_property
 from itertools import count
 from pathlib import Path
 
@@ -23,10 +24,20 @@ from cereals_common.experiments.results import (
 )
 from cereals_common.experiments.true_cost import with_true_cost
 from cereals_common.geometry.regions import Region
+from cereals_common.learning.index import CellQuery, Index, Points, Ranked
 from cereals_common.learning.job import Trained
-from cereals_common.records import Candidate, Patch, PlannedTask, PoolImage
-from cereals_common.round import CampaignState, Ending, LabelTotals, Plan, run_round, stop_reason
+from cereals_common.records import Answer, Candidate, Labels, Patch, PlannedTask, PoolImage
+from cereals_common.round import (
+    CampaignState,
+    Ending,
+    LabelTotals,
+    Plan,
+    round_seed,
+    run_round,
+    stop_reason,
+)
 from cereals_common.scoring.embed import embed_regions
+from cereals_common.scoring.indexing import predict_points, uncertain_cells
 from cereals_common.scoring.maps import score_images, untrained_model
 from cereals_common.scoring.shard import store_maps
 from cereals_common.selection.draws import Place
@@ -38,8 +49,13 @@ from cereals_common.settings import Settings
 from cereals_common.settings.money import Budget
 from cereals_common.storage.store import FolderStore, Store, put_by_content
 from cereals_common.strategies import strategy_of
+from cereals_common.strategies.questions import round_questions
+from cereals_common.tasks.effort import Effort
+from cereals_common.tasks.pace import CENTRAL
 
 _PICTURES = 3
+_NEAR_MARK = 1.15
+"""A run that is within this factor of a mark aims at the one after it."""
 
 
 @dataclass(frozen=True)
@@ -48,16 +64,21 @@ class RunConfig:
 
     settings: Settings
     true_cost: bool = False
+    errors: bool = False
+    """Whether the annotators err."""
+    one_schedule: bool = False
+    """Whether rounds aim at the same seconds for every strategy, where `budget.round` is unset."""
 
 
 def rounds(oracle: Oracle, config: RunConfig) -> Generator[RoundResult, None, Ending]:
     """Simulate round after round, reusing stored ones, and return why there are no more."""
-    settings, campaign = config.settings, SimulatedCampaign(oracle, config.settings)
+    settings, campaign = config.settings, SimulatedCampaign(oracle, config)
     key = oracle.key(settings, "selection", "scoring", "budget", "price")
+    key += "".join(f"-{name}" for name, value in vars(config).items() if value is True)
     for number in count(1):
         if ending := stop_reason(settings.stop, campaign.mious()):
             break
-        name = f"runs/{key}{'-true-cost' * config.true_cost}/{number}.json"
+        name = f"runs/{key}/{number}.json"
         if oracle.store.exists(name):
             campaign.history.append(parse(RoundResult, oracle.store.get(name), name))
         elif ending := _simulate_round(campaign, config.true_cost):
@@ -67,6 +88,19 @@ def rounds(oracle: Oracle, config: RunConfig) -> Generator[RoundResult, None, En
         yield campaign.history[-1]
     assert ending
     return ending
+
+
+def scheduled_round(so_far: Effort) -> Budget:
+    """The clicks that take a run to the next mark of the schedule that all strategies share.
+
+    Its marks are the seconds at which rounds of questions end. Clicks are reckoned at the run's
+    own seconds by hand so far.
+    """
+    seconds, mark = CENTRAL.by_hand(so_far), 0
+    while CENTRAL.answer * mark <= _NEAR_MARK * seconds:
+        mark += round_questions(mark)
+    each = seconds / (so_far.clicks + so_far.answers) if seconds else CENTRAL.answer
+    return Budget(Decimal(round((CENTRAL.answer * mark - seconds) / each)), "clicks")
 
 
 def most_picked(picks: Sequence[BoughtRegion]) -> list[int]:
@@ -79,38 +113,65 @@ class SimulatedCampaign:
     """A campaign whose vendors answer at once, from the set's labels."""
 
     oracle: Oracle
-    settings: Settings
+    config: RunConfig
     history: list[RoundResult] = field(default_factory=list)
     _patches: list[Patch] = field(default_factory=list)
     _trained: tuple[int, Trained] | None = None
 
+    @property
+    def settings(self) -> Settings:
+        return self.config.settings
+
+    @cached_property
+    def index(self) -> Index:
+        return self.oracle.index(self.settings)
+
     def patches(self) -> list[Patch]:
-        """The labels of all that is bought, also in rounds that came from the store."""
-        missing = [pick for past in self.history for pick in past.picks][len(self._patches) :]
-        images = self.oracle.images
-        self._patches += (self.oracle.label(images[p.image_id], p.region) for p in missing)
+        """The labels of all the regions bought, also in rounds that came from the store."""
+        picks = [(past.number, pick) for past in self.history for pick in past.picks]
+        for number, pick in picks[len(self._patches) :]:
+            task = PlannedTask(pick.image_id, (Candidate(pick.image_id, pick.region, 0, 0, 0),))
+            self._patches += self._work(task, number).patches
         return self._patches
+
+    def answers(self) -> list[Answer]:
+        """All the answers so far."""
+        given = (answer for past in self.history for answer in past.answers)
+        return [Answer(self.oracle.images[image_id], *rest) for image_id, *rest in given]
 
     def trained(self) -> Trained | None:
         """The model of the labels so far, fitted once for each round; None without labels."""
         number = len(self.history) + 1
-        if not (self._trained and self._trained[0] == number) and LabelTotals.of(self.patches()):
-            self._trained = number, self.oracle.train(self.settings, self.patches(), number)
-        return self._trained[1] if self._trained else None
+        if not (self._trained and self._trained[0] == number):
+            patches, answers = self.patches(), self.answers()
+            if not LabelTotals.of(patches, answers):
+                return None
+            index = self.index if strategy_of(self.settings.selection).asks_questions else None
+            self._trained = (
+                number,
+                self.oracle.train(self.settings, patches, number, answers, index),
+            )
+        return self._trained[1]
 
     def state(self) -> CampaignState:
-        total, bought = self.settings.budget.total, defaultdict(list)
+        settings, answers, bought = self.settings, self.answers(), defaultdict(list)
+        if self.config.one_schedule and not settings.budget.round:
+            aim = settings.budget.model_copy(update={"round": scheduled_round(self._effort)})
+            settings = settings.model_copy(update={"budget": aim})
         for patch in self.patches():
             bought[patch.image.id].append(patch.region)
         latest = next((past.picks for past in self.history[::-1] if past.scored), ())
+        total = settings.budget.total
         return CampaignState(
-            self.settings,
+            settings,
             len(self.history) + 1,
             self.oracle.dataset.train,
             dict(bought),
-            LabelTotals.of(self.patches()),
+            LabelTotals.of(self.patches(), answers),
             total and Budget(total.amount - self._spent, total.unit),
             [(pick.predicted_clicks, pick.clicks) for pick in latest],
+            answers=answers,
+            asked=Counter((answer.image.id, answer.y, answer.x) for answer in answers),
         )
 
     def mious(self) -> list[float]:
@@ -124,35 +185,56 @@ class SimulatedCampaign:
 
     def publish(self, plan: Plan, tasks: Sequence[PlannedTask]) -> bool:
         """Label tasks in order while the total pays their real price, and record the round."""
-        oracle, total, spent = self.oracle, self.settings.budget.total, self._spent
-        picks, patches = list[BoughtRegion](), self.patches()
+        totals, total, number = (
+            self.oracle.totals,
+            self.settings.budget.total,
+            len(self.history) + 1,
+        )
+        spent, effort, patches = self._spent, self._effort, self.patches()
+        picks, answers = list[BoughtRegion](), list[Answer]()
         for task in tasks:
-            drawn = [oracle.label(oracle.images[c.image_id], c.region) for c in task.candidates]
-            clicks = sum(patch.clicks for patch in drawn)
-            cost = self.settings.price.cost(total.unit if total else "clicks", clicks, task.pixels)
+            labels = self._work(task, number)
+            pixels = sum(patch.region.pixels for patch in labels.patches)
+            cost = self.settings.price.cost(
+                total.unit if total else "clicks",
+                labels.effort.clicks + labels.effort.answers,
+                pixels,
+            )
             if total and spent + cost > total.amount:
                 break
-            spent += cost
-            patches += drawn
-            picks += map(_bought, task.candidates, drawn)
-        if picks:
-            result = RoundResult(
-                number=len(self.history) + 1,
-                region_size=plan.region_size if plan.region_size < WHOLE_IMAGES else None,
-                scored=bool(plan.scoring),
-                picks=tuple(picks),
-                spent=float(spent),
-                clicks=sum(patch.clicks for patch in patches) / oracle.totals.clicks,
-                pixels=sum(patch.region.pixels for patch in patches) / oracle.totals.pixels,
-                quality=ValidationScore(miou=0, iou=(None,) * len(oracle.dataset.classes)),
-                maps=(),
-            )
-            self.history.append(result)
-        return bool(picks)
+            spent, effort = spent + cost, effort + labels.effort
+            patches += labels.patches
+            picks += map(_bought, task.candidates, labels.patches)
+            answers += labels.answers
+        if not (picks or answers):
+            return False
+        result = RoundResult(
+            number=number,
+            region_size=plan.region_size if picks and plan.region_size < WHOLE_IMAGES else None,
+            scored=bool(plan.scoring),
+            picks=tuple(picks),
+            answers=tuple((each.image.id, each.y, each.x, each.class_id) for each in answers),
+            spent=float(spent),
+            effort=effort,
+            clicks=(effort.clicks + effort.answers) / totals.clicks,
+            pixels=sum(patch.region.pixels for patch in patches) / totals.pixels,
+            quality=ValidationScore(miou=0, iou=(None,) * len(self.oracle.dataset.classes)),
+            maps=(),
+        )
+        self.history.append(result)
+        return True
+
+    def _work(self, task: PlannedTask, number: int) -> Labels:
+        seed = round_seed(self.settings, number) if self.config.errors else None
+        return self.oracle.work(task, seed)
 
     @property
     def _spent(self) -> Decimal:
         return Decimal(str(self.history[-1].spent if self.history else 0))
+
+    @property
+    def _effort(self) -> Effort:
+        return self.history[-1].effort if self.history else Effort()
 
 
 @dataclass
@@ -198,6 +280,19 @@ class LocalCompute:
         trained = self.campaign.trained()
         model = trained.scoring_model if trained else untrained_model(settings.model)
         return embed_regions(model, places, oracle.dataset.load, settings.scoring, oracle.cache)
+
+    def index(self) -> Index:
+        return self.campaign.index
+
+    def uncertain(self, query: CellQuery) -> Ranked:
+        trained, index, bought = self.campaign.trained(), self.index(), self.campaign.state().bought
+        assert trained
+        return uncertain_cells(trained.scoring_model, index, index.spec.keys, query, bought)
+
+    def predict(self, points: Points) -> NDArray[np.float32]:
+        trained = self.campaign.trained()
+        assert trained
+        return predict_points(trained.model, self.index(), points)
 
 
 def _simulate_round(campaign: SimulatedCampaign, true_cost: bool) -> Ending | None:

@@ -102,12 +102,11 @@ def scores_of(
     points: Iterable[CurvePoint], start: float, budgets: Sequence[float]
 ) -> Iterator[float]:
     """The mean mIoU up to each budget, taking no more points than that needs."""
-    # From the origin, so that a costly first round gets no credit for budgets below its price.
-    curve, rest = [CurvePoint(clicks=0, pixels=0, miou=0)], iter(points)
+    curve, rest = list[CurvePoint](), iter(points)
     for budget in budgets:
-        while curve[-1].clicks < budget and (point := next(rest, None)):
+        while not (curve and curve[-1].clicks >= budget) and (point := next(rest, None)):
             curve.append(point)
-        yield mean_miou(curve, (start, budget))
+        yield mean_miou(curve, (start, budget)) if curve else 0
 
 
 def grid(request: SweepRequest, current: SelectionSettings, side: int) -> list[SelectionSettings]:

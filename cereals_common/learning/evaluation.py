@@ -1,16 +1,18 @@
 """Measuring a model on labels that it was not trained on."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from cereals_common.learning import workers
-from cereals_common.learning.job import Metrics
+from cereals_common.learning.features import FeatureCache
+from cereals_common.learning.job import Metrics, TrainingJob
 from cereals_common.learning.tiles import Tile, TileReader, labelled_tiles
 from cereals_common.models.devices import send
 from cereals_common.models.segmenter import Features, Segmenter
-from cereals_common.records import NO_LABEL, Patch
+from cereals_common.records import NO_LABEL, Load, Patch
 
 
 def confusion(truth: Tensor, predicted: Tensor, classes: int) -> Tensor:
@@ -33,23 +35,35 @@ def summarise(counts: Tensor, cost_error: float | None = None) -> Metrics:
 
 @torch.no_grad()
 def evaluate(
-    reader: TileReader, patches: Sequence[Patch], model: Segmenter, cost_model: Segmenter | None
+    reader: TileReader,
+    patches: Sequence[Patch],
+    model: Segmenter,
+    cost_model: Segmenter | None,
+    classes: int | None = None,
 ) -> Metrics:
     """Measure IoU at full resolution on the patches, and the error of `cost_model`'s clicks.
 
     Both models must give the same features as the reader's.
     """
-    classes = len(model.classes)
-    counts = torch.zeros(classes, classes, dtype=torch.long, device=model.device)
+    classes, tiles = classes or len(model.classes), labelled_tiles(patches, model.tile_side)
+    rows = {image_id: row for row, image_id in enumerate({p.image.id: p for p in patches})}
+    counts = torch.zeros(len(rows), classes, classes, dtype=torch.long, device=model.device)
     errors = torch.zeros(2, device=model.device)
-    for tile in workers.own_slice(labelled_tiles(patches, model.tile_side)):
+    for tile in workers.own_slice(tiles):
         features = reader.features(tile)
         predicted = model.label(features, tile.region.size_hw)[0]
-        counts += confusion(send(tile.labels(), model.device), predicted, classes)
+        truth = send(tile.labels(), model.device)
+        counts[rows[tile.image.id]].add_(confusion(truth, predicted, classes))
         if cost_model:
             _add_cost_errors(errors, cost_model, tile, features)
     wrong, vertices = workers.total(errors).tolist()
-    return summarise(workers.total(counts), wrong / vertices if vertices else None)
+    metrics = summarise(workers.total(counts).sum(0), wrong / vertices if vertices else None)
+    return replace(metrics, confusions=dict(zip(rows, counts.cpu().numpy(), strict=True)))
+
+
+def measure(model: Segmenter, job: TrainingJob, load: Load, cache: FeatureCache | None) -> Metrics:
+    """Measure any model on a job's validation patches, even one that lacks the newest classes."""
+    return evaluate(TileReader(model, load, cache), job.validation, model, None, len(job.classes))
 
 
 def _add_cost_errors(errors: Tensor, model: Segmenter, tile: Tile, features: Features) -> None:

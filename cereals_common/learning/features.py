@@ -1,10 +1,12 @@
 """A frozen encoder's features, kept tile by tile in memory and on disk."""
 
 import os
+import shutil
 import threading
 from collections import OrderedDict
 from collections.abc import Callable
 from contextlib import suppress
+from math import inf
 from pathlib import Path
 
 import safetensors.torch
@@ -26,7 +28,8 @@ class FeatureCache:
 
     A damaged entry is a miss. Scoring reads the pool in a cycle, where evicting never pays,
     so it only fills free space. Training evicts what it has used least lately.
-    Each process may overshoot the cap by 5%.
+    Each process may overshoot the cap by 5%. Whatever the cap, the folder leaves as much of its
+    disk free as it takes, and shrinks when something else fills the disk.
     """
 
     def __init__(
@@ -47,7 +50,7 @@ class FeatureCache:
         self._memory: OrderedDict[str, Features] = OrderedDict()
         self._held = 0
         self._stored = 0
-        self._uncounted = float("inf")
+        self._uncounted = inf
         self._lock = threading.Lock()
 
     def get(self, model: Segmenter, image: PoolImage) -> Features | None:
@@ -83,7 +86,14 @@ class FeatureCache:
             self._write(key, features := encode(), True)
         return features
 
+    def trim(self) -> None:
+        """Delete the least recently used files, if the disk has less free space than they take."""
+        with suppress(OSError):
+            if self._files:
+                self._make_room(self._files, 0, evict=False)
+
     def _read(self, key: str, device: torch.device, training: bool) -> Features | None:
+        self.trim()
         if self._files and training:
             with suppress(OSError):
                 os.utime(self._files.root / key)
@@ -119,16 +129,26 @@ class FeatureCache:
                 self._held += size
 
     def _make_room(self, files: FolderStore, size: int, evict: bool) -> bool:
-        slack = self._cap / _RECOUNTS
+        """Reserve `size` bytes in the folder, and return whether there was room."""
+        files.root.mkdir(parents=True, exist_ok=True)
         with self._lock:
-            if self._uncounted > slack or (evict and self._stored + size > self._cap):
+            free = shutil.disk_usage(files.root).free
+
+            def limit() -> float:
+                return min(self._cap, (self._stored + free) / 2)
+
+            def must_shrink() -> bool:
+                return self._stored + size > limit() if evict else self._stored > free
+
+            if self._uncounted > limit() / _RECOUNTS or must_shrink():
                 entries = sorted(files.list(""), key=lambda entry: -entry.modified)
                 self._stored, self._uncounted = sum(entry.size for entry in entries), 0
-                while evict and entries and self._stored + size > self._cap - slack:
+                target = limit() * (1 - 1 / _RECOUNTS) if evict or must_shrink() else inf
+                while entries and self._stored + size > target:
                     oldest = entries.pop()
                     files.delete(oldest.key)
-                    self._stored -= oldest.size
-            if self._stored + size > self._cap:
+                    self._stored, free = self._stored - oldest.size, free + oldest.size
+            if self._stored + size > limit():
                 return False
             self._stored += size
             self._uncounted += size

@@ -1,6 +1,6 @@
 """Fitting the light head and the cost head on tables of cells."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -22,6 +22,8 @@ _COARSE_DROPOUT = 0.3
 _STUDENT_DROPOUT = 0.5
 _FINE_DROPOUT = 0.1
 _CHUNK = 16384
+_ANSWER_BATCH = 256
+_CELLS_PER_ANSWER = 32
 
 
 @dataclass(frozen=True)
@@ -32,42 +34,66 @@ class Examples:
     shares: Tensor
 
 
-def standardise(head: Head, labelled: CellTable, pool: Tensor | None) -> None:
-    """Set the head's feature means and spreads, and standardise both tables in place."""
-    measured = labelled.rows if pool is None else pool
+@dataclass(frozen=True)
+class Labelled:
+    """Drawn cells and answers, with the part of each batch that each fills."""
+
+    sources: Sequence[Examples]
+    batches: Sequence[int]
+    steps: int
+
+    @classmethod
+    def of(
+        cls, drawn: Examples | None, answered: Examples | None, settings: TrainingSettings
+    ) -> "Labelled":
+        """Weigh an answer as many drawn cells, since a region's cells repeat each other."""
+        cells, answers = (len(each.rows) if each else 0 for each in (drawn, answered))
+        steps = max(300 * bool(cells), 4 * cells**0.5, 100 + 5 * answers**0.5)
+        batch = settings.batch_cells if cells else min(settings.batch_cells, _ANSWER_BATCH)
+        share = _CELLS_PER_ANSWER * answers / (_CELLS_PER_ANSWER * answers + cells)
+        parts = [(drawn, batch * (1 - share)), (answered, batch * share)]
+        sources, batches = zip(
+            *((each, max(2, round(n))) for each, n in parts if each), strict=True
+        )
+        return cls(sources, batches, settings.steps or round(min(5000, steps)))
+
+
+def standardise(head: Head, labelled: Sequence[Tensor], pool: Tensor | None) -> None:
+    """Set the head's feature means and spreads, and standardise all the rows in place."""
+    measured = labelled[0] if pool is None else pool
     measured = measured[:: 1 + len(measured) // _CHUNK].float()
     head.mean.copy_(measured.mean(0))
     spread = measured.std(0, correction=0)
     head.spread.copy_(spread + 0.01 * spread.mean() + 1e-6)
-    for rows in (labelled.rows, *([] if pool is None else [pool])):
+    for rows in (*labelled, *([] if pool is None else [pool])):
         for chunk in rows.split(_CHUNK // 8):
             chunk.copy_((chunk - head.mean).div_(head.spread))
 
 
-def head_steps(cells: int, settings: TrainingSettings) -> int:
-    """The number of training steps for this many labelled cells."""
-    return settings.steps or round(min(5000, max(300, 4 * cells**0.5)))
-
-
 def fit_head(
-    name: str, head: Head, sources: list[Examples], steps: int, batch: int, loop: Loop, seed: int
+    name: str, head: Head, labelled: Labelled, guessed: Examples | None, loop: Loop, seed: int
 ) -> None:
-    """Train the head on batches that draw equally from each source.
+    """Train the head on the labels.
 
-    With more than one it is a student, which must match its teacher from fewer features.
+    With a teacher's `guessed` labels for half of each batch it is a student, which must match its
+    teacher from fewer features.
     """
-    device = head.mean.device
+    device, steps = head.mean.device, labelled.steps
     generator = torch.Generator(device).manual_seed(seed)
-    each = batch // len(sources)
+    sources, sizes = [*labelled.sources], [*labelled.batches]
+    if guessed:
+        sizes = [size // 2 for size in sizes]
+        sources, sizes = [*sources, guessed], [*sizes, sum(sizes)]
     batches_by_source = [
-        batch_indices(len(source.rows), steps, each, generator) for source in sources
+        batch_indices(len(source.rows), steps, size, generator)
+        for source, size in zip(sources, sizes, strict=True)
     ]
     # Rows land on random places of a batch, so fixed masks drop random units at no cost.
-    coarse = _STUDENT_DROPOUT if len(sources) > 1 else _COARSE_DROPOUT
+    coarse = _STUDENT_DROPOUT if guessed else _COARSE_DROPOUT
     layers = [(head.coarse, coarse), (head.fine, _FINE_DROPOUT)]
     layers += [(head.second.in_features, head.dropout.p)] * 2
     masks = [
-        dropout_mask((each * len(sources), units), share, generator).to(compute_dtype(device))
+        dropout_mask((sum(sizes), units), share, generator).to(compute_dtype(device))
         for units, share in layers
     ]
     first, masks = torch.cat(masks[:2], dim=1), masks[2:]

@@ -1,10 +1,13 @@
 """What goes into a fit, and what comes out."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
 
 from cereals_common.models.segmenter import Segmenter
-from cereals_common.records import Patch, PoolImage
+from cereals_common.records import Answer, Patch, PoolImage
 from cereals_common.settings.model import ModelSettings
 from cereals_common.settings.training import TrainingSettings
 
@@ -20,6 +23,7 @@ class TrainingJob:
     validation: Sequence[Patch] = ()
     pool_sample: Sequence[PoolImage] = ()
     seed: int = 0
+    answers: Sequence[Answer] = ()
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,8 @@ class Metrics:
     """By class id; None for a class that the validation labels lack."""
     cost_error: float | None
     """The absolute errors in each patch's vertices, summed, as a share of all the vertices."""
+    confusions: Mapping[int, NDArray[np.int64]] = field(default_factory=dict, compare=False)
+    """By image id, the counts (K, K) of pixels by true and then by predicted class."""
 
 
 @dataclass(frozen=True)

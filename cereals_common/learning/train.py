@@ -1,38 +1,42 @@
 """From labels to a model."""
 
 from copy import deepcopy
+from dataclasses import replace
+from functools import partial
 from math import ceil
 
 import torch
 from torch import Tensor
 
 from cereals_common.errors import BadInputError
+from cereals_common.learning.answers import answer_examples, as_patch, check_index, sample_index
 from cereals_common.learning.cells import labelled_cells, pool_cells
 from cereals_common.learning.evaluation import evaluate
 from cereals_common.learning.features import FeatureCache
 from cereals_common.learning.head_fit import (
     COST_CELLS,
     Examples,
+    Labelled,
     apply_head,
     fit_cost,
     fit_head,
-    head_steps,
     pseudo_labels,
     standardise,
 )
+from cereals_common.learning.index import Index
 from cereals_common.learning.job import Hooks, Trained, TrainingJob
 from cereals_common.learning.loop import Loop
 from cereals_common.learning.network_fit import CropLoss, distillation_loss, fit_network, supervised
 from cereals_common.learning.tiles import Tile, TileReader, labelled_tiles
 from cereals_common.models.build import build_model
 from cereals_common.models.devices import autocast, best_device
-from cereals_common.models.pretrained import PretrainedSegmenter, default_scale
+from cereals_common.models.pretrained import PretrainedSegmenter
 from cereals_common.models.segmenter import Segmenter
 from cereals_common.models.tiles import grid_size
 from cereals_common.records import NO_LABEL, Load
-from cereals_common.settings.model import ModelSettings
+from cereals_common.settings.model import ModelSettings, default_scale
 
-_POOL_CELLS = 2**18
+_POOL_CELLS, _POOL_CELLS_FOR_ANSWERS = 2**18, 2**15
 _SHARE_IMAGES = 64
 _SELF_TRAININGS = 3
 
@@ -44,37 +48,47 @@ def train(
     hooks: Hooks | None = None,
     device: torch.device | None = None,
     final: bool = False,
+    index: Index | None = None,
 ) -> Trained:
     """Fit a new model; the same job gives the same model. Every worker must call it.
 
-    A `final` fit on CUDA also fine-tunes a frozen model, and gives whichever validates better.
+    A frozen model takes the features of answers and of the pool sample from `index`, if given.
+    A `final` fit of drawn labels on CUDA also fine-tunes it, and gives whichever validates better.
     """
+    job = replace(job, answers=[each for each in job.answers if each.class_id != NO_LABEL])
     _check_labels(job)
+    if cache:
+        cache.trim()
     loop, device = Loop(hooks or Hooks(), job.training.checkpoint_steps), device or best_device()
     fine_tuned = job.model.architecture == "fine-tuned"
-    model = build_model(_first_settings(job), job.classes, job.seed).to(device)
+    model = build_model(_first_settings(job, index), job.classes, job.seed).to(device)
     if not isinstance(model, PretrainedSegmenter):
         return _train_whole(model, job, load, loop, supervised)
     reader = TileReader(model, load, cache)
-    student = _train_heads(model, job, reader, loop)
+    student = _train_heads(model, job, reader, loop, index)
     frozen = Trained(student, model, evaluate(reader, job.validation, student, model))
-    if not (fine_tuned or (final and device.type == "cuda")):
+    if not (fine_tuned or (final and device.type == "cuda" and job.patches)):
         return frozen
     loss = distillation_loss(student) if job.training.self_training else supervised
     tuned = _train_whole(student.unfrozen(), job, load, loop, loss)
     return tuned if fine_tuned else max(tuned, frozen, key=lambda fit: fit.metrics.miou or 0)
 
 
-def _first_settings(job: TrainingJob) -> ModelSettings:
+def _first_settings(job: TrainingJob, index: Index | None) -> ModelSettings:
     """The settings of the first fit: a timm encoder starts frozen, at a scale for the images."""
     if job.model.architecture not in ("frozen", "fine-tuned"):
         return job.model
-    scale = job.model.scale or default_scale(job.pool_sample or [p.image for p in job.patches])
+    images = job.pool_sample or [p.image for p in job.patches] + [a.image for a in job.answers]
+    scale = index.spec.model.scale if index else job.model.scale or default_scale(images)
     return job.model.model_copy(update={"architecture": "frozen", "scale": scale})
 
 
 def _train_heads(
-    model: PretrainedSegmenter, job: TrainingJob, reader: TileReader, loop: Loop
+    model: PretrainedSegmenter,
+    job: TrainingJob,
+    reader: TileReader,
+    loop: Loop,
+    index: Index | None,
 ) -> PretrainedSegmenter:
     """Fit both heads of `model`, and return its self-trained student."""
     settings, head = job.training, model.head
@@ -83,32 +97,31 @@ def _train_heads(
         return head.rows(reader.features(tile), cells)
 
     limit = int(settings.memory_mb * 1e6 / (2 * head.first.in_features + 4 * len(job.classes)))
-    tiles = labelled_tiles(job.patches, model.tile_side)
-    table = labelled_cells(model, tiles, rows, model.cell, limit)
-    pool = pool_cells(model, job.pool_sample, rows, model.cell, min(_POOL_CELLS, limit))
-    standardise(head, table, pool)
-    labelled, steps = Examples(table.rows, table.shares), head_steps(len(table.rows), settings)
-    fit_head("head", head, [labelled], steps, settings.batch_cells, loop, job.seed)
-    fit_cost("cost", model, table, lambda part: apply_head(head, part, hidden=True), settings, loop)
-    logits = apply_head(head, table.rows if pool is None else pool)
+    tiles = labelled_tiles([patch for patch in job.patches if patch.has_labels], model.tile_side)
+    table = labelled_cells(model, tiles, rows, model.cell, limit) if tiles else None
+    pool_limit = min(_POOL_CELLS if table else _POOL_CELLS_FOR_ANSWERS, limit)
+    if index:
+        check_index(model, index, index.spec.keys)
+        pool = sample_index(index, job.pool_sample, pool_limit, job.seed, model.device)
+    else:
+        pool = pool_cells(model, job.pool_sample, rows, model.cell, pool_limit)
+    drawn = Examples(table.rows, table.shares) if table else None
+    answered = answer_examples(job.answers, index, reader) if job.answers else None
+    labelled = Labelled.of(drawn, answered, settings)
+    standardise(head, [source.rows for source in labelled.sources], pool)
+    fit_head("head", head, labelled, None, loop, job.seed)
+    if table:
+        fit_cost("cost", model, table, partial(apply_head, head, hidden=True), settings, loop)
+    logits = apply_head(head, labelled.sources[0].rows if pool is None else pool)
     model.class_shares.copy_(logits.float().softmax(1).mean(0))
     if pool is None or not settings.self_training or _mostly_labelled(job):
         return model
     student = deepcopy(model, {id(model.encoders): model.encoders})
+    shorter = replace(labelled, steps=ceil(labelled.steps / _SELF_TRAININGS))
     for turn in range(1, _SELF_TRAININGS + 1):
-        pseudo_labelled = Examples(
-            pool, pseudo_labels(logits if turn == 1 else apply_head(student.head, pool))
-        )
-        name, short = f"self-training {turn}", ceil(steps / _SELF_TRAININGS)
-        fit_head(
-            name,
-            student.head,
-            [labelled, pseudo_labelled],
-            short,
-            settings.batch_cells,
-            loop,
-            job.seed + turn,
-        )
+        logits = logits if turn == 1 else apply_head(student.head, pool)
+        guessed = Examples(pool, pseudo_labels(logits))
+        fit_head(f"self-training {turn}", student.head, shorter, guessed, loop, job.seed + turn)
     return student
 
 
@@ -123,6 +136,7 @@ def _train_whole(
     model: Segmenter, job: TrainingJob, load: Load, loop: Loop, loss: CropLoss
 ) -> Trained:
     """Fit the network, and then the cost head on its outputs."""
+    job = replace(job, patches=[*job.patches, *map(as_patch, job.answers)])
     fit_network(model, job, load, loop, loss)
     reader, cell = TileReader(model, load, None), max(8, model.cell)
 
@@ -143,11 +157,15 @@ def _train_whole(
 
 
 def _check_labels(job: TrainingJob) -> None:
-    if not any(patch.has_labels for patch in job.patches):
+    if not (job.answers or any(patch.has_labels for patch in job.patches)):
         raise BadInputError("no pixel has a label yet, so there is nothing to train on")
+    given = [(answer.image, answer.class_id) for answer in job.answers]
     for patch in (*job.patches, *job.validation):
-        highest = patch.labels.max(initial=0, where=patch.labels != NO_LABEL)
-        if highest >= len(job.classes):
+        given.append(
+            (patch.image, int(patch.labels.max(initial=0, where=patch.labels != NO_LABEL)))
+        )
+    for image, class_id in given:
+        if class_id >= len(job.classes):
             raise BadInputError(
-                f"{patch.image.uri} has class id {highest}, but only {len(job.classes)} classes"
+                f"{image.uri} has class id {class_id}, but only {len(job.classes)} classes"
             )

@@ -14,11 +14,11 @@ from cereals_common.errors import BadInputError
 from cereals_common.geometry.regions import Region
 from cereals_common.learning.features import FeatureCache
 from cereals_common.models.segmenter import Features, Segmenter
-from cereals_common.models.tiles import SMALL_IMAGE
 from cereals_common.records import Load, PoolImage
 from cereals_common.scoring.feed import ImageWindows
 from cereals_common.scoring.information import class_weighted
 from cereals_common.scoring.pipeline import Pipeline, window_side
+from cereals_common.settings.model import SMALL_IMAGE
 from cereals_common.settings.scoring import ScoringSettings
 
 MARGIN = 48

@@ -95,7 +95,8 @@ def score_images(
     `settings.gpu_jpeg`.
     """
     head = MapHead(model, request, settings.passes)
-    pipeline = Pipeline(model, head, load, settings, cache, request.seed, read)
+    users_own = ":" in request.measure
+    pipeline = Pipeline(model, head, load, settings, cache, request.seed, read, users_own)
     jobs = (ImageWindows(image, cut(image.size_hw, window_side(model))) for image in images)
     for job, tiles in pipeline.run(jobs):
         yield job.image, tiles if isinstance(tiles, BadInputError) else _joined(job, tiles)

@@ -6,6 +6,7 @@ follow a batch's shape, so every batch of one size of window is padded to the sa
 """
 
 import logging
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from itertools import chain, cycle, groupby, islice
@@ -36,7 +37,8 @@ LONGEST_BATCH = 16
 WindowHead = Callable[[Features, tuple[int, int], tuple[int, int], torch.Generator], Tensor]
 """From features, the size of their window and that of its image to float32 (B, C, h, w).
 
-The generator is in the same state for every batch. A head must not wait for the device.
+The generator has the pipeline's seed for every batch, or without one, a seed that comes from the
+batch's first window. A head that may wait for the device must be declared.
 """
 JobResult = list[NDArray[np.float32]] | BadInputError
 """A result (C, h, w) for each of a job's windows, or why there is none."""
@@ -75,8 +77,9 @@ class Pipeline:
         load: Load,
         settings: ScoringSettings,
         cache: FeatureCache | None = None,
-        seed: int = 0,
+        seed: int | None = 0,
         read: Read | None = None,
+        head_may_wait: bool = False,
     ) -> None:
         self._model, self._head, self._settings = model, head, settings
         self._cuda = model.device.type == "cuda"
@@ -85,7 +88,7 @@ class Pipeline:
         self._uploads = side_stream(model.device, "upload") if self._cuda else None
         self._generator, self._seed = torch.Generator(model.device), seed
         self._cache = cache if model.frozen else None
-        graphed = can_capture(model) and not self._cache
+        graphed = can_capture(model) and not (self._cache or head_may_wait)
         self._graph = CudaGraphRunner[Tensor](self._generator) if graphed else None
         self._shrunk = 1
 
@@ -167,7 +170,8 @@ class Pipeline:
                     self._cache.put(self._model, self._cache_identity(other), own)
             return finish(features)
 
-        self._generator.manual_seed(self._seed)
+        own_seed = zlib.crc32(f"{job.image.sha256} {first.window}".encode())
+        self._generator.manual_seed(own_seed if self._seed is None else self._seed)
         if first.features:
             results = finish(self._gather(batch))
         elif self._graph:

@@ -10,6 +10,8 @@ from cereals_common.settings.section import Section
 
 StrategyName = Literal[
     "value-per-click",
+    "questions",
+    "value-per-second",
     "cereals",
     "entropy",
     "vote-entropy",
@@ -28,7 +30,8 @@ class SelectionSettings(Section):
 
     strategy: str = "value-per-click"
     """A name from the page on strategies, or your own as `package.module:name`. The default buys
-    the most information per click; `cereals` is the paper's rule."""
+    the most information per click; `value-per-second` asks one-key questions first, and `cereals`
+    is the paper's rule."""
 
     region_size: Annotated[int, Field(ge=8)] | Literal["auto"] = "auto"
     """A region's side in pixels. `auto` follows the labels so far, up to whole images."""

@@ -31,4 +31,5 @@ class TrainingSettings(Section):
     checkpoint_steps: int = Field(1000, ge=1)
     """Steps between checkpoints."""
     cache_gb: float = Field(10, ge=0)
-    """The most disk space that a frozen encoder's cached features take."""
+    """The most disk space that a frozen encoder's cached features take. They also leave as much
+    of the disk free as they take."""

@@ -5,13 +5,22 @@ from dataclasses import replace
 
 from cereals_common.errors import UsageError
 from cereals_common.settings.selection import SelectionSettings
-from cereals_common.strategies import baselines, blocks, paper, value_per_click
+from cereals_common.strategies import (
+    baselines,
+    blocks,
+    paper,
+    questions,
+    value_per_click,
+    value_per_second,
+)
 from cereals_common.strategies.base import Shortlist, Strategy
 
 __all__ = ["STRATEGIES", "Shortlist", "Strategy", "find_strategy", "strategy_of"]
 
 STRATEGIES = {
     "value-per-click": value_per_click.VALUE_PER_CLICK,
+    "questions": questions.QUESTIONS,
+    "value-per-second": value_per_second.VALUE_PER_SECOND,
     "cereals": paper.CEREALS,
     "entropy": paper.ENTROPY,
     "vote-entropy": paper.VOTE_ENTROPY,

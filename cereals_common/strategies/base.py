@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from cereals_common.errors import UsageError
 from cereals_common.records import Candidate, PlannedTask
-from cereals_common.round import CampaignState, Plan, Selector
+from cereals_common.round import CampaignState, Plan, RegionSelector, Selector
 from cereals_common.selection import draws, sizing, spending
 from cereals_common.selection.draws import Place
 from cereals_common.settings.scoring import Measure, Scoring
@@ -38,7 +38,7 @@ class Shortlist:
     """By falling score. They overlap neither each other nor what is bought."""
     plan: Plan
     state: CampaignState
-    selector: Selector
+    selector: RegionSelector
 
     @cached_property
     def embeddings(self) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
@@ -69,11 +69,14 @@ class Strategy:
     """Puts a shortlist in the order in which to buy it; without it, the scores decide."""
     own_settings: tuple[str, ...] = ()
     """The names under `selection` that its cold start or its reranking reads."""
+    asks_questions: bool = False
+    """Whether its rounds need the index, which its models then train from too."""
 
     @property
     def ranks_regions(self) -> bool:
-        """Whether a model chooses regions for it, of a size that can be set."""
-        return self.measure is not None and "region_size" in self.schedule.own_settings
+        """Whether a model chooses all that it buys, as regions of a size that can be set."""
+        sized = "region_size" in self.schedule.own_settings
+        return self.measure is not None and sized and not self.asks_questions
 
     def settings_read(self) -> set[str]:
         """The names under `selection` that make a difference to this strategy."""
@@ -111,7 +114,7 @@ class Strategy:
         self,
         state: CampaignState,
         plan: Plan,
-        selector: Selector,
+        selector: RegionSelector,
         limits: Sequence[spending.Limit] = (),
     ) -> Iterable[Candidate]:
         """The scored pool's best regions in the order in which to buy them, enough for `limits`."""

@@ -1,10 +1,11 @@
 """What every strategy must do, checked on made-up predictions with no model and no project."""
 
 import tempfile
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
+from functools import cached_property
 from itertools import combinations
 from pathlib import Path
 from typing import Any
@@ -14,8 +15,19 @@ import torch
 from numpy.typing import NDArray
 
 from cereals_common.geometry.regions import Region
+from cereals_common.learning.index import (
+    CellQuery,
+    Index,
+    IndexCells,
+    Points,
+    Ranked,
+    best_of,
+    open_index,
+    outside,
+    put_shard,
+)
 from cereals_common.models.tiles import grid_size
-from cereals_common.records import Candidate, PlannedTask, PoolImage
+from cereals_common.records import Answer, Candidate, PlannedTask, PoolImage
 from cereals_common.round import CampaignState, LabelTotals, Plan
 from cereals_common.scoring.information import find_measure
 from cereals_common.selection.draws import Place
@@ -26,6 +38,7 @@ from cereals_common.settings import Settings
 from cereals_common.settings.money import Budget
 from cereals_common.storage.store import FolderStore
 from cereals_common.strategies import strategy_of
+from cereals_common.tasks.types import TYPES
 
 _CELL = 8
 _SIZES = [(96, 128), (129, 127), (50, 40), (55, 160)]
@@ -46,22 +59,31 @@ class MadeUpRounds:
     number: int = 0
     labelled: LabelTotals = field(default_factory=LabelTotals)
     bought: dict[int, list[Region]] = field(default_factory=lambda: defaultdict(list))
+    asked: Counter[tuple[int, int, int]] = field(default_factory=Counter)
+    answers: list[Answer] = field(default_factory=list)
 
     def run(self, returned: bool = True, **state: Any) -> list[PlannedTask]:
         """Buy the next round's tasks; their labels arrive at once if `returned`."""
         self.number += 1
         strategy = strategy_of(self.settings.selection)
+        state |= {"asked": self.asked, "answers": self.answers}
         now = CampaignState(
             self.settings, self.number, self.pool, self.bought, self.labelled, **state
         )
         self.plan = Plan.model_validate_json(strategy.plan(now).model_dump_json())
         tasks = strategy.select(now, self.plan, self)
+        images, clicks, pixels = {image.id: image for image in self.pool}, 0.0, 0
         for task in tasks:
-            self.bought[task.image_id] += [candidate.region for candidate in task.candidates]
+            if regions := TYPES[task.type].footprint(task.candidates):
+                self.bought[task.image_id] += regions
+                clicks, pixels = clicks + task.clicks, pixels + task.pixels
+            else:
+                points = [(c.image_id, c.region.top, c.region.left) for c in task.candidates]
+                self.asked.update(points)
+                self.answers += (Answer(images[i], y, x, 0) for i, y, x in points if returned)
         if returned and tasks:
-            pixels = self.labelled.pixels + sum(task.pixels for task in tasks)
-            clicks = self.labelled.clicks + round(sum(task.clicks for task in tasks))
-            self.labelled = LabelTotals(clicks, round(0.02 * pixels), pixels, True)
+            clicks, pixels = self.labelled.clicks + clicks, self.labelled.pixels + pixels
+            self.labelled = LabelTotals(round(clicks), round(0.02 * pixels), pixels, True)
         return tasks
 
     def maps(self, image: PoolImage) -> Maps:
@@ -82,6 +104,29 @@ class MadeUpRounds:
     def embed(self, places: Sequence[Place]) -> NDArray[np.float32]:
         seeds = ([image.id, region.top, region.left] for image, region in places)
         return np.array([np.random.default_rng(seed).normal(size=16) for seed in seeds], np.float32)
+
+    @cached_property
+    def _folder(self) -> tempfile.TemporaryDirectory[str]:
+        return tempfile.TemporaryDirectory()
+
+    def index(self) -> Index:
+        """An index of random features, with a cell every 12 pixels."""
+        store = FolderStore(Path(self._folder.name))
+        index, shard = open_index(store, self.settings, self.pool), {}
+        for image in index.missing(self.pool):
+            yx = np.mgrid[: image.height : 12, : image.width : 12].reshape(2, -1).T
+            noise = np.random.default_rng(image.id).random((len(yx), 17), np.float32)
+            shard[image.id] = IndexCells.of(np.insert(yx, 0, image.id, 1), noise[:, 0], noise)
+        put_shard(store, index.spec.prefix, "", 16, shard)
+        return open_index(store, self.settings, self.pool)
+
+    def uncertain(self, query: CellQuery) -> Ranked:
+        cells = self.index().cells(image.id for image in self.pool)
+        free = cells[outside(cells.points, self.bought)]
+        return best_of([Ranked(free.points, free.edge)], query.count)
+
+    def predict(self, points: Points) -> NDArray[np.float32]:
+        return np.tile(np.array([1, 0, 0], np.float32), (len(points), 1))
 
 
 def _rounds(name: str, images: int = 24, **settings: Any) -> MadeUpRounds:
@@ -105,6 +150,8 @@ def a_round_spends_most_of_its_allowance_and_no_more(name: str) -> None:
         rounds = _rounds(name, 48, budget={"round": aim, "total": "1e6 clicks"}, price=price)
         tasks = [rounds.run() for _ in range(2)][-1]
         allowance, card = rounds.plan.allowance, rounds.settings.price
+        if allowance.unit != "clicks" and rounds.plan.questions:
+            continue  # questions buy no pixels
         spent = sum(card.cost(allowance.unit, task.clicks, task.pixels) for task in tasks)
         assert allowance.amount * Decimal("0.6") < spent <= allowance.amount, f"{spent} of {aim}"
 
@@ -112,8 +159,9 @@ def a_round_spends_most_of_its_allowance_and_no_more(name: str) -> None:
 def what_is_left_of_the_total_caps_a_round(name: str) -> None:
     rounds = _rounds(name, 600, budget={"round": "1e6 clicks"})
     for _ in range(2):
-        pixels = sum(task.pixels for task in rounds.run(left=Budget(Decimal(40_000), "pixels")))
-        assert 0 < pixels <= 40_000, f"{pixels} pixels were bought with 40,000 left"
+        tasks = rounds.run(left=Budget(Decimal(2000), "clicks"))
+        clicks = sum(task.clicks for task in tasks)
+        assert 0 < clicks <= 2000, f"{clicks} clicks were bought with 2,000 left"
 
 
 def no_pixel_is_bought_twice_until_the_pool_is_exhausted(name: str) -> None:
@@ -121,9 +169,11 @@ def no_pixel_is_bought_twice_until_the_pool_is_exhausted(name: str) -> None:
         rounds = _rounds(name, 6, budget={"round": "20000 pixels"})
         rounds.bought[rounds.pool[0].id].append(Region(5, 7, 30, 31))
         assert [] in (rounds.run(returned) for _ in range(30)), "the pool never ran out"
+        assert {*rounds.asked.values()} <= {1}, "a point was asked again without a reason"
         for image in rounds.pool:
             regions, whole = rounds.bought[image.id], Region.whole(image.size_hw)
-            assert regions, "an image was never bought"
+            asked = any(image.id == image_id for image_id, *_ in rounds.asked)
+            assert regions or asked, "an image was never bought"
             assert all(each.overlap(whole) == each for each in regions), "a region left its image"
             assert not any(a.overlap(b) for a, b in combinations(regions, 2)), "regions overlap"
 

@@ -1,5 +1,6 @@
 """How large each round's regions are, and how much it aims to spend."""
 
+import math
 from collections.abc import Sequence
 from decimal import Decimal
 from itertools import islice
@@ -13,6 +14,15 @@ from cereals_common.selection.spending import Limit
 from cereals_common.settings.money import Budget
 
 _SAMPLED_IMAGES = 256
+_LAST_ROUND = 9
+
+
+def steady_round(state: CampaignState, clicks_left: float) -> float:
+    """The clicks of this round if rounds are to grow steadily and spend the total by the ninth."""
+    so_far, rounds_left = state.labelled.clicks + len(state.answers), _LAST_ROUND + 1 - state.round
+    if not so_far or rounds_left < 1:
+        return 0
+    return so_far * (math.pow(1 + clicks_left / so_far, 1 / rounds_left) - 1)
 
 
 class Schedule:
@@ -26,7 +36,8 @@ class Schedule:
         labelled, price = state.labelled, state.settings.price
         sample = [*islice(draws.shuffled(state.pool, np.random.default_rng(0)), _SAMPLED_IMAGES)]
         image_pixels = sizing.typical_pixels(sample)
-        density = sizing.vertex_density(labelled.vertices, labelled.pixels, image_pixels)
+        drawn = labelled.pixels - labelled.corrected_pixels
+        density = sizing.vertex_density(labelled.vertices, drawn, image_pixels)
         side = self.region_size(state, sample, density)
         pixels = min(side**2, image_pixels)
         clicks = sizing.expected_clicks(density * pixels, whole=pixels == image_pixels)
@@ -57,7 +68,11 @@ class Schedule:
         self, state: CampaignState, image_pixels: float, clicks: float, pixels: float
     ) -> int:
         """The pixels to buy without `budget.round`, in regions of these clicks and pixels."""
-        wanted = sizing.round_clicks(len(state.pool), state.labelled.clicks)
+        so_far = state.labelled.clicks + len(state.answers)
+        wanted: float = sizing.round_clicks(len(state.pool), so_far)
+        if state.left:
+            each = state.settings.price.cost(state.left.unit, clicks, round(pixels))
+            wanted = max(wanted, steady_round(state, clicks * float(state.left.amount / each)))
         return max(1, round(wanted / clicks)) * round(pixels)
 
     def limits(self, state: CampaignState, plan: Plan) -> list[Limit]:

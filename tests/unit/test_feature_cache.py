@@ -1,4 +1,6 @@
 import os
+import shutil
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -76,6 +78,27 @@ def test_at_the_cap_training_evicts_and_scoring_does_not(tmp_path):
         TileReader(model, pictures.load, cache).features(sample_tile(pictures.images[index], 512))
     fill(cache, model, pictures)
     assert held() > {1, 11, 12} and stored(folder) <= cap
+
+
+def test_it_takes_half_of_a_small_disk_and_gives_space_back(tmp_path, monkeypatch):
+    model, pictures = build(), Pictures(12)
+    fill(FeatureCache(tmp_path / "one", 1e9), model, Pictures(1))
+    entry, folder, others = stored(tmp_path / "one"), tmp_path / "cache", 0
+
+    def usage(_):
+        return SimpleNamespace(free=8.5 * entry - others - stored(folder))
+
+    monkeypatch.setattr(shutil, "disk_usage", usage)
+    cache = FeatureCache(folder, 1e9, memory=0)
+    fill(cache, model, pictures)
+    assert stored(folder) == 4 * entry
+    for image in pictures.images:
+        TileReader(model, pictures.load, cache).features(sample_tile(image, 512))
+    assert 0 < stored(folder) <= 4 * entry
+
+    others = 6 * entry
+    FeatureCache(folder, 1e9).get(model, pictures.images[0])
+    assert stored(folder) == entry
 
 
 def test_a_damaged_entry_is_made_again(tmp_path):

@@ -1,5 +1,6 @@
 import json
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -18,8 +19,9 @@ from cereals_common.experiments.scenes import generate_scenes
 from cereals_common.experiments.simulation import RunConfig, rounds
 from cereals_common.experiments.true_cost import with_true_cost
 from cereals_common.geometry.clicks import make_patch
+from cereals_common.geometry.raster import rasterise
 from cereals_common.geometry.regions import Region
-from cereals_common.geometry.shapes import Polygon
+from cereals_common.geometry.shapes import Brush, Polygon
 from cereals_common.learning.features import FeatureCache
 from cereals_common.records import PoolImage
 from cereals_common.selection.maps import Maps
@@ -59,7 +61,11 @@ def first(count, oracle, settings=SETTINGS, **options):
 
 
 def places(played):
-    return [[(pick.image_id, pick.region) for pick in each.picks] for each in played]
+    return [
+        [(pick.image_id, pick.region) for pick in each.picks]
+        + [(image_id, Region(y, x, y + 1, x + 1)) for image_id, y, x, _ in each.answers]
+        for each in played
+    ]
 
 
 @dataclass
@@ -75,7 +81,12 @@ class Censored:
     def answer(self, image, region):
         if image in self.honest.val or (image.id, region) in self.known:
             return self.honest.answer(image, region)
-        return [Polygon(0, (np.array([[0.0, 0], [40, 0], [0, 40]]),))]
+        asked = [
+            point for image_id, point in self.known if (image_id, point.pixels) == (image.id, 1)
+        ]
+        labels = [(rasterise(self.honest.answer(image, point), point), point) for point in asked]
+        answers = [Brush(given.item(), point, np.ones((1, 1), bool)) for given, point in labels]
+        return [Polygon(0, (np.array([[0.0, 0], [40, 0], [0, 40]]),)), *answers]
 
 
 def picks_with_and_without_the_truth(oracle, settings, **options):
@@ -113,15 +124,18 @@ def test_true_cost_counts_each_vertex_in_its_cell_and_boundaries_by_the_side():
     assert (in_regions - as_whole).sum() == 7 * 4 / 2
 
 
-def test_a_resumed_run_trains_once_more_and_matches_an_unbroken_one(oracle, tmp_path):
-    unbroken, fits = first(3, oracle), []
+@pytest.mark.parametrize("strategy", ["value-per-click", "questions"])
+def test_a_resumed_run_trains_once_more_and_matches_an_unbroken_one(oracle, tmp_path, strategy):
+    settings = settings_with(SETTINGS, selection={"strategy": strategy})
+    play = partial(first, settings=settings, errors=True)
+    unbroken, fits = play(3, oracle), []
     broken = replace(oracle, store=FolderStore(tmp_path / "broken"))
-    first(2, broken)
+    play(2, broken)
 
     def count(doing, done, total):
         fits.extend([doing] * (doing == "head" and done == total))
 
-    assert first(3, replace(broken, progress=count)) == unbroken
+    assert play(3, replace(broken, progress=count)) == unbroken
     assert len(fits) == 2
 
 

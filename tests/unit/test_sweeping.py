@@ -1,4 +1,5 @@
 from itertools import count
+from math import log
 
 import pytest
 
@@ -41,12 +42,15 @@ def test_the_grid_keeps_a_strategy_that_ranks_regions_and_replaces_any_other():
 
 
 def test_runs_are_compared_at_equal_clicks_whatever_their_rounds():
-    small, large = (
-        curve(*((n * step, 2 * n * step) for n in range(1, 30))) for step in (0.01, 0.07)
-    )
+    small, large = (curve(*((0.01 * by**n, n * log(by)) for n in range(9))) for by in (1.4, 3))
     scores = [[*scores_of(each, 0.02, (0.05, 0.1))] for each in (small, large)]
     assert scores[0] == pytest.approx(scores[1])
-    assert scores[0][0] == pytest.approx(2 * 0.03 / 0.9163, rel=0.01)  # 0.9163 is ln(0.05 / 0.02)
+    assert scores[0][0] == pytest.approx((log(2) + log(5)) / 2)
+
+
+def test_a_costly_first_round_gets_little_credit_below_its_price():
+    [score] = scores_of(curve((0.07, 0.14)), 0.02, [0.05])
+    assert score == pytest.approx(2 * 0.03 / log(0.05 / 0.02), rel=0.01)
 
 
 def test_no_round_is_played_beyond_the_budget_asked_for():

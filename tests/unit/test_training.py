@@ -20,9 +20,9 @@ from cereals_common.learning.train import train
 from cereals_common.models.build import build_model
 from cereals_common.models.devices import compute_dtype
 from cereals_common.models.files import dump_model, load_model
-from cereals_common.models.pretrained import PretrainedSegmenter, default_scale
+from cereals_common.models.pretrained import PretrainedSegmenter
 from cereals_common.records import NO_LABEL, Patch
-from cereals_common.settings.model import ModelSettings
+from cereals_common.settings.model import ModelSettings, default_scale
 from cereals_common.settings.training import TrainingSettings
 from tests.support.models import TINY_MODEL, TINY_TRAINING, Pictures
 

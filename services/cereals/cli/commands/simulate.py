@@ -7,9 +7,10 @@ import typer
 
 from cereals.cli.terminal import JsonFlag, ProjectDir, print_json, print_table, progress, say
 from cereals_common.report.figures import percent, plural
+from cereals_common.tasks.pace import CENTRAL, PACES
 
 if TYPE_CHECKING:
-    from cereals_common.experiments.results import RoundResult, SimulationResults
+    from cereals_common.experiments.results import RoundResult, Seconds, SimulationResults
     from cereals_common.settings import Settings
 
 app = typer.Typer()
@@ -40,9 +41,24 @@ def simulate(
     max_clicks: Annotated[
         float, typer.Option(min=0, help="End a run at this share of the set's clicks.")
     ] = 1.0,
+    max_minutes: Annotated[
+        float | None, typer.Option(min=0, help="End a run at this much modelled time by hand.")
+    ] = None,
     early_stop: Annotated[
-        bool, typer.Option(help="End a run two rounds after it reaches 95% of full supervision.")
+        bool,
+        typer.Option(
+            help="End a run two rounds after it reaches 95% of full supervision. "
+            "Turn it off to find the time to 99%."
+        ),
     ] = True,
+    errors: Annotated[
+        bool,
+        typer.Option(
+            "--errors",
+            help="Let annotators err: by up to 2 pixels, and with a wrong class for 5% of answers "
+            "and shapes.",
+        ),
+    ] = False,
     true_cost: Annotated[
         bool, typer.Option("--true-cost", help="Select by real clicks, as an upper bound.")
     ] = False,
@@ -53,7 +69,7 @@ def simulate(
     as_json: JsonFlag = False,
     project: ProjectDir = Path(),
 ) -> None:
-    """Replay a labelled set, and measure the clicks that each strategy needs for a good model."""
+    """Replay a labelled set, and measure the time and clicks that each strategy needs."""
     from cereals_common.settings import load_settings
 
     settings = load_settings(project)
@@ -75,9 +91,12 @@ def simulate(
         results = compare(
             Oracle(labelled, cache, FolderStore(out), report),
             dataset.resolve().name,
-            {name: RunConfig(each, true_cost) for name, each in chosen.items()},
+            {
+                name: RunConfig(each, true_cost, errors, one_schedule=True)
+                for name, each in chosen.items()
+            },
             seeds,
-            RunLimits(rounds, max_clicks, early_stop),
+            RunLimits(rounds, max_clicks, early_stop, minutes=max_minutes),
             _say_round,
         )
         if inpaint:
@@ -102,7 +121,8 @@ def _settings_by_strategy(settings: "Settings", names: list[str]) -> dict[str, "
 def _say_round(strategy: str, seed: int, result: "RoundResult") -> None:
     say(
         f"{strategy}, seed {seed}, round {result.number}: "
-        f"mIoU {result.quality.miou:.1%} for {result.clicks:.2%} of the clicks",
+        f"mIoU {result.quality.miou:.1%} for {result.clicks:.2%} of the clicks, "
+        f"or {CENTRAL.by_hand(result.effort) / 60:,.0f} minutes",
         stderr=True,
     )
 
@@ -128,3 +148,23 @@ def _print(results: "SimulationResults") -> None:
         "The true-cost upper bound" if results.true_cost else None,
     )
     say("c95, p95: the share of the clicks, or pixels, that reached 95% of that mIoU, if any did")
+    rows = [
+        (
+            name,
+            *(_minutes(times.t95) for times in each.paces.values()),
+            _minutes(each.t99),
+            _minutes(each.validation_seconds),
+        )
+        for name, each in results.strategies.items()
+    ]
+    who = "annotators who err" if results.errors else "faultless annotators"
+    columns = ("strategy", *(f"t95, {pace}" for pace in PACES), "t99", "validation")
+    print_table(columns, rows, f"Modelled minutes by hand / assisted, with {who}")
+    say(
+        "t95, t99: the time to 95% and 99% of that mIoU; t99 is at the central pace. "
+        "validation: what a project would spend besides, to measure its models"
+    )
+
+
+def _minutes(seconds: "Seconds | None") -> str | None:
+    return None if seconds is None else f"{seconds.hand / 60:,.0f} / {seconds.assisted / 60:,.0f}"

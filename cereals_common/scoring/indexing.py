@@ -1,0 +1,169 @@
+"""Writing the index, and running a model's head over it."""
+
+import math
+from collections.abc import Collection, Iterable, Sequence
+from functools import partial
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional
+
+from cereals_common.errors import BadInputError
+from cereals_common.geometry.regions import Region
+from cereals_common.learning.answers import check_index, index_rows
+from cereals_common.learning.features import FeatureCache
+from cereals_common.learning.index import (
+    CellQuery,
+    Index,
+    IndexCells,
+    IndexSpec,
+    Points,
+    Ranked,
+    best_of,
+    cells_wanted,
+    outside,
+    put_shard,
+)
+from cereals_common.models.devices import autocast, compute_dtype
+from cereals_common.models.head import Head
+from cereals_common.models.pretrained import PretrainedSegmenter
+from cereals_common.models.segmenter import Features, Segmenter
+from cereals_common.models.tiles import cut
+from cereals_common.records import Bought, Load, PoolImage
+from cereals_common.scoring.feed import ImageWindows, Read
+from cereals_common.scoring.information import class_weighted
+from cereals_common.scoring.pipeline import Pipeline, window_side
+from cereals_common.settings.scoring import ScoringSettings
+from cereals_common.storage.prefetch import ahead
+from cereals_common.storage.store import Store
+
+_GOLDEN = (math.sqrt(5) - 1) / 2
+_EDGE_PENALTY = 0.3
+_NOISE = 0.06
+
+
+def write_index_shard(
+    model: Segmenter,
+    images: Iterable[PoolImage],
+    load: Load,
+    spec: IndexSpec,
+    pool_size: int,
+    settings: ScoringSettings,
+    store: Store,
+    cache: FeatureCache | None = None,
+    read: Read | None = None,
+) -> dict[int, str]:
+    """Encode images into one shard of the index; return why any was left out, by image id."""
+    assert isinstance(model, PretrainedSegmenter) and model.scale == spec.model.scale
+    head = partial(_sample_cells, pool_size)
+    pipeline = Pipeline(model, head, load, settings, cache, seed=None, read=read)
+    jobs = (ImageWindows(image, cut(image.size_hw, window_side(model))) for image in images)
+    indexed, set_aside = {}, {}
+    for job, results in pipeline.run(jobs):
+        if isinstance(results, BadInputError):
+            set_aside[job.image.id] = str(results)
+        else:
+            parts = map(partial(_as_cells, job.image), job.windows, results)
+            indexed[job.image.id] = IndexCells.join([*parts])
+    put_shard(store, spec.prefix, model.fingerprint, model.head.coarse, indexed)
+    return set_aside
+
+
+def uncertain_cells(
+    model: Segmenter,
+    index: Index,
+    keys: Sequence[str],
+    query: CellQuery,
+    bought: Bought,
+    held_out: Collection[int] = (),
+) -> Ranked:
+    """The cells of some shards that are most worth asking about, best first.
+
+    A score is class-weighted uncertainty, lowered on edges: there a cell holds two classes, so the
+    answer teaches little and people err. Cells in `bought` regions and `held_out` images are left
+    out.
+    """
+    skipped = np.array([*held_out], np.int64)
+
+    def rank(cells: IndexCells) -> Ranked:
+        cells = cells[~np.isin(cells.image_ids, skipped)] if len(skipped) else cells
+        probabilities = _probabilities(model, cells).T[None, ..., None]
+        scores = class_weighted(probabilities, model.class_shares).flatten().cpu().numpy()
+        scores *= (1 + cells.edge) ** -_EDGE_PENALTY
+        points = cells.points
+        free = outside(points, bought)
+        return Ranked(points[free], scores[free])
+
+    check_index(model, index, keys)
+    return best_of(map(rank, ahead(index.shard, keys, threads=2, depth=2)), query.count)
+
+
+def predict_points(model: Segmenter, index: Index, points: Points) -> NDArray[np.float32]:
+    """The model's class probabilities (n, K) at points of the index; NaN at any other point."""
+    check_index(model, index, index.spec.keys)
+    cells, found = index.at(points)
+    probabilities = np.full((len(points), len(model.classes)), np.nan, np.float32)
+    probabilities[found] = _probabilities(model, cells).cpu().numpy()
+    return probabilities
+
+
+@torch.no_grad()
+def _probabilities(model: Segmenter, cells: IndexCells) -> Tensor:
+    assert isinstance(model, PretrainedSegmenter)
+    head, device = model.head, model.device
+    chunk = 512 if device.type == "cpu" else 2**15  # on a CPU, what stays in its caches
+    dtype = compute_dtype(device)
+    weight = head.first.weight / head.spread
+    bias = head.first.bias - weight @ head.mean
+    weight, logits = weight.to(dtype), [bias.new_empty(0, len(model.classes))]
+    with autocast(device):
+        for first in range(0, len(cells), chunk):
+            rows = index_rows(cells[first : first + chunk], device, dtype)
+            logits.append(head.finish(functional.linear(rows, weight, bias).relu_())[0].float())
+    return torch.cat(logits).softmax(1)
+
+
+def _sample_cells(
+    pool_size: int,
+    features: Features,
+    window_hw: tuple[int, int],
+    image_hw: tuple[int, int],
+    generator: torch.Generator,
+) -> Tensor:
+    """(B, 3 + C, n, 1): sampled cells' y and x in their window, colour contrast, and features.
+
+    Cells are a fixed stride apart from a random start, so each is as likely, and they spread out.
+    """
+    colours = features[-1].float()
+    count, _, height, width = colours.shape
+    total, device = height * width, colours.device
+    share = math.prod(window_hw) / math.prod(image_hw)
+    wanted = min(total, math.ceil(share * cells_wanted(image_hw, pool_size)))
+    stride = round(total * _GOLDEN)
+    while math.gcd(stride, total) != 1:
+        stride += 1
+    starts = torch.randint(total, (count, 1), generator=generator, device=device)
+    cells = (starts + stride * torch.arange(wanted, device=device)) % total
+    y = (2 * (cells // width) + 1) * window_hw[0] // (2 * height)
+    x = (2 * (cells % width) + 1) * window_hw[1] // (2 * width)
+    places = torch.stack([y, x, _contrast(colours).flatten(1).gather(1, cells)], dim=2)
+    apart = zip(*(maps.split(1) for maps in features), strict=True)
+    rows = torch.stack([Head.rows(own, at) for own, at in zip(apart, cells, strict=True)])
+    return torch.cat([places, rows.float()], dim=2).mT[..., None]
+
+
+def _contrast(colours: Tensor) -> Tensor:
+    """(B, h, w): the greatest distance in RGB from each cell to the four beside it."""
+    down = functional.pad(colours.diff(dim=2).square().sum(1), (0, 0, 1, 1))
+    across = functional.pad(colours.diff(dim=3).square().sum(1), (1, 1))
+    sides = down[:, 1:].maximum(down[:, :-1]), across[..., 1:].maximum(across[..., :-1])
+    return torch.maximum(*sides).sqrt()
+
+
+def _as_cells(image: PoolImage, window: Region, sampled: NDArray[np.float32]) -> IndexCells:
+    rows = sampled[..., 0].T
+    points = np.full((len(rows), 3), image.id)
+    points[:, 1:] = rows[:, :2].astype(np.int64) + np.array([window.top, window.left])
+    return IndexCells.of(points, rows[:, 2], rows[:, 3:])
