@@ -54,6 +54,8 @@ class Patch:
     """What the region really cost, its border included."""
     vertices_xy: NDArray[np.float32] | None = None
     """(n, 2) in the image's frame, without those that the border forced; None where unknown."""
+    shapes: int = 0
+    """How many shapes it is paid for; 0 in a patch that is read from the ledger."""
 
     @classmethod
     def of(
@@ -63,9 +65,10 @@ class Patch:
         labels: NDArray[np.uint8],
         clicks: int = 0,
         vertices_xy: NDArray[np.float32] | None = None,
+        shapes: int = 0,
     ) -> Self:
         """Make a patch from uncompressed class ids of the region's size."""
-        return cls(image, region, zlib.compress(labels.tobytes(), 1), clicks, vertices_xy)
+        return cls(image, region, zlib.compress(labels.tobytes(), 1), clicks, vertices_xy, shapes)
 
     @property
     def labels(self) -> NDArray[np.uint8]:

@@ -1,21 +1,36 @@
 """Money: charges and their reversals, what is left of the budget, and vendors' statements."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import TYPE_CHECKING
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
 
-from sqlalchemy import ColumnElement, Connection, func, insert, select
+from sqlalchemy import ColumnElement, Connection, Row, bindparam, func, insert, select
 
 from cereals_common.errors import UsageError
 from cereals_common.ledger.counters import Counters
-from cereals_common.ledger.schema.work import annotations, charges, tallies, tasks
+from cereals_common.ledger.schema.work import annotations, campaign, charges, tallies, tasks
 from cereals_common.ledger.task import Task
-from cereals_common.settings.money import Budget, RateCard
+from cereals_common.settings.money import Budget, counted_figure
 
 if TYPE_CHECKING:
     from cereals_common.settings import Settings
 
-_INSERT = insert(charges)
+NO_TOTAL = "none"
+"""Stored, and typed, in place of a total budget where there is no limit."""
+_EARLIER = select(func.count()).where(
+    charges.c.annotation_id == bindparam("annotation"), charges.c.is_reversal == bindparam("back")
+)
+_INSERT = insert(charges).values(sequence=_EARLIER.scalar_subquery())
+_LEASED = select(func.sum(tasks.c.max_price)).where(tasks.c.expires_at.is_not(None))
+_SUMS = {
+    "price": ("spent", "expected", "reserved"),
+    "clicks": ("paid_clicks", "expected_clicks", "reserved_clicks"),
+    "pixels": ("pixels", "reserved_pixels", "reserved_pixels"),
+}
+"""For each figure that a budget may count, the tallies of what is paid, expected and the most."""
+_parse = lru_cache(maxsize=4)(Budget.parse)
 
 
 @dataclass(frozen=True)
@@ -34,10 +49,19 @@ class Totals:
     clicks: int
     pixels: int
     spent: Decimal
-    """In the rate card's currency, as is `reserved`."""
+    """In the rate card's currency, as are the next two."""
+    expected: Decimal
+    """What the open tasks are expected to earn."""
     reserved: Decimal
+    """The sum of their maximum prices."""
+    most: Decimal
+    """The most that they can earn: `reserved`, or less where the total does not allow that."""
+    total: Budget | None
+    """The total budget that is in force."""
     left: Budget | None
-    """Of the total budget, what is neither spent nor reserved."""
+    """The total, less what is paid."""
+    uncommitted: Budget | None
+    """`left`, less what the open tasks are expected to take."""
 
 
 @dataclass(frozen=True)
@@ -79,7 +103,7 @@ def append(
         "currency": task.currency,
         "amount": sign * charge.amount,
     }
-    counters.tx.execute(_INSERT, row)
+    counters.tx.execute(_INSERT, row | {"annotation": annotation_id, "back": sign < 0})
     counters.add(task, vendor_id, sign, spent=charge.amount, pixels=task.pixels, **clicks)
 
 
@@ -91,7 +115,7 @@ def first(tx: Connection, annotation_id: int) -> Charge | None:
 
 
 def totals(tx: Connection, settings: "Settings", round_number: int | None = None) -> Totals:
-    """Sum what the project, or one round, has paid and reserved; `left` is the project's."""
+    """Sum what the project, or one round, has paid and offered. The budget is the project's."""
     rows = tx.execute(select(tallies)).all()
     for other in {row.currency for row in rows} - {"", settings.price.currency}:
         if sum(row.spent + row.reserved for row in rows if row.currency == other):
@@ -101,43 +125,50 @@ def totals(tx: Connection, settings: "Settings", round_number: int | None = None
                 f"to {other}, and give any new rates in that"
             )
     priced = [row for row in rows if row.currency == settings.price.currency]
-    left = None
-    if total := settings.budget.total:
-        used = settings.price.measure(
-            total.unit,
-            sum((row.spent + row.reserved for row in priced), Decimal(0)),
-            sum(row.paid_clicks + row.reserved_clicks for row in rows),
-            sum(row.pixels + row.reserved_pixels for row in rows),
-        )
-        left = Budget(max(total.amount - used, Decimal(0)), total.unit)
+    total = left = uncommitted = total_in_force(tx, settings)
+    payable = Decimal("Infinity")
+    if total:
+        figure = counted_figure(total.unit, settings.price.currency)
+        counted = priced if figure == "price" else rows
+        paid, expected, most = _SUMS[figure]
+        left = total.less(sum(getattr(row, paid) for row in counted))
+        uncommitted = left.less(_expected(counted, expected, most))
+        if figure == "price":  # a lease that was given before the total was lowered is honoured
+            payable = max(left.amount, tx.scalar(_LEASED) or Decimal(0))
     if round_number is not None:
         rows = [row for row in rows if row.round_number == round_number]
         priced = [row for row in priced if row.round_number == round_number]
+    reserved = sum((row.reserved for row in priced), Decimal(0))
     return Totals(
         clicks=sum(row.clicks for row in rows),
         pixels=sum(row.pixels for row in rows),
         spent=sum((row.spent for row in priced), Decimal(0)),
-        reserved=sum((row.reserved for row in priced), Decimal(0)),
+        expected=min(_expected(priced, "expected", "reserved"), payable),
+        reserved=reserved,
+        most=min(reserved, payable),
+        total=total,
         left=left,
+        uncommitted=uncommitted,
     )
 
 
-@dataclass
-class BudgetReservation:
-    """What is left of the total budget, while the project's lock is held."""
+def total_in_force(tx: Connection, settings: "Settings") -> Budget | None:
+    """The total budget that every process obeys."""
+    return read_total(tx.scalar(select(campaign.c.total)), settings)
 
-    price: RateCard
-    left: Budget | None
-    taken: Decimal = Decimal(0)
 
-    def reserve(self, task: Task) -> bool:
-        """Take a task's maximum, if it fits."""
-        if self.left:
-            need = self.price.measure(self.left.unit, task.max_price, task.max_clicks, task.pixels)
-            if self.taken + need > self.left.amount:
-                return False
-            self.taken += need
-        return True
+def read_total(stored: str | None, settings: "Settings | None" = None) -> Budget | None:
+    """Read `campaign.total`. Until any is stored, the total is that of the settings."""
+    if stored is None:
+        total = settings.budget.total if settings else None
+        return total.in_currency(settings.price.currency) if total and settings else None
+    return None if stored == NO_TOTAL else _parse(stored)
+
+
+def _expected(rows: Sequence[Row[Any]], expected: str, most: str) -> Decimal:
+    """Sum an expectation, within the maximum: a rollback to 0.1.0 keeps up only the maximum."""
+    sums = (sum((getattr(row, name) for row in rows), Decimal(0)) for name in (expected, most))
+    return max(min(sums), Decimal(0))
 
 
 def statement(

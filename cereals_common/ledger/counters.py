@@ -1,8 +1,7 @@
 """Changing tasks together with the running sums that count them.
 
-The project's own changes take turns under one lock, so they alone can commit more of the budget.
-Vendors' changes only ever free some. Each side has sums of its own, and writes them last and in
-order, so neither can deadlock the other.
+The project's own changes take turns under one lock, and vendors' changes do not. Each side has
+sums of its own, and writes them last and in order, so neither can deadlock the other.
 """
 
 from collections import defaultdict
@@ -53,8 +52,16 @@ class Counters:
         """Add a task to the sums of its state or, with a `sign` of -1, take it out."""
         self.add(task, self.vendor_id, sign, **{task.state: 1})
         if task.state in OPEN:
-            reservation = {"reserved_clicks": task.max_clicks, "reserved_pixels": task.pixels}
-            self.add(task, self.vendor_id, sign, reserved=task.max_price, **reservation)
+            self.add(
+                task,
+                self.vendor_id,
+                sign,
+                reserved=task.max_price,
+                reserved_clicks=task.max_clicks,
+                reserved_pixels=task.pixels,
+                expected=task.expected_price,
+                expected_clicks=task.expected_clicks,
+            )
 
     def add(self, task: Task, vendor_id: int, sign: int, **amounts: int | Decimal) -> None:
         sums = self.changes[task.round_number, task.currency, vendor_id]

@@ -2,18 +2,32 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import cache
 
 import numpy as np
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, func, or_, select, union_all
 
 from cereals_common.geometry.regions import Region
 from cereals_common.ledger.pool import IMAGE_COLUMNS
 from cereals_common.ledger.schema import work
 from cereals_common.ledger.schema.pool import images
 from cereals_common.ledger.schema.work import annotations
-from cereals_common.records import Patch, PoolImage
+from cereals_common.records import Answer, Patch, PoolImage
 
 _IDS_PER_QUERY = 500
+_IS_SHEET = annotations.c.answer_count > 0
+_ANSWERS = (
+    select(*IMAGE_COLUMNS, *work.answers.c["y", "x", "class_id", "weight"])
+    .join_from(work.answers, images)
+    .order_by(*work.answers.c["annotation_id", "position"])
+)
+# An image may have been held out, or erased, since it was asked about.
+_USABLE_ANSWERS = (
+    _ANSWERS.join(annotations, annotations.c.id == work.answers.c.annotation_id)
+    .join(work.tasks, work.tasks.c.id == annotations.c.task_id)
+    .where(images.c.path != "", or_(work.tasks.c.kind != "train", images.c.role == "pool"))
+    .where(or_(work.tasks.c.kind != "validation", images.c.role == "validation"))
+)
 _PATCHES = (
     select(*IMAGE_COLUMNS, work.patches)
     .select_from(work.patches.join(annotations).join(images))
@@ -25,9 +39,12 @@ _PATCHES = (
 def current(tx: Connection, validation: bool | None) -> list[int]:
     """The ids of accepted annotations for validation, for training or (None) for both."""
     query = select(annotations.c.id).filter_by(verdict="accepted", is_check=False)
-    if validation is not None:
-        query = query.join(images).filter_by(role="validation" if validation else "pool")
-    return [*tx.scalars(query.order_by(annotations.c.id))]
+    if validation is None:
+        return [*tx.scalars(query.order_by(annotations.c.id))]
+    role, kind = ("validation", "validation") if validation else ("pool", "train")
+    drawn = query.where(~_IS_SHEET).join(images).filter_by(role=role)
+    sheets = query.where(_IS_SHEET).join(work.tasks).filter_by(kind=kind)
+    return sorted(tx.scalars(union_all(drawn, sheets)))
 
 
 def fully_labelled(tx: Connection) -> list[int]:
@@ -44,8 +61,8 @@ def fully_labelled(tx: Connection) -> list[int]:
 
 
 def by_image(tx: Connection, ids: Sequence[int]) -> dict[int, list[int]]:
-    """The annotations of each image, in the order of the images' ids."""
-    owners, found = select(*annotations.c["image_id", "id"]), defaultdict(list)
+    """Group drawn annotations by image, in the order of the images' ids, leaving out sheets."""
+    owners, found = select(*annotations.c["image_id", "id"]).where(~_IS_SHEET), defaultdict(list)
     for at in range(0, len(ids), _IDS_PER_QUERY):
         some = owners.where(annotations.c.id.in_(ids[at : at + _IDS_PER_QUERY]))
         for image_id, annotation_id in tx.execute(some):
@@ -64,6 +81,19 @@ def patches(tx: Connection, ids: Sequence[int]) -> Iterator[Patch]:
             batch = []
     if batch:
         yield from _read(tx, batch)
+
+
+def answers(tx: Connection, ids: Sequence[int], usable_only: bool = True) -> Iterator[Answer]:
+    """The annotations' answers, by annotation id and then in the order of the questions.
+
+    `usable_only` leaves out those whose image has since been erased or given another role.
+    """
+    query, ordered = _USABLE_ANSWERS if usable_only else _ANSWERS, sorted(ids)
+    image = cache(PoolImage)
+    for at in range(0, len(ordered), _IDS_PER_QUERY):
+        some = query.where(work.answers.c.annotation_id.in_(ordered[at : at + _IDS_PER_QUERY]))
+        for row in tx.execute(some).all():
+            yield Answer(image(*row[:-4]), *row[-4:])
 
 
 def _read(tx: Connection, ids: Sequence[int]) -> Iterator[Patch]:

@@ -1,17 +1,17 @@
 """Looking over vendors' work: accepting it, rejecting it, and withdrawing it."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, fields, replace
+from collections.abc import Iterable
+from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import Connection, func, select, update
 
 from cereals_common.errors import CerealsError, NotFoundError, UsageError
-from cereals_common.ledger import charges, leases, tasks
-from cereals_common.ledger.counters import Counters, changing
+from cereals_common.ledger import budget, charges, leases, tasks
+from cereals_common.ledger.annotations import effort as stored_effort
+from cereals_common.ledger.counters import changing
 from cereals_common.ledger.schema import work
 from cereals_common.ledger.schema.work import annotations
-from cereals_common.ledger.task import Task
 
 if TYPE_CHECKING:
     from cereals_common.settings import Settings
@@ -103,10 +103,10 @@ def accept(tx: Connection, annotation_id: int) -> None:
                     f"submission {found.id} came late, and its task is {lease.task.state}; it can "
                     "be accepted only while the task is queued, as after rejecting the other work"
                 )
+            charge = lease.charge(stored_effort(tx, found.id))
+            budget.require_room(tx, lease.task, charge)
             counters.move(lease.task, "done")
-            charges.append(
-                counters, lease.task, found.id, found.vendor_id, lease.charge(found.clicks)
-            )
+            charges.append(counters, lease.task, found.id, found.vendor_id, charge)
         elif found.verdict != "accepted":
             raise CerealsError(f"submission {found.id} is {found.verdict}, which is final")
         tx.execute(
@@ -140,25 +140,5 @@ def _take_back(
             task = tasks.get(tx, found.task_id, lock=True)
             if verdict == "rejected":
                 charges.append(counters, task, found.id, found.vendor_id, charge, sign=-1)
-            undone.append((task, charge, found.id if verdict == "rejected" else None))
-        counters.write()
-        left = charges.totals(tx, settings).left
-        return _requeue(counters, undone, charges.BudgetReservation(settings.price, left))
-
-
-def _requeue(
-    counters: Counters,
-    undone: Sequence[tuple[Task, charges.Charge, int | None]],
-    reservation: charges.BudgetReservation,
-) -> int:
-    """Where the maximum prices no longer all fit the budget, offer what the work earned before."""
-    trial = replace(reservation)
-    roomy = all(trial.reserve(task) for task, _, _ in undone)
-    queued = 0
-    for task, charge, rework_id in undone:
-        cut: dict[str, Any] = {"max_price": charge.amount, "max_clicks": charge.paid_clicks}
-        maximum = {} if roomy else cut
-        fits = reservation.reserve(replace(task, **maximum))
-        counters.move(task, "queued" if fits else "withdrawn", rework_id=rework_id, **maximum)
-        queued += fits
-    return queued
+            undone.append((task, found.id if verdict == "rejected" else None))
+        return sum(tasks.requeue(counters, task, settings, rework_id) for task, rework_id in undone)

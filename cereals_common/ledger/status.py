@@ -5,7 +5,7 @@ from decimal import Decimal
 
 from sqlalchemy import Connection
 
-from cereals_common.ledger import activity, charges, models, pool, rounds, tasks
+from cereals_common.ledger import activity, budget, charges, leases, models, pool, rounds, tasks
 from cereals_common.settings import Settings
 
 
@@ -26,6 +26,12 @@ class Status:
     reserved: Decimal
     currency: str
     budget_left: str | None
+    """The total, less what is paid."""
+    budget: str | None
+    expected: Decimal
+    """What the open tasks are expected to earn; `reserved` is the most that they can."""
+    budget_notices: list[str]
+    holders: list[leases.Holder]
     miou: float | None
     """The current model's."""
 
@@ -43,8 +49,12 @@ def read(tx: Connection, settings: Settings) -> Status:
         tasks=tasks.counts(tx),
         clicks=totals.clicks,
         spent=totals.spent,
-        reserved=totals.reserved,
+        reserved=totals.most,
         currency=settings.price.currency,
-        budget_left=str(totals.left) if totals.left else None,
+        budget_left=totals.left.typed() if totals.left else None,
+        budget=totals.total.typed() if totals.total else None,
+        expected=totals.expected,
+        budget_notices=budget.notices(tx, settings),
+        holders=leases.holders(tx),
         miou=model.miou if model else None,
     )

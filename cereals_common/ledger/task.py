@@ -12,9 +12,11 @@ from cereals_common.ledger.pool import IMAGE_COLUMNS
 from cereals_common.ledger.schema.pool import images
 from cereals_common.ledger.schema.work import tasks
 from cereals_common.records import Candidate, PoolImage
+from cereals_common.settings.money import Rates
+from cereals_common.tasks.types import TYPES, TaskType
 
 OPEN = ("held", "queued", "leased")
-"""The states in which a task's maximum price is reserved."""
+"""The states of a task that may still be done and paid."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -24,6 +26,7 @@ class Task:
     image: PoolImage
     id: int = 0
     name: str
+    type: str = "regions"
     round_number: int
     rank: int
     kind: str
@@ -33,9 +36,15 @@ class Task:
     currency: str
     fee: Decimal
     per_click: Decimal
+    per_shape: Decimal
+    per_answer: Decimal
     max_price: Decimal
     max_clicks: int
+    expected_price: Decimal
+    expected_clicks: int
     margin: int | None
+    masked: bool = True
+    priority: int = 0
     prelabel: bytes | None = None
     skips: int = 0
     answer_id: int | None = None
@@ -51,35 +60,54 @@ class Task:
         return cls(image=PoolImage(*row[: len(IMAGE_COLUMNS)]), **own)
 
     @property
+    def task_type(self) -> TaskType[Any]:
+        return TYPES[self.type]
+
+    @property
+    def rates(self) -> Rates:
+        return Rates(self.fee, self.per_click, self.per_shape, self.per_answer)
+
+    @property
+    def footprint(self) -> list[Region]:
+        """The regions of its image that the task buys; a sheet has none."""
+        return self.task_type.footprint(self.candidates)
+
+    @property
     def regions(self) -> list[Region]:
+        """Each candidate's region. Those of a sheet are single pixels, of any images."""
         return [candidate.region for candidate in self.candidates]
 
     @property
     def shown(self) -> list[Region]:
-        """The parts of the image that the vendor may see."""
-        height, width = self.image.size_hw
-        if (by := self.margin) is None:
-            return [Region(0, 0, height, width)]
-        return [
-            Region(
-                max(region.top - by, 0),
-                max(region.left - by, 0),
-                min(region.bottom + by, height),
-                min(region.right + by, width),
-            )
-            for region in self.regions
-        ]
+        """The parts of a drawn task's image that the vendor may see."""
+        parts = [with_margin(region, self.margin, self.image) for region in self.regions]
+        return parts if self.masked and self.margin is not None else [_around(parts)]
 
     @property
     def picture(self) -> Region:
         """The box around what is shown, in whose frame the vendor draws."""
-        shown = self.shown
-        return Region(
-            min(part.top for part in shown),
-            min(part.left for part in shown),
-            max(part.bottom for part in shown),
-            max(part.right for part in shown),
-        )
+        return _around(self.shown)
+
+
+def with_margin(region: Region, margin: int | None, image: PoolImage) -> Region:
+    """Widen a region by `margin` pixels within its image; with None, to the whole image."""
+    if margin is None:
+        return Region.whole(image.size_hw)
+    return Region(
+        max(region.top - margin, 0),
+        max(region.left - margin, 0),
+        min(region.bottom + margin, image.height),
+        min(region.right + margin, image.width),
+    )
+
+
+def _around(parts: Sequence[Region]) -> Region:
+    return Region(
+        min(part.top for part in parts),
+        min(part.left for part in parts),
+        max(part.bottom for part in parts),
+        max(part.right for part in parts),
+    )
 
 
 FIELDS = [field.name for field in fields(Task)[1:]]

@@ -1,27 +1,32 @@
-"""Publishing tasks, and counting them."""
+"""Publishing tasks, moving them in and out of the queue, and counting them."""
 
 import logging
+import math
 import secrets
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
-from sqlalchemy import ColumnElement, Connection, func, insert, select
+from sqlalchemy import ColumnElement, Connection, delete, func, insert, select, true, update
 
-from cereals_common.errors import NotFoundError
+from cereals_common.errors import NotFoundError, UsageError
 from cereals_common.geometry.regions import Region
 from cereals_common.geometry.shapes import Polygon, Shape, dump_shapes
-from cereals_common.ledger import charges, checks, pool
-from cereals_common.ledger.counters import changing
+from cereals_common.ledger import checks, pool
+from cereals_common.ledger.budget import Room
+from cereals_common.ledger.counters import Counters, changing
+from cereals_common.ledger.schema import work
 from cereals_common.ledger.schema.base import Now
 from cereals_common.ledger.schema.pool import images, rounds
-from cereals_common.ledger.schema.work import STATES, annotations, patches, tallies, tasks
-from cereals_common.ledger.task import FIELDS, SELECT_TASKS, Task
-from cereals_common.records import PlannedTask, PoolImage
+from cereals_common.ledger.schema.work import STATES, annotations, campaign, patches, tallies, tasks
+from cereals_common.ledger.task import FIELDS, OPEN, SELECT_TASKS, Task
+from cereals_common.ledger.upgrade import require_release
+from cereals_common.records import Candidate, PlannedTask, PoolImage
+from cereals_common.settings.money import Rates
 from cereals_common.settings.tasks import MAX_SHAPES, MAX_VERTICES
+from cereals_common.tasks.overlaps import without_overlaps
 from cereals_common.tasks.types import TYPES
 
 if TYPE_CHECKING:
@@ -29,6 +34,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 _ROWS_PER_FETCH = 10_000
+_LEAST_CONTEXT, _MOST_CONTEXT = 128, 512
 
 
 def publish(
@@ -39,55 +45,95 @@ def publish(
     kind: str = "train",
     held: bool = False,
     prelabels: Sequence[Sequence[Shape]] | None = None,
+    click_scale: float = 1,
+    validation: Sequence[PlannedTask] = (),
 ) -> int:
-    """Offer tasks in order, with checks among them, while their maximum prices fit the budget.
+    """Offer tasks in order, with checks among them, as far as their expected prices fit the budget.
 
-    Returns how many of `planned` were published. One that overlaps what is bought, or whose image
-    is not for this `kind`, is dropped. `prelabels` has shapes in the image's frame for each.
+    Returns how many were published, checks apart. One that overlaps what is bought, or whose image
+    is not for this `kind`, is dropped. `prelabels` has shapes in the image's frame for each task.
+    `validation` tasks come first for the budget, and at random places in the queue.
     """
-    margin = None if settings.tasks.whole_image else settings.tasks.margin
     prelabelled = kind == "train" and settings.tasks.prelabels and settings.price.fee
     random = np.random.default_rng([settings.seed, round_number, len(planned)])
+    common = {"round_number": round_number, "state": "held" if held else "queued"}
     with changing(tx) as counters:
-        reservation = charges.BudgetReservation(settings.price, charges.totals(tx, settings).left)
-        answers = checks.answers(tx)
+        room, answers = Room.to_publish(tx, settings), checks.answers(tx)
+        hidden = _drafts(tx, validation, "validation", settings, 1, common)
+        spread = [task for task in hidden if _commit(room, task)]
         new: list[Task] = []
-        for index, image in _publishable(tx, planned, "pool" if kind == "train" else "validation"):
-            plan = planned[index]
-            most = TYPES[plan.type].max_effort(plan.candidates, settings.tasks.headroom)
-            max_clicks = round(most.clicks)
-            task = Task(
-                image=image,
-                name=secrets.token_hex(8),
-                round_number=round_number,
-                rank=index + 1,
-                kind=kind,
-                state="held" if held else "queued",
-                candidates=plan.candidates,
-                pixels=int(plan.pixels),
-                **dict(settings.price),
-                max_price=settings.price.price(max_clicks),
-                max_clicks=max_clicks,
-                margin=margin,
-                prelabel=_packed_prelabel(prelabels[index]) if prelabels and prelabelled else None,
-            )
-            if not reservation.reserve(task):
-                break
+        for task in _drafts(tx, planned, kind, settings, click_scale, common):
+            if prelabels and prelabelled:
+                task = replace(task, prelabel=_packed_prelabel(prelabels[task.rank - 1]))
+            if not _commit(room, task):
+                continue
             new.append(task)
             if answers and random.random() < settings.tasks.check_share:
                 check = _check_like(tx, task, answers[random.integers(len(answers))], random)
-                if check and reservation.reserve(check):
+                if check and _commit(room, check):
                     new.append(check)
-        for task in new:
-            counters.count(task)
+        for task in spread:
+            new.insert(random.integers(len(new) + 1), task)
         if new:
-            tx.execute(insert(tasks), [*map(_row, new)])
-    return sum(task.kind == kind for task in new)
+            _insert(counters, new)
+            newest = max(task.task_type.oldest_reader for task in new)
+            require_release(tx, newest)
+            set_over(tx, False)
+    return sum(task.kind != "check" for task in new)
 
 
-def approve(tx: Connection) -> int:
-    """Offer the held tasks, and return how many there were."""
-    return _move_all(tx, "queued", tasks.c.state == "held")
+def offer(
+    tx: Connection, new: Sequence[Task], settings: "Settings", first: bool = True
+) -> list[Task]:
+    """Add the ready-made tasks that the budget could pay for, and return them with their ids.
+
+    They may overlap what is bought. With `first`, they go to the front of the queue.
+    """
+    with changing(tx) as counters:
+        room = Room.to_publish(tx, settings)
+        new = [replace(t, priority=-first) for t in new if not room or room.could_lease(t)]
+        if new:
+            _insert(counters, new)
+    named = SELECT_TASKS.where(tasks.c.name.in_([task.name for task in new]))
+    return [*map(Task.read, tx.execute(named.order_by(tasks.c.id)))]
+
+
+def queue_rest(counters: Counters, task: Task, rest: tuple[Candidate, ...]) -> None:
+    """Queue the questions that a submission left out, as a new sheet on the same terms."""
+    fresh: dict[str, Any] = {"lease_id": None, "vendor_id": None, "expires_at": None}
+    fresh |= _terms(PlannedTask(rest[0].image_id, rest, task.type), task.rates)
+    image = pool.get(counters.tx, rest[0].image_id)
+    _insert(counters, [replace(task, **fresh, image=image, state="queued", rework_id=None)])
+
+
+def requeue(counters: Counters, task: Task, settings: "Settings", rework_id: int | None) -> bool:
+    """Queue a finished task again, or withdraw it if the budget could not pay; True if queued."""
+    counters.write()
+    room = Room.to_publish(counters.tx, settings)
+    fits = not room or room.could_lease(task)
+    counters.move(task, "queued" if fits else "withdrawn", rework_id=rework_id)
+    return fits
+
+
+def approve(tx: Connection, round_number: int | None = None) -> int:
+    """Offer the held tasks, of one round or of all, and return how many there were."""
+    of_round = true() if round_number is None else tasks.c.round_number == round_number
+    return _move_all(tx, "queued", (tasks.c.state == "held") & of_round)
+
+
+def reopen(tx: Connection, vendor_id: int | None = None, task_id: int | None = None) -> int:
+    """Queue and count the tasks that skips have closed: all, one, or those a vendor skipped."""
+    closed = tasks.c.state == "skipped"
+    if task_id is not None:
+        closed &= tasks.c.id == task_id
+    if vendor_id is not None:
+        skipped = select(work.leases.c.task_id).where(work.leases.c.skip_reason.is_not(None))
+        closed &= tasks.c.id.in_(skipped.filter_by(vendor_id=vendor_id))
+    # Where several vendors have skipped a task, none might be left to take it.
+    kept_from = work.exclusions.c.task_id.in_(select(tasks.c.id).where(closed))
+    with changing(tx):
+        tx.execute(delete(work.exclusions).where(kept_from))
+        return _move_all(tx, "queued", closed, skips=0)
 
 
 def withdraw_stale(tx: Connection, before_round: int) -> int:
@@ -95,6 +141,22 @@ def withdraw_stale(tx: Connection, before_round: int) -> int:
     waiting = tasks.c.state.in_(["held", "queued"]) & (tasks.c.kind != "validation")
     stale = (tasks.c.round_number < before_round) & tasks.c.rework_id.is_(None)
     return _move_all(tx, "withdrawn", waiting & stale)
+
+
+def withdraw_images(tx: Connection, image_ids: Collection[int]) -> int:
+    """Withdraw every open or skipped task that shows one of these images, and count them."""
+    gone, undone = set(image_ids), tasks.c.state.in_([*OPEN, "skipped"])
+    with changing(tx):
+        rows = tx.execute(select(*tasks.c["id", "candidates"]).where(undone))
+        ids = [row.id for row in rows if any(each.image_id in gone for each in row.candidates)]
+        return sum(
+            _move_all(tx, "withdrawn", undone & tasks.c.id.in_(b)) for b in pool.batches(ids)
+        )
+
+
+def set_over(tx: Connection, is_over: bool) -> None:
+    """Record whether the campaign has ended, which vendors are told once no task is open."""
+    tx.execute(update(campaign).where(campaign.c.is_over != is_over).values(is_over=is_over))
 
 
 def counts(tx: Connection, round_number: int | None = None) -> dict[str, int]:
@@ -112,7 +174,7 @@ def counts(tx: Connection, round_number: int | None = None) -> dict[str, int]:
 
 def bought(tx: Connection, image_ids: Iterable[int] | None = None) -> dict[int, list[Region]]:
     """By image id, the sorted regions that are imported, or in a task that is not withdrawn."""
-    offered = select(*tasks.c["image_id", "candidates"])
+    offered = select(*tasks.c["image_id", "type", "candidates"])
     offered = offered.where(tasks.c.state != "withdrawn", tasks.c.kind != "check")
     imported = (
         select(annotations.c.image_id, *patches.c["top", "left", "bottom", "right"])
@@ -122,21 +184,37 @@ def bought(tx: Connection, image_ids: Iterable[int] | None = None) -> dict[int, 
     found: defaultdict[int, list[Region]] = defaultdict(list)
     for ids in [None] if image_ids is None else pool.batches(image_ids):
         own = offered if ids is None else offered.where(tasks.c.image_id.in_(ids))
-        for image_id, candidates in tx.execute(own.execution_options(yield_per=_ROWS_PER_FETCH)):
-            found[image_id] += [candidate.region for candidate in candidates]
+        for row in tx.execute(own.execution_options(yield_per=_ROWS_PER_FETCH)):
+            for region in TYPES[row.type].footprint(row.candidates):
+                found[row.image_id].append(region)
         given = imported if ids is None else imported.where(annotations.c.image_id.in_(ids))
         for image_id, *box in tx.execute(given):
             found[image_id].append(Region(*box))
     return {image_id: sorted(regions) for image_id, regions in sorted(found.items())}
 
 
+def asked(tx: Connection) -> Counter[tuple[int, int, int]]:
+    """How often each (image id, y, x) has been asked: answered, open or skipped, checks apart."""
+    given = select(*work.answers.c["image_id", "y", "x"]).join_from(work.answers, annotations)
+    given = given.where(annotations.c.verdict == "accepted", ~annotations.c.is_check)
+    found = Counter((image_id, y, x) for image_id, y, x in tx.execute(given))
+    sheets = select(tasks.c.candidates).where(tasks.c.type == "questions", tasks.c.kind != "check")
+    for sheet in tx.scalars(sheets.where(tasks.c.state.in_([*OPEN, "skipped"]))):
+        found.update((each.image_id, each.region.top, each.region.left) for each in sheet)
+    return found
+
+
 def predicted_and_real(tx: Connection) -> list[tuple[float, int]]:
-    """Each finished task's predicted and real clicks, in the latest scored round that has any."""
+    """Each drawn task's predicted and real clicks, in the latest scored round that has any.
+
+    Work that was capped, or that began from a pre-label, is left out.
+    """
     scored = select(rounds.c.number).where(rounds.c.images_scored > 0)
     finished = (
         select(tasks.c.candidates, annotations.c.clicks, annotations.c.verdict)
         .join_from(tasks, annotations)
-        .where(tasks.c.kind == "train")
+        .where(tasks.c.kind == "train", annotations.c.answer_count == 0)
+        .where(annotations.c.clicks <= tasks.c.max_clicks, tasks.c.prelabel.is_(None))
     )
     for number in tx.scalars(scored.order_by(rounds.c.number.desc())).all():
         # The verdict is tested here, lest the planner take its index over the tasks'.
@@ -160,33 +238,89 @@ def get(tx: Connection, task_id: int, lock: bool = False) -> Task:
     return Task.read(row)
 
 
-def _publishable(
-    tx: Connection, planned: Sequence[PlannedTask], role: str
-) -> Iterator[tuple[int, PoolImage]]:
-    """The index and the image of each task that may be published."""
-    ids = [task.image_id for task in planned]
-    taken = {image_id: _boxes(regions) for image_id, regions in bought(tx, ids).items()}
+def images_of(tx: Connection, task: Task) -> dict[int, PoolImage]:
+    """By id, the images that a task shows."""
+    others = {candidate.image_id for candidate in task.candidates} - {task.image.id}
+    return {task.image.id: task.image} | (pool.by_id(tx, others) if others else {})
+
+
+def _drafts(
+    tx: Connection,
+    planned: Sequence[PlannedTask],
+    kind: str,
+    settings: "Settings",
+    click_scale: float,
+    common: dict[str, Any],
+) -> Iterator[Task]:
+    """Make a task of each plan that is on images of the right role, and overlaps nothing."""
+    role = "pool" if kind == "train" else "validation"
+    ids = {candidate.image_id for plan in planned for candidate in plan.candidates}
     query = select(*pool.IMAGE_COLUMNS).filter_by(role=role)
     allowed = {
         row.id: PoolImage(*row)
         for batch in pool.batches(ids)
         for row in tx.execute(query.where(images.c.id.in_(batch)))
     }
-    for index, task in enumerate(planned):
-        new = _boxes(TYPES[task.type].footprint(task.candidates))
-        boxes = np.concatenate([taken.get(task.image_id, new[:0]), new])
-        meets = (new[:, None, :2] < boxes[:, 2:]) & (boxes[:, :2] < new[:, None, 2:])
-        if task.image_id not in allowed:
-            log.warning("dropped a task of image %d, whose role is not %s", task.image_id, role)
-        elif np.count_nonzero(meets[..., 0] & meets[..., 1]) > len(new):  # each meets itself
-            log.warning("dropped a task of image %d that overlaps other regions", task.image_id)
-        else:
-            taken[task.image_id] = boxes
-            yield index, allowed[task.image_id]
+    margin, price = settings.tasks.margin, settings.price
+    if margin is None:
+        margin = tx.scalar(select(campaign.c.margin))
+    for index, plan in without_overlaps(planned, bought(tx, ids)):
+        if not (candidates := tuple(c for c in plan.candidates if c.image_id in allowed)):
+            log.warning("dropped a task of image %d, whose role is not %s", plan.image_id, role)
+            continue
+        image, plan = allowed[candidates[0].image_id], replace(plan, candidates=candidates)
+        shown = _wide_margin(image, candidates) if margin is None else margin
+        yield Task(
+            image=image,
+            rank=index + 1,
+            kind=kind,
+            currency=price.currency,
+            margin=None if settings.tasks.whole_image else shown,
+            masked=margin is not None,
+            **common,
+            **_terms(plan, price.rates, settings.tasks.headroom, click_scale),
+        )
 
 
-def _boxes(regions: Sequence[Region]) -> NDArray[np.int32]:
-    return np.array([(r.top, r.left, r.bottom, r.right) for r in regions], np.int32, order="F")
+def _terms(
+    plan: PlannedTask, rates: Rates, headroom: float = 1, click_scale: float = 1
+) -> dict[str, Any]:
+    """The fields of a new task that say what it asks and what it pays."""
+    task_type = TYPES[plan.type]
+    most = task_type.max_clicks(plan.candidates, headroom)
+    expected = task_type.expected_effort(plan.candidates, click_scale).all_clicks
+    expected = min(math.ceil(expected), most)
+    if not (max_price := rates.price(task_type.effort_of(most))):
+        raise UsageError("answers would be paid nothing, as clicks are; set price.per_answer")
+    return rates._asdict() | {
+        "name": secrets.token_hex(8),
+        "type": plan.type,
+        "candidates": plan.candidates,
+        "pixels": int(plan.pixels),
+        "max_clicks": most,
+        "max_price": max_price,
+        "expected_clicks": expected,
+        "expected_price": rates.price(task_type.effort_of(expected)),
+    }
+
+
+def _wide_margin(image: PoolImage, candidates: Sequence[Candidate]) -> int:
+    """Enough context to tell a class by: a region's own size, or a quarter of the image's."""
+    side = max(max(candidate.region.size_hw) for candidate in candidates)
+    return int(min(max(side, min(image.size_hw) // 4, _LEAST_CONTEXT), _MOST_CONTEXT))
+
+
+def _commit(room: Room | None, task: Task) -> bool:
+    """Take a task's expected price from the budget, if that fits and the task could be leased."""
+    return not room or (room.could_lease(task) and room.take(room.expectation(task)))
+
+
+def _insert(counters: Counters, new: Sequence[Task]) -> None:
+    for task in new:
+        counters.count(task)
+    own = ({name: getattr(task, name) for name in FIELDS[1:]} for task in new)
+    rows = [row | {"image_id": task.image.id} for row, task in zip(own, new, strict=True)]
+    counters.tx.execute(insert(tasks), rows)
 
 
 def _packed_prelabel(prelabel: Sequence[Shape]) -> bytes | None:
@@ -196,15 +330,13 @@ def _packed_prelabel(prelabel: Sequence[Shape]) -> bytes | None:
     return dump_shapes(prelabel) if fits else None
 
 
-def _row(task: Task) -> dict[str, Any]:
-    return {name: getattr(task, name) for name in FIELDS[1:]} | {"image_id": task.image.id}
-
-
 def _check_like(
     tx: Connection, task: Task, answer_id: int, random: np.random.Generator
 ) -> Task | None:
     """A known-answer task that has the size and the maximum price of a real one."""
-    if not (placed := checks.place(tx, answer_id, task.regions[0].size_hw, random)):
+    if not task.footprint or not (
+        placed := checks.place(tx, answer_id, task.regions[0].size_hw, random)
+    ):
         return None
     image, region = placed
     return replace(
@@ -219,9 +351,9 @@ def _check_like(
     )
 
 
-def _move_all(tx: Connection, state: str, where: ColumnElement[bool]) -> int:
+def _move_all(tx: Connection, state: str, where: ColumnElement[bool], **values: Any) -> int:
     with changing(tx) as counters:
         rows = tx.execute(SELECT_TASKS.where(where).with_for_update(of=tasks, key_share=True)).all()
         for row in rows:
-            counters.move(Task.read(row), state)
+            counters.move(Task.read(row), state, **values)
     return len(rows)

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from sqlalchemy import inspect, select, text
+from sqlalchemy import Connection, inspect, select, text, update
 
 from cereals_common.ledger.database import Ledger
 from cereals_common.ledger.schema.pool import compatibility
@@ -25,6 +25,13 @@ def upgrade(ledger: Ledger) -> None:
                 config = Config(attributes={"connection": tx})
                 config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
                 command.upgrade(config, "head")
+
+
+def require_release(tx: Connection, version: str) -> None:
+    """Make releases before `version` refuse the ledger, which now holds what they would misread."""
+    stored = tx.execute(select(compatibility.c.oldest_reader)).scalar_one()
+    if [*map(int, stored.split("."))] < [*map(int, version.split("."))]:
+        tx.execute(update(compatibility).values(oldest_reader=version))
 
 
 def _is_behind(ledger: Ledger) -> bool:

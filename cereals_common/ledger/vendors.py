@@ -71,7 +71,8 @@ def authenticate(tx: Connection, token: str) -> int:
 
 
 def listing(tx: Connection) -> list[Vendor]:
-    return [Vendor(*row) for row in tx.execute(select(vendors).order_by(vendors.c.name))]
+    query = select(*vendors.c["id", "name", "revoked"]).order_by(vendors.c.name)
+    return [Vendor(*row) for row in tx.execute(query)]
 
 
 def named(tx: Connection, name: str) -> Vendor:

@@ -20,10 +20,13 @@ class TaskSettings(Section):
 
     instructions: str = ""
     """Your guidance to annotators, which vendors get with the classes."""
-    margin: int = Field(32, ge=0)
-    """Pixels of context that are shown around each region."""
+    margin: int | None = Field(None, ge=0)
+    """Show only this many pixels around each region or question, and hide the rest of the image.
+    Unset, vendors see a wide rectangle of context; in a project made by release 0.1.0, it is 32."""
     whole_image: bool = False
-    """Show vendors the whole image, not only the regions and their margins."""
+    """Show vendors the whole image, whatever the margin."""
+    sheet_size: int = Field(10, ge=1, le=200)
+    """How many questions are leased and paid together."""
     prelabels: bool = False
     """Send the model's prediction for annotators to correct. It needs `price.fee`, since a
     pre-label that is returned unchanged earns no clicks."""
@@ -33,11 +36,12 @@ class TaskSettings(Section):
     lease_seconds: int = Field(1800, ge=1)
     """How long a lease lasts when the vendor does not say."""
     max_lease_seconds: int = Field(14 * 24 * 3600, ge=1, le=365 * 24 * 3600)
-    """The longest that a vendor may ask for at a time."""
+    """The longest that a vendor may ask for at a time and, while other vendors wait, in all."""
     max_leases: int = Field(2000, ge=1)
     """How many live leases one vendor may hold."""
     max_skips: int = Field(2, ge=1)
-    """After this many skips a task is closed, and its regions are not selected again."""
+    """After this many skips a task is closed, until `cereals reopen`. A vendor that skips a task
+    does not get it again for `round.deadline_hours`, unless there is no other vendor."""
     check_share: float = Field(0.02, ge=0, le=1)
     """Hidden known-answer tasks for each task published. The answers are imported labels and
     annotations accepted in review; without either there are no checks."""

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+_CLICKS_PER_SHAPE = 10
+"""A rough guess, since models predict clicks and not shapes."""
+
 
 @dataclass(frozen=True, slots=True)
 class Effort:
@@ -13,6 +16,11 @@ class Effort:
     clicks: float = 0
     answers: float = 0
 
+    @property
+    def all_clicks(self) -> float:
+        """Clicks and answers together: every total of clicks counts an answer as one."""
+        return self.clicks + self.answers
+
     def __add__(self, other: "Effort") -> "Effort":
         return Effort(
             self.tasks + other.tasks,
@@ -20,3 +28,8 @@ class Effort:
             self.clicks + other.clicks,
             self.answers + other.answers,
         )
+
+
+def drawing_effort(clicks: float) -> Effort:
+    """The effort to expect of one drawn task that is predicted to take this many clicks."""
+    return Effort(tasks=1, shapes=clicks / _CLICKS_PER_SHAPE, clicks=clicks)

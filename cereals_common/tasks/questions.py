@@ -27,15 +27,20 @@ def sheets(questions: Sequence[Candidate], size: int) -> list[PlannedTask]:
 class Questions:
     """The `TaskType` of sheets. Its work is a class id for each question, or None if left out."""
 
+    oldest_reader = "0.2.0"
+
     def footprint(self, candidates: Sequence[Candidate]) -> list[Region]:
         """Nothing: a point may be asked again, and may lie in a region that is drawn."""
         return []
 
-    def expected_effort(self, candidates: Sequence[Candidate]) -> Effort:
+    def expected_effort(self, candidates: Sequence[Candidate], click_scale: float = 1) -> Effort:
         return Effort(answers=len(candidates))
 
-    def max_effort(self, candidates: Sequence[Candidate], headroom: float) -> Effort:
-        return self.expected_effort(candidates)
+    def max_clicks(self, candidates: Sequence[Candidate], headroom: float) -> int:
+        return len(candidates)
+
+    def effort_of(self, clicks: int) -> Effort:
+        return Effort(answers=clicks)
 
     def simulate(
         self,

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from cereals_common.geometry.regions import Region
 from cereals_common.geometry.shapes import Shape
 from cereals_common.records import NO_LABEL, Candidate, Labels, PoolImage
-from cereals_common.tasks.effort import Effort
+from cereals_common.tasks.effort import Effort, drawing_effort
 
 
 @dataclass(frozen=True)
@@ -27,17 +27,21 @@ class Drawing:
 class Regions:
     """The `TaskType` of drawn regions."""
 
+    oldest_reader = "0.1.0"
+
     def footprint(self, candidates: Sequence[Candidate]) -> list[Region]:
         return [candidate.region for candidate in candidates]
 
-    def expected_effort(self, candidates: Sequence[Candidate]) -> Effort:
-        return Effort(tasks=1, clicks=sum(candidate.clicks for candidate in candidates))
+    def expected_effort(self, candidates: Sequence[Candidate], click_scale: float = 1) -> Effort:
+        return drawing_effort(click_scale * sum(candidate.clicks for candidate in candidates))
 
-    def max_effort(self, candidates: Sequence[Candidate], headroom: float) -> Effort:
+    def max_clicks(self, candidates: Sequence[Candidate], headroom: float) -> int:
         """`headroom` times the predicted clicks, and a click for each four pixels of border."""
         borders = sum(2 * sum(candidate.region.size_hw) for candidate in candidates)
-        clicks = headroom * self.expected_effort(candidates).clicks + borders / 4
-        return Effort(tasks=1, clicks=math.ceil(clicks))
+        return math.ceil(headroom * self.expected_effort(candidates).clicks + borders / 4)
+
+    def effort_of(self, clicks: int) -> Effort:
+        return Effort(tasks=1, shapes=math.ceil(drawing_effort(clicks).shapes), clicks=clicks)
 
     def simulate(
         self,
@@ -65,4 +69,5 @@ class Regions:
             make_patch(images[each.image_id], each.region, work.within(position), fill, prelabel)
             for position, each in enumerate(candidates)
         ]
-        return Labels(Effort(tasks=1, clicks=sum(patch.clicks for patch in patches)), patches)
+        efforts = (Effort(shapes=patch.shapes, clicks=patch.clicks) for patch in patches)
+        return Labels(sum(efforts, Effort(tasks=1)), patches)

@@ -16,14 +16,20 @@ Work = TypeVar("Work")
 class TaskType(Protocol[Work]):
     """One kind of work. `Work` is what an annotator hands in, and `images` are given by id."""
 
+    oldest_reader: str
+    """The first release that knows the type."""
+
     def footprint(self, candidates: Sequence[Candidate]) -> list[Region]:
         """The regions that a task buys, which no other task may overlap."""
 
-    def expected_effort(self, candidates: Sequence[Candidate]) -> Effort:
-        """The effort that a task is predicted to take."""
+    def expected_effort(self, candidates: Sequence[Candidate], click_scale: float = 1) -> Effort:
+        """The effort to expect of a task, with `click_scale` real clicks for a predicted one."""
 
-    def max_effort(self, candidates: Sequence[Candidate], headroom: float) -> Effort:
-        """The most effort that a task pays for."""
+    def max_clicks(self, candidates: Sequence[Candidate], headroom: float) -> int:
+        """The most clicks, or answers, that a task pays for."""
+
+    def effort_of(self, clicks: int) -> Effort:
+        """The effort, in whole numbers, of a task that takes this many clicks or answers."""
 
     def simulate(
         self,

@@ -43,7 +43,8 @@ def _work(tx: Connection) -> Iterator[GaugeMetricFamily]:
 
 
 def _spending(tx: Connection, settings: Settings) -> Iterator[GaugeMetricFamily]:
-    totals, total = charges.totals(tx, settings), settings.budget.total
+    totals = charges.totals(tx, settings)
+    total = totals.total
     yield _gauge("clicks", "Clicks bought.", totals.clicks)
     yield _gauge("spent", "Paid, in the rate card's currency or else in clicks.", totals.spent)
     yield _gauge("reserved", "The most that the open tasks can cost.", totals.reserved)

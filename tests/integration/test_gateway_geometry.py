@@ -158,7 +158,7 @@ def test_masks_and_traced_polygons_give_the_same_labels_and_neither_is_free(offi
         client.submit(task, wire.write_shapes(draw(truth)))
     for patch in office.patches():
         assert np.array_equal(patch.labels, truth)
-        assert patch.clicks >= 12
+        assert patch.clicks >= 10
         assert len(patch.vertices_xy) >= 8
 
 

@@ -11,7 +11,7 @@ from cereals.v1 import labeling_pb2 as pb
 from cereals_common.errors import CerealsError, UsageError
 from cereals_common.geometry.clicks import make_patch
 from cereals_common.geometry.regions import Region
-from cereals_common.ledger import annotations, checks, holdout, review, tasks
+from cereals_common.ledger import annotations, checks, holdout, review, rounds, tasks
 from cereals_common.ledger.schema import work
 from tests.support.drawing import trace
 from tests.support.labeling import (
@@ -57,7 +57,7 @@ def test_ten_tasks_one_resent_and_one_redone_come_to_90_cents(office):
     assert found.totals == [pb.Statement.Total(amount="0.90", currency="USD")]
     totals = office.totals()
     assert (totals.clicks, totals.pixels, totals.reserved) == (200, 2560, 0)
-    assert (totals.spent, str(totals.left)) == (Decimal("0.9"), "99.1 money")
+    assert (totals.spent, str(totals.left)) == (Decimal("0.9"), "99.10 USD")
     assert office.rows(work.charges) == 12
 
 
@@ -77,14 +77,22 @@ def test_a_later_rejection_leaves_a_past_statement_alone(office):
         office.do(review.reject, [1], "twice", office.project.settings)
 
 
-def test_padding_is_paid_up_to_the_maximum_and_counted_in_full(office):
+def test_work_past_the_maximum_is_counted_in_full_but_neither_paid_nor_learnt_from(office):
     client = office.open(**MONEY).vendor()
-    office.publish(tiles(1))
-    [task] = client.lease(1).tasks
-    receipt = client.submit(task, [blanket(), star(task, 10_000)])
-    # 3 × 10 predicted clicks, and a quarter of a border of 64 pixels.
-    assert receipt.price == task.max_price == "0.142"
-    assert receipt.clicks == office.totals().clicks == office.patches()[0].clicks > 10_000
+    office.do(rounds.start)
+    office.do(rounds.advance, office.ask(rounds.latest), "published", images_scored=1)
+    office.publish([planned(Region(0, 0, 64, 64), clicks=1), planned(Region(64, 0, 80, 16))])
+    task, plain = client.lease(2).tasks
+    corners = [(x, y) for x in range(2, 60, 10) for y in range(2, 60, 10)]
+    boxes = [polygon(1, square(x, y, x + 6, y + 6)) for x, y in corners]
+    receipt = client.submit(task, [blanket(), *boxes])
+    # 3 × 1 predicted click, and a quarter of a border of 256 pixels.
+    assert receipt.price == task.max_price == "0.184"
+    assert receipt.clicks == office.totals().clicks == 4 + 36 * 4
+    [patch] = office.patches()
+    assert (patch.clicks, patch.vertices_xy) == (67, None)
+    client.submit(plain, [blanket()])
+    assert office.ask(tasks.predicted_and_real) == [(10, 4)]
 
 
 def test_a_lease_keeps_its_rates_and_a_task_its_maximum_and_currency(office):
@@ -108,40 +116,6 @@ def test_money_that_is_committed_cannot_be_forgotten_by_changing_the_currency(em
         with pytest.raises(UsageError, match="set it back to USD"):
             embedded.open(**settings).publish(tiles(2)[1:])
     assert embedded.counts() == {"queued": 1}
-
-
-@pytest.mark.parametrize(
-    ("price", "total", "left"),
-    [
-        ({}, "100 clicks", "92 clicks"),
-        ({"fee": 10}, "120 clicks", "92 clicks"),
-        (MONEY["price"], "100 clicks", "92 clicks"),
-        (MONEY["price"], "0.3 money", "0.184 money"),
-        ({}, "600 pixels", "88 pixels"),
-    ],
-)
-def test_maximum_prices_are_reserved_from_the_total(office, price, total, left):
-    client = office.open(price=price, budget={"total": total}).vendor()
-    assert office.publish(tiles(5)) == 2
-    assert office.publish(tiles(5), round_number=2) == 0
-    for task in client.lease(5).tasks:
-        client.submit(task, [blanket()])
-    assert str(office.totals().left) == left
-
-
-def test_rework_stays_within_a_budget_that_has_been_used_up(office):
-    client = office.open(budget={"total": "70 clicks"}).vendor()
-    office.publish(tiles(1))
-    [task] = client.lease(1).tasks
-    client.submit(task, [blanket(), star(task, 16)])
-    assert office.publish(tiles(2), round_number=2) == 1
-    assert office.do(review.reject, [1], "again", office.project.settings) == 1
-    again, _ = client.lease(2).tasks
-    assert again.max_price == client.submit(again, [blanket(), star(again, 30)]).price == "20"
-
-    assert office.do(review.withdraw, [2], "careless", office.project.settings) == 0
-    assert office.counts() == {"leased": 1, "withdrawn": 1}
-    assert office.ask(tasks.bought) == {1: [Region(0, 16, 16, 32)]}
 
 
 def test_no_pixel_is_published_twice_and_validation_images_get_no_training_tasks(office):

@@ -18,7 +18,7 @@ from hypothesis.stateful import (
 from sqlalchemy import delete, select
 
 from cereals_common.geometry.regions import Region
-from cereals_common.ledger import leases, review, submissions, tasks, vendors
+from cereals_common.ledger import budget, leases, review, submissions, tasks, vendors
 from cereals_common.ledger.requests import Request
 from cereals_common.ledger.schema import work
 from cereals_common.project import Project
@@ -52,7 +52,15 @@ class Market(RuleBasedStateMachine):
     def __init__(self, office, seen):
         super().__init__()
         self.office, self.do, self.seen = office, office.do, seen
-        for table in ("charges", "patches", "annotations", "leases", "tasks", "tallies"):
+        for table in (
+            "exclusions",
+            "charges",
+            "patches",
+            "annotations",
+            "leases",
+            "tasks",
+            "tallies",
+        ):
             self.do(lambda tx, table=table: tx.execute(delete(getattr(work, table))))
         self.do(lambda tx: tx.execute(delete(work.requests)))
         self.round, self.leases, self.sent, self.charges = 0, [], [], set()
@@ -86,6 +94,10 @@ class Market(RuleBasedStateMachine):
     def lease(self, name, count):
         request = Request(self.office.ask(vendors.named, name).id, str(len(self.leases)), b"lease")
         given = self.do(leases.take, request, count, 600, SETTINGS)
+        # An expired lease is ended when its money is needed for another task.
+        for row in self.table(work.tasks):
+            if self.holder.get(row.id) in self.expired and row.lease_id is None:
+                del self.holder[row.id]
         if isinstance(given, leases.Empty):
             return
         again = self.do(leases.take, request, count, 600, SETTINGS)
@@ -116,7 +128,7 @@ class Market(RuleBasedStateMachine):
     def give_back(self, pick, skip):
         lease = recent(self.leases, pick)
         if skip:
-            self.do(leases.skip, *self.named(lease), "no", 2)
+            self.do(leases.skip, *self.named(lease), "no", SETTINGS)
         else:
             self.do(leases.release, *self.named(lease))
         if self.holds(lease):
@@ -194,10 +206,11 @@ class Market(RuleBasedStateMachine):
 
         spent = sum(self.owed.values())
         reserved = sum(row.max_price for row in rows if row.state in ("queued", "leased"))
+        leased = sum(row.max_price for row in rows if row.state == "leased")
         totals = self.office.totals()
         assert (totals.spent, totals.reserved) == (spent, reserved)
-        assert totals.left.amount == TOTAL - spent - reserved >= 0
-        self.seen["tight"] += totals.left.amount < Decimal("0.1")
+        assert totals.left.amount == TOTAL - spent >= leased
+        self.seen["tight"] += totals.left.amount < reserved
         states = Counter("queued" if row.lease_id in self.expired else row.state for row in rows)
         assert self.office.counts() == states
 
@@ -223,6 +236,7 @@ def test_the_ledger_keeps_its_invariants(office):
     vars(office.project)["ledger"] = ledger
     for name in ("one", "two"):
         office.do(vendors.add, name)
+    office.do(budget.adopt, SETTINGS)
     seen = Counter()
     run_state_machine_as_test(
         lambda: Market(office, seen), settings=settings(max_examples=20, stateful_step_count=30)

@@ -37,6 +37,27 @@ def tiles(count, side=16, across=20):
     return [planned(Region(0, 0, side, side).shifted(y * side, x * side)) for y, x in corners]
 
 
+def sheet(*points, weight=1):
+    """Questions at (image id, y, x)."""
+    asked = [Candidate(i, Region(y, x, y + 1, x + 1), 1.0, 2.0, 1, weight) for i, y, x in points]
+    return PlannedTask(asked[0].image_id, tuple(asked), "questions")
+
+
+def lease_sheets(client, count=1, **fields):
+    request = pb.LeaseTasksRequest(max_tasks=count, task_types=[pb.TASK_TYPE_QUESTIONS], **fields)
+    return client.call(client.stub.LeaseTasks, request)
+
+
+def answer(client, task, labels, **fields):
+    """Submit a class id, "unsure" or None (left out) for each question."""
+    request = pb.SubmitAnnotationRequest(name=task.name, lease_token=task.lease.token, **fields)
+    for index, label in enumerate(labels):
+        if label is not None:
+            given = {"unsure": True} if label == "unsure" else {"class_id": label}
+            request.answers.add(question_index=index, **given)
+    return client.call(client.stub.SubmitAnnotation, request)
+
+
 def polygon(class_id, *rings, **fields):
     rings = [pb.Ring(xy=np.ravel(ring)) for ring in rings]
     label = {"unsure": True} if class_id == "unsure" else {"class_id": class_id}
@@ -89,6 +110,7 @@ class Office:
     def open(self, **settings):
         """Start a gateway, one more if there is one, with these settings."""
         settings["gateway"] = {"port": 0} | settings.get("gateway", {})
+        settings["tasks"] = {"margin": 32} | settings.get("tasks", {})
         ledger, self.project = self.ledger, Project(self.project.folder, Settings(**settings))
         vars(self.project)["ledger"] = ledger
         running = server.start(self.project)
@@ -132,6 +154,9 @@ class Office:
 
     def totals(self):
         return self.ask(charges.totals, self.project.settings)
+
+    def answers(self, validation=False):
+        return self.ask(lambda tx: [*labels.answers(tx, labels.current(tx, validation))])
 
     def patches(self, validation=False):
         return self.ask(lambda tx: [*labels.patches(tx, labels.current(tx, validation))])

@@ -52,6 +52,7 @@ def fill(tx, count, done, image_ids, vendor_id, size_hw=(1024, 2048)):
         candidates=f"'[[' || {image} || ',[' || {corners} || '],1.0,1.0,{CLICKS}]]'",
         **rates | {"currency": "''", "max_price": MAX_CLICKS * _MILLIONTHS},
         **{"pixels": SIDE**2, "max_clicks": MAX_CLICKS, "margin": 32, "skips": 0},
+        **{"expected_price": CLICKS * _MILLIONTHS, "expected_clicks": CLICKS},
     )
     insert("leases", done, **made, **rates, token="''", request_id="CAST(i AS TEXT)")
     insert(
@@ -70,7 +71,7 @@ def fill(tx, count, done, image_ids, vendor_id, size_hw=(1024, 2048)):
     )
     paid = {"done": 1, "spent": CLICKS, "clicks": CLICKS, "paid_clicks": CLICKS, "pixels": SIDE**2}
     waiting = {"queued": 1, "reserved": MAX_CLICKS, "reserved_clicks": MAX_CLICKS}
-    waiting["reserved_pixels"] = SIDE**2
+    waiting |= {"reserved_pixels": SIDE**2, "expected": CLICKS, "expected_clicks": CLICKS}
     for first in range(0, count, PER_ROUND):
         each = paid if first < done else waiting
         row = {column.name: each.get(column.name, 0) * PER_ROUND for column in tallies.c}

@@ -5,6 +5,7 @@ from pydantic import ValidationError
 
 from cereals_common.settings import Settings
 from cereals_common.settings.money import Budget, BudgetSettings, RateCard, format_amount
+from cereals_common.tasks.effort import Effort
 
 
 @pytest.mark.parametrize(
@@ -24,7 +25,7 @@ def test_a_budget_is_read_with_its_unit_and_written_back(typed, amount, unit):
         ({"budget": {"total": "5,000 clicks"}}, "without commas"),
         ({"budget": {"total": "1e999999 clicks"}}, "less than"),
         ({"budget": {"round": "5 money"}}, "needs price.currency"),
-        ({"price": {"currency": "USD"}}, "set budget.total"),
+        ({"price": {"currency": "USD"}, "budget": {"total": "5 EUR"}}, "price.currency is USD"),
         ({"price": {"per_click": 0.002}}, "set currency"),
         ({"price": {"fee": "0.0000001"}}, "6 decimal places"),
         ({"tasks": {"prelabels": True}}, "price.fee"),
@@ -41,6 +42,19 @@ def test_rates_typed_as_floats_are_exact():
     assert card.price(100) == Decimal("0.3")
     assert card.fee_clicks == 50
     assert [card.cost(unit, 100, 64) for unit in ("clicks", "pixels")] == [100, 64]
+
+
+def test_each_kind_of_effort_has_its_rate_and_an_answer_costs_a_click_by_default():
+    card = RateCard(currency="EUR", fee=0.1, per_click=0.002, per_shape=0.03)
+    assert card.price(Effort(tasks=1, shapes=2, clicks=10)) == Decimal("0.18")
+    assert card.price(Effort(answers=10)) == Decimal("0.02")
+    assert RateCard(per_answer=2).cost("clicks", Effort(answers=10), 10) == 20
+
+
+def test_budgets_are_shown_with_commas_and_stored_without():
+    budget = Budget.parse("1500 usd")
+    assert (str(budget), budget.typed()) == ("1,500.00 USD", "1500.00 USD")
+    assert Budget.parse("1500 money").in_currency("USD") == budget
 
 
 def test_amounts_have_no_exponent_and_money_has_cents():

@@ -111,6 +111,8 @@ models = Table(
     Column("miou", Double),
     Column("iou", JSON),
     Column("cost_error", Double),
+    # Its interval, and how the model before it scored on the same labels.
+    Column("evaluation", JSON),
     Column("promoted", Boolean, nullable=False, default=False),
 )
 

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from google.protobuf.duration_pb2 import Duration
@@ -13,6 +14,9 @@ from cereals_common.ledger.charges import Period
 from cereals_common.ledger.requests import Request
 from cereals_common.settings.tasks import TaskSettings
 from cereals_common.tasks.refusals import Reason, RefusedError
+from cereals_common.tasks.types import TYPES
+
+_TYPE_NAMES: dict[int, str] = {pb.TaskType.Value(f"TASK_TYPE_{n.upper()}"): n for n in TYPES}
 
 
 def bad(message: str) -> RefusedError:
@@ -54,6 +58,13 @@ def seconds(field: str, duration: Duration) -> float:
 def lease_seconds(duration: Duration, settings: TaskSettings) -> float:
     asked = seconds("lease_duration", duration) or settings.lease_seconds
     return min(asked, settings.max_lease_seconds)
+
+
+def task_types(asked: Sequence[int]) -> list[str]:
+    """The names of the types that a vendor takes. One that names none takes regions."""
+    if unknown := set(asked) - set(_TYPE_NAMES):
+        raise bad(f"task_types has {min(unknown)}; expected some of {sorted(_TYPE_NAMES)}")
+    return [_TYPE_NAMES[each] for each in dict.fromkeys(asked or [pb.TASK_TYPE_REGIONS])]
 
 
 def period(request: pb.GetStatementRequest) -> Period:

@@ -1,5 +1,6 @@
 """Drawn regions in labeling.proto: how a task is described, pictured and read back."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,7 +15,7 @@ from cereals_common.geometry.shapes import load_shapes
 from cereals_common.ledger import annotations, review
 from cereals_common.ledger.submissions import Work
 from cereals_common.ledger.task import Task
-from cereals_common.records import NO_LABEL, Labels, Load
+from cereals_common.records import NO_LABEL, Labels, Load, PoolImage
 from cereals_common.tasks.refusals import Reason, RefusedError
 from cereals_common.tasks.regions import Drawing, Regions
 
@@ -45,16 +46,28 @@ class RegionCodec:
             message.prelabel.extend(wire.write_shapes(prelabel))
         return message
 
-    def render(self, task: Task) -> bytes:
+    def render(
+        self, request: pb.ReadImageRequest, task: Task, images: Mapping[int, PoolImage]
+    ) -> bytes:
         """The task's picture as a PNG, black outside the parts that the vendor may see."""
+        if request.question_index or request.view > request.VIEW_PLAIN:
+            raise fields.bad("this task has regions, and so no questions and only the plain view")
         pixels, frame = self.load(task.image), task.picture
         picture = np.zeros((*frame.size_hw, 3), np.uint8)
         for part in task.shown:
             picture[part.shifted(-frame.top, -frame.left).slices] = pixels[part.slices]
         return encode_png(picture)
 
-    def read(self, request: pb.SubmitAnnotationRequest, task: Task, class_count: int) -> Work:
+    def read(
+        self,
+        request: pb.SubmitAnnotationRequest,
+        task: Task,
+        images: Mapping[int, PoolImage],
+        class_count: int,
+    ) -> Work:
         """Check and rasterise the submitted shapes."""
+        if request.answers or request.revision:
+            raise fields.bad("this task has regions to draw, and takes no answers or revision")
         if not request.shapes:
             raise fields.bad("there are no shapes; to hand in nothing, call SkipTask with a reason")
         frame = task.picture
@@ -65,7 +78,7 @@ class RegionCodec:
         )
         labels = Regions().to_labels(
             task.candidates,
-            {task.image.id: task.image},
+            images,
             drawing,
             fill=NO_LABEL if self.background is None else self.background,
             prelabel=load_shapes(task.prelabel) if task.prelabel else (),

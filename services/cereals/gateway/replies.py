@@ -1,7 +1,6 @@
 """The ledger's records as labeling.proto's messages. Nothing else reaches a vendor."""
 
 from collections.abc import Iterable, Iterator
-from decimal import Decimal
 
 from google.protobuf.duration_pb2 import Duration
 from google.protobuf.timestamp_pb2 import Timestamp
@@ -10,8 +9,9 @@ from cereals.v1 import labeling_pb2 as pb
 from cereals_common.ledger import review
 from cereals_common.ledger.charges import Charge, Line
 from cereals_common.ledger.leases import Empty, Lease
-from cereals_common.settings.money import format_amount
+from cereals_common.settings.money import Rates, format_amount
 from cereals_common.settings.tasks import MAX_MESSAGE_BYTES
+from cereals_common.tasks.effort import Effort
 
 
 def timestamp(seconds: float) -> Timestamp:
@@ -19,27 +19,24 @@ def timestamp(seconds: float) -> Timestamp:
     return Timestamp(seconds=whole, nanos=1000 * micros)
 
 
-def rate_card(currency: str, fee: Decimal, per_click: Decimal) -> pb.RateCard:
-    return pb.RateCard(
-        currency=currency,
-        fee=format_amount(fee, currency),
-        per_click=format_amount(per_click, currency),
-    )
+def rate_card(currency: str, rates: Rates) -> pb.RateCard:
+    amounts = {name: format_amount(rate, currency) for name, rate in rates._asdict().items()}
+    return pb.RateCard(currency=currency, **amounts)
 
 
 def lease(held: Lease) -> pb.Lease:
     return pb.Lease(
         token=held.token,
         expire_time=timestamp(held.task.expires_at or 0),
-        rate_card=rate_card(held.task.currency, held.fee, held.per_click),
+        rate_card=rate_card(held.task.currency, held.rates),
     )
 
 
 def task(described: pb.Task, held: Lease) -> pb.Task:
-    """Complete a task's description with its name and its terms."""
+    """Complete a task's description with its name, its type and its terms."""
     described.name = f"tasks/{held.task.name}"
-    most = held.charge(held.task.max_clicks).amount
-    described.max_price = format_amount(most, held.task.currency)
+    described.type = pb.TaskType.Value(f"TASK_TYPE_{held.task.type.upper()}")
+    described.max_price = format_amount(held.max_price, held.task.currency)
     described.lease.CopyFrom(lease(held))
     return described
 
@@ -54,14 +51,23 @@ def tasks_that_fit(tasks: Iterable[pb.Task]) -> Iterator[pb.Task]:
         yield message
 
 
-def no_tasks(why: Empty) -> pb.LeaseTasksResponse:
+def no_tasks(why: Empty, names_types: bool) -> pb.LeaseTasksResponse:
+    """The reply that gives no task. A client that names no types knows only the first reasons."""
+    if why in (Empty.CAMPAIGN_OVER, Empty.SUSPENDED) and not names_types:
+        why = Empty.NO_TASKS
     reason = pb.LeaseTasksResponse.EmptyReason.Value(f"EMPTY_REASON_{why.name}")
     return pb.LeaseTasksResponse(empty_reason=reason, retry_delay=Duration(seconds=5))
 
 
-def receipt(charge: Charge, currency: str) -> pb.Receipt:
+def receipt(charge: Charge, effort: Effort, currency: str) -> pb.Receipt:
     price = format_amount(charge.amount, currency)
-    return pb.Receipt(clicks=charge.clicks, price=price, currency=currency)
+    return pb.Receipt(
+        clicks=charge.clicks,
+        price=price,
+        currency=currency,
+        shapes=round(effort.shapes),
+        answers=round(effort.answers),
+    )
 
 
 def submission(found: review.Submission) -> pb.Submission:

@@ -8,7 +8,7 @@ from cereals.gateway.service import Labeling
 from cereals.v1 import labeling_pb2, labeling_pb2_grpc
 from cereals_common.data.formats.classes import folded
 from cereals_common.errors import UsageError
-from cereals_common.ledger import classes
+from cereals_common.ledger import budget, classes
 from cereals_common.project import Project
 from cereals_common.settings.tasks import MAX_MESSAGE_BYTES
 
@@ -18,6 +18,8 @@ THREADS = 128
 def start(project: Project) -> rpc.RunningServer:
     settings = project.settings
     credentials = tls.credentials(settings.gateway)
+    with project.ledger.begin() as tx:
+        budget.adopt(tx, settings)
     service = Labeling(project.ledger, project.load, settings, _background(project))
     return rpc.serve(
         partial(labeling_pb2_grpc.add_LabelingServiceServicer_to_server, service),

@@ -10,13 +10,15 @@ from google.protobuf.duration_pb2 import Duration
 from sqlalchemy import Connection
 
 from cereals.gateway import fields, replies
+from cereals.gateway.decoded import DecodedImages
+from cereals.gateway.questions import QuestionCodec
 from cereals.gateway.regions import RegionCodec
 from cereals.gateway.throttle import MAX_IMAGE_STREAMS, Throttle
 from cereals.rpc import CALLER
 from cereals.v1 import labeling_pb2 as pb
 from cereals.v1.labeling_pb2_grpc import LabelingServiceServicer
 from cereals_common.errors import BadInputError
-from cereals_common.ledger import charges, classes, leases, review, submissions, vendors
+from cereals_common.ledger import charges, classes, leases, review, submissions, tasks, vendors
 from cereals_common.ledger.database import Ledger
 from cereals_common.ledger.group_commit import GroupCommitter
 from cereals_common.ledger.schema.work import VERDICTS
@@ -35,7 +37,11 @@ class Labeling(LabelingServiceServicer):
     def __init__(
         self, ledger: Ledger, load: Load, settings: Settings, background: int | None
     ) -> None:
-        self._committer, self._codec = GroupCommitter(ledger), RegionCodec(load, background)
+        self._committer, decoded = GroupCommitter(ledger), DecodedImages(load)
+        self._codecs: dict[str, RegionCodec | QuestionCodec] = {
+            "regions": RegionCodec(decoded, background),
+            "questions": QuestionCodec(decoded),
+        }
         self._settings, self._background = settings, background
         self._throttle = Throttle(settings.gateway.requests_per_second)
         # A thread's allocator keeps the memory of the images it decoded, so only a few decode.
@@ -51,12 +57,12 @@ class Labeling(LabelingServiceServicer):
     def GetProject(self, request: pb.GetProjectRequest, context: object) -> pb.Project:
         with self._committer.read() as tx:
             known = classes.listing(tx)
-        terms = self._settings.tasks
+        terms, price = self._settings.tasks, self._settings.price
         return pb.Project(
             classes=[pb.LabelClass(id=c.id, display_name=c.name, color=c.colour) for c in known],
             instructions=terms.instructions,
             background_class_id=self._background,
-            rate_card=replies.rate_card(**dict(self._settings.price)),
+            rate_card=replies.rate_card(price.currency, price.rates),
             limits=pb.Limits(
                 max_message_bytes=limits.MAX_MESSAGE_BYTES,
                 max_shapes=limits.MAX_SHAPES,
@@ -72,16 +78,17 @@ class Labeling(LabelingServiceServicer):
     def LeaseTasks(self, request: pb.LeaseTasksRequest, context: object) -> pb.LeaseTasksResponse:
         count = fields.count("max_tasks", request.max_tasks, 1, MAX_TASKS_PER_REPLY)
         seconds = fields.lease_seconds(request.lease_duration, self._settings.tasks)
+        types = fields.task_types(request.task_types)
         asked = fields.identify(CALLER.get(), request)
 
         def lease(tx: Connection) -> pb.LeaseTasksResponse:
-            given = leases.take(tx, asked, count, seconds, self._settings)
+            given = leases.take(tx, asked, count, seconds, self._settings, types)
             if isinstance(given, leases.Empty):
-                return replies.no_tasks(given)
-            tasks = self._describe(tx, given)
-            for extra in given[len(tasks) :]:
+                return replies.no_tasks(given, bool(request.task_types))
+            fitting = self._describe(tx, given)
+            for extra in given[len(fitting) :]:
                 leases.release(tx, asked.vendor_id, extra.task.name, extra.token)
-            return pb.LeaseTasksResponse(tasks=tasks)
+            return pb.LeaseTasksResponse(tasks=fitting)
 
         return self._committer.write(lease)
 
@@ -100,8 +107,9 @@ class Labeling(LabelingServiceServicer):
 
     def ListLeases(self, request: pb.ListLeasesRequest, context: object) -> pb.ListLeasesResponse:
         pages = fields.Pages(request, MAX_TASKS_PER_REPLY)
+        types = fields.task_types(request.task_types)
         with self._committer.read() as tx:
-            held = leases.listing(tx, CALLER.get(), pages.position, pages.size + 1)
+            held = leases.listing(tx, CALLER.get(), types, pages.position, pages.size + 1)
             reply = pb.ListLeasesResponse(tasks=self._describe(tx, held[: pages.size]))
         if len(held) > len(reply.tasks):
             reply.next_page_token = pages.token(held[len(reply.tasks) - 1].task.id)
@@ -109,47 +117,53 @@ class Labeling(LabelingServiceServicer):
 
     def GetTask(self, request: pb.GetTaskRequest, context: object) -> pb.Task:
         with self._committer.read() as tx:
-            lease = leases.live(tx, CALLER.get(), fields.task_name(request.name))
-            return self._describe(tx, [lease])[0]
+            lease = leases.find(tx, CALLER.get(), fields.task_name(request.name))
+            return self._describe(tx, [leases.require_live(lease)])[0]
 
     def ReadImage(
         self, request: pb.ReadImageRequest, context: object
     ) -> Iterator[pb.ReadImageResponse]:
         with self._committer.read() as tx:
-            lease = leases.live(tx, CALLER.get(), fields.task_name(request.name))
+            lease = leases.find(tx, CALLER.get(), fields.task_name(request.name))
+            if lease.is_current or not submissions.can_revise(tx, lease):
+                leases.require_live(lease)
+            task, images = lease.task, tasks.images_of(tx, lease.task)
+        render = self._codecs[task.type].render
         with self._throttle.stream(lease.vendor_id):
             try:
-                png = self._decoders.submit(self._codec.render, lease.task).result()
+                encoded = self._decoders.submit(render, request, task, images).result()
             except BadInputError as error:
-                log.error("cannot show %s: %s", lease.task.image.uri, error)
-                message = "the image is lost; skip the task"
+                uri = images[task.candidates[request.question_index].image_id].uri
+                log.error("cannot show %s: %s", uri, error)
+                message = "the image is lost; skip the task, or leave the question out"
                 raise RefusedError(Reason.IMAGE_UNREADABLE, message) from None
-            for at in range(0, len(png), CHUNK_BYTES):
-                yield pb.ReadImageResponse(chunk=png[at : at + CHUNK_BYTES])
+            for at in range(0, len(encoded), CHUNK_BYTES):
+                yield pb.ReadImageResponse(chunk=encoded[at : at + CHUNK_BYTES])
 
     def SubmitAnnotation(self, request: pb.SubmitAnnotationRequest, context: object) -> pb.Receipt:
         name, token = fields.lease_of(request)
         asked = fields.identify(CALLER.get(), request)
         with self._committer.read() as tx:
             lease = leases.find(tx, asked.vendor_id, name, token)
-            class_count = len(classes.listing(tx))
+            class_count, images = len(classes.listing(tx)), tasks.images_of(tx, lease.task)
         # Rasterising comes before the transaction, so that it holds up nobody else.
         done = replace(
-            self._codec.read(request, lease.task, class_count),
+            self._codecs[lease.task.type].read(request, lease.task, images, class_count),
             annotator=fields.text("annotator_id", request.annotator_id, 64),
             seconds=fields.seconds("time_spent", request.time_spent) or None,
         )
+        effort = done.labels.effort
         if request.validate_only:
             if not lease.is_current:
                 raise leases.stale()
-            return replies.receipt(lease.charge(done.clicks), lease.task.currency)
+            return replies.receipt(lease.charge(effort), effort, lease.task.currency)
         tolerance = self._settings.tasks.check_tolerance
         receipt = self._committer.write(
             lambda tx: submissions.submit(tx, asked, name, token, done, tolerance)
         )
         if receipt is None:
             raise leases.stale()
-        reply = replies.receipt(receipt.charge, lease.task.currency)
+        reply = replies.receipt(receipt.charge, effort, lease.task.currency)
         reply.submission = f"submissions/{receipt.annotation_id}"
         reply.create_time.CopyFrom(replies.timestamp(receipt.created_at))
         return reply
@@ -158,9 +172,7 @@ class Labeling(LabelingServiceServicer):
         held = CALLER.get(), *fields.lease_of(request)
         if not (reason := fields.text("reason", request.reason, review.MAX_REASON).strip()):
             raise fields.bad("reason is empty; say why the task cannot be labelled")
-        self._committer.write(
-            lambda tx: leases.skip(tx, *held, reason, self._settings.tasks.max_skips)
-        )
+        self._committer.write(lambda tx: leases.skip(tx, *held, reason, self._settings))
         return pb.SkipTaskResponse()
 
     def ListSubmissions(
@@ -196,5 +208,8 @@ class Labeling(LabelingServiceServicer):
 
     def _describe(self, tx: Connection, held: Iterable[leases.Lease]) -> list[pb.Task]:
         """The first of the leased tasks as messages, as many as one reply holds."""
-        messages = (replies.task(self._codec.describe(tx, each.task), each) for each in held)
+        messages = (
+            replies.task(self._codecs[each.task.type].describe(tx, each.task), each)
+            for each in held
+        )
         return [*replies.tasks_that_fit(messages)]

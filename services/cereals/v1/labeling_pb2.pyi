@@ -121,11 +121,12 @@ class RateCard(_message.Message):
     """Regions earn fee + per_shape * shapes + per_click * clicks, up to the task's max_price. A sheet
     earns per_answer for each answer, "unsure" included, and no fee.
 
-    The server counts the clicks of each region: the vertices inside it, one for each change of
-    label along its border, and 4 for its corners; a region that is a whole image has only its
-    vertices. Pay follows the result: hidden vertices, those that move an outline by less than about
-    a pixel, and those of the pre-label are not counted. A mask is counted by tracing it. A shape is
-    a connected piece of one class in the resulting labels, of at least 16 pixels.
+    The server counts clicks on the labels that a submission leaves, so hidden shapes and needless
+    points earn nothing. Each visible piece costs the vertices of its outline, simplified to a pixel,
+    and a region costs at least 4. Polygons pay less than masks for an edge that two pieces share,
+    and 4 for the corners of a region that is not a whole image. Specks add a fifth at most, and
+    speckled labels are smoothed first. With a pre-label, only the corrections count. A shape is a
+    connected piece of one class, of 16 pixels or more.
     """
 
     DESCRIPTOR: _descriptor.Descriptor

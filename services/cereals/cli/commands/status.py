@@ -1,10 +1,12 @@
 """Looking at a project, and holding it or letting it go on."""
 
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from cereals.cli.commands.budget import print_budget
 from cereals.cli.terminal import JsonFlag, ProjectDir, print_json, print_table, say
 from cereals_common.errors import CerealsError
 
@@ -13,6 +15,7 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 _MOST_SET_ASIDE = 100_000
+_TIME_UNITS = (("days", 86400), ("hours", 3600), ("minutes", 60), ("s", 1))
 
 
 @app.command()
@@ -24,35 +27,43 @@ def status(
     as_json: JsonFlag = False,
 ) -> None:
     """Show where the project stands, and what the round is waiting for."""
-    from cereals_common.ledger import pool, status
+    from cereals_common.ledger import charges, pool, status
     from cereals_common.project import Project
-    from cereals_common.settings.money import format_amount
 
     opened = Project.open(project)
     with opened.ledger.read() as tx:
-        now = status.read(tx, opened.settings)
+        now, totals = status.read(tx, opened.settings), charges.totals(tx, opened.settings)
         reasons = pool.set_aside_reasons(tx, _MOST_SET_ASIDE) if set_aside else []
     if as_json:
-        print_json(vars(now) | ({"set_aside_files": dict(reasons)} if set_aside else {}))
+        print_json(asdict(now) | ({"set_aside_files": dict(reasons)} if set_aside else {}))
         return
-    spent, reserved = (
-        f"{format_amount(amount, now.currency)} {now.currency or 'clicks'}"
-        for amount in (now.spent, now.reserved)
-    )
     lines = {
         "Images": f"{now.images:,}, and {now.set_aside:,} set aside",
         "Rounds": f"{now.rounds} published" + (f", the next at {now.step}" if now.step else ""),
         "Now": now.activity or f"{'paused, and ' * now.paused}not running; see `cereals run`",
         "Tasks": ", ".join(f"{n:,} {state}" for state, n in now.tasks.items() if n) or "none",
         "Clicks": f"{now.clicks:,}",
-        "Paid": f"{spent}, and at most {reserved} more for the tasks that are out",
-        "Budget": f"{now.budget_left} left" if now.budget_left else "no total is set",
     }
     for heading, line in lines.items():
         say(f"{heading:8}{line}")
+    for holder in now.holders:
+        say(
+            f"{'Leased':8}{holder.tasks:,} to {holder.vendor}, the oldest for "
+            f"{_duration(holder.oldest_seconds)}; the last expires in "
+            f"{_duration(holder.expires_in_seconds)}"
+        )
+    if closed := now.tasks["skipped"]:
+        say(f"{'Skipped':8}{closed:,} closed by skips; `cereals reopen` offers them again")
+    print_budget(totals, now.currency, now.budget_notices)
     print_rounds(opened)
     for uri, reason in reasons:
         say(f"{uri}: {reason}")
+
+
+def _duration(seconds: float) -> str:
+    """A span of time in the largest unit of which it has at least two."""
+    unit, size = next((u, n) for u, n in _TIME_UNITS if seconds >= 2 * n or n == 1)
+    return f"{seconds / size:.0f} {unit}"
 
 
 def print_rounds(project: "Project") -> None:
@@ -97,12 +108,31 @@ def resume(project: ProjectDir = Path()) -> None:
 @app.command()
 def approve(project: ProjectDir = Path()) -> None:
     """Offer the tasks that `round.approval` is holding to vendors."""
-    from cereals_common.ledger import tasks
+    from cereals_common.ledger import charges, tasks
+    from cereals_common.project import Project
+
+    opened = Project.open(project)
+    with opened.ledger.begin() as tx:
+        count, totals = tasks.approve(tx), charges.totals(tx, opened.settings)
+    say(f"Approved {count:,} tasks." if count else "No tasks are waiting for approval.")
+    if count:
+        print_budget(totals, opened.settings.price.currency, [])
+
+
+@app.command()
+def reopen(
+    vendor: Annotated[
+        str | None, typer.Argument(help="Only the tasks that this vendor skipped.")
+    ] = None,
+    project: ProjectDir = Path(),
+) -> None:
+    """Offer the tasks that skips have closed to vendors again."""
+    from cereals_common.ledger import tasks, vendors
     from cereals_common.project import Project
 
     with Project.open(project).ledger.begin() as tx:
-        count = tasks.approve(tx)
-    say(f"Approved {count:,} tasks." if count else "No tasks are waiting for approval.")
+        count = tasks.reopen(tx, None if vendor is None else vendors.named(tx, vendor).id)
+    say(f"Reopened {count:,} tasks." if count else "No such tasks are closed.")
 
 
 @app.command()
