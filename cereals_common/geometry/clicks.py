@@ -14,11 +14,12 @@ from numpy.typing import NDArray
 from cereals_common.geometry.outlines import NO_POINTS, Outline, Points, trace_outlines
 from cereals_common.geometry.raster import rasterise
 from cereals_common.geometry.regions import Region
-from cereals_common.geometry.segments import corrected_pixels
 from cereals_common.geometry.shapes import Polygon, Shape
 from cereals_common.records import NO_LABEL, Patch, PoolImage
 
 CORNER_CLICKS = 4
+SHAPE_PIXELS = 16
+"""The least that a piece has if it counts as a shape."""
 SLIVER_CLICKS = 3
 """The least that a piece costs if the region's border cuts it."""
 _SPECK_SHARE = 0.2
@@ -48,32 +49,39 @@ def make_patch(
     labels = rasterise(shapes, region, fill)
     if prelabel:
         given = rasterise(prelabel, region, fill)
-        return Patch.of(image, region, labels, _correction_clicks(labels, given, image, region))
+        if np.array_equal(labels, given):
+            return Patch.of(image, region, labels)
+        outlines = trace_outlines(labels, _corrected_pixels(labels, given))
+        clicks = max(_clicks(outlines, image, region)[0], 1)
+        return Patch.of(image, region, labels, clicks, shapes=_shape_count(outlines))
 
     unpainted = fill != NO_LABEL and all(shape.class_id != fill for shape in shapes)
     layered = unpainted or any(isinstance(shape, Polygon) for shape in shapes)
-    outlines = [o for o in trace_outlines(labels)[1] if layered or o.class_id != NO_LABEL]
-    clicks, vertices = _count(outlines, image, region, layered)
+    outlines = [o for o in trace_outlines(labels) if layered or o.class_id != NO_LABEL]
+    clicks, vertices = _clicks(outlines, image, region, layered)
     whole = region == Region.whole(image.size_hw)
     if not (whole and clicks):
         clicks = max(clicks, CORNER_CLICKS)
     vertices_xy = np.add(vertices, (region.left + 0.5, region.top + 0.5), dtype=np.float32)
     # On the border, a vertex is forced by the region, and says nothing of the image.
     free = vertices_xy if whole else vertices_xy[region.contains(vertices_xy, 1)]
-    return Patch.of(image, region, labels, clicks, free)
+    return Patch.of(image, region, labels, clicks, free, _shape_count(outlines))
 
 
-def _correction_clicks(
-    labels: NDArray[np.uint8], given: NDArray[np.uint8], image: PoolImage, region: Region
-) -> int:
-    """The clicks of the pieces that differ from a pre-label: at least 1, if any pixel does."""
-    if np.array_equal(labels, given):
-        return 0
-    outlines = trace_outlines(labels, corrected_pixels(labels, given))[1]
-    return max(_count(outlines, image, region)[0], 1)
+def _corrected_pixels(labels: NDArray[np.uint8], prelabel: NDArray[np.uint8]) -> NDArray[np.bool_]:
+    """Where labels differ from a pre-label by more than an edge that has moved by one pixel."""
+    changed, padded = labels != prelabel, np.pad(prelabel, 1, mode="edge")
+    deep = changed.copy()
+    for y, x in np.ndindex(3, 3):
+        deep &= labels != padded[y : y + labels.shape[0], x : x + labels.shape[1]]
+    return changed & cv2.dilate(deep.view(np.uint8), np.ones((3, 3), np.uint8)).astype(np.bool_)
 
 
-def _count(
+def _shape_count(outlines: Sequence[Outline]) -> int:
+    return sum(each.class_id != NO_LABEL and each.pixels >= SHAPE_PIXELS for each in outlines)
+
+
+def _clicks(
     outlines: Sequence[Outline], image: PoolImage, region: Region, layered: bool = False
 ) -> tuple[int, Points]:
     """The outlines' clicks, with a limit on what specks add, and the vertices that are paid."""

@@ -38,25 +38,28 @@ class Outline:
     def is_speck(self) -> bool:
         return len(self.points) < _SPECK_POINTS
 
+    @property
+    def pixels(self) -> float:
+        """How many pixels lie on or within the outline, by Pick's theorem."""
+        return cv2.contourArea(self.points) + len(self.points) / 2 + 1
 
-def trace_outlines(
-    labels: Labels, within: NDArray[np.bool_] | None = None
-) -> tuple[Labels, list[Outline]]:
-    """Smooth labels if they are speckled, and give them with each piece's outline, unsure included.
+
+def trace_outlines(labels: Labels, within: NDArray[np.bool_] | None = None) -> list[Outline]:
+    """The outline of each piece of the labels, unsure ones too, after smoothing away any speckle.
 
     Specks roughen the edges that they touch, so leaving them out would not be enough. The smoothing
     grows for as long as it still removes many vertices. Only pixels `within` are outlined.
     """
     if not _is_noise(labels) and not _is_speckled(outlines := _trace(labels, within), labels.size):
-        return labels, outlines
-    best, fewest = (labels, list[Outline]()), math.inf
+        return outlines
+    best, fewest = list[Outline](), math.inf
     for window in _WINDOWS:
         labels = _majority_filter(labels, window)
         outlines = _trace(labels, within)
         count = sum(len(outline.vertices) + outline.is_speck for outline in outlines)
         if count >= _SETTLED * fewest:
             break
-        best, fewest = (labels, outlines), count
+        best, fewest = outlines, count
     return best
 
 

@@ -10,7 +10,6 @@ from cereals_common.experiments.scenes import generate_scenes
 from cereals_common.geometry.clicks import make_patch
 from cereals_common.geometry.raster import rasterise
 from cereals_common.geometry.regions import Region
-from cereals_common.geometry.segments import count_shapes
 from cereals_common.geometry.shapes import Brush, Polygon
 from cereals_common.geometry.tracing import brushes
 from cereals_common.records import PoolImage
@@ -80,6 +79,15 @@ def test_moving_a_prelabels_edge_by_a_pixel_earns_one_click():
     given = [BACKDROP, polygon(1, box(10, 10, 50, 50))]
     shaken = [BACKDROP, *jittered(given[1:], np.random.default_rng(0), 0.8)]
     assert clicks(shaken, WHOLE, prelabel=given) == 1
+
+
+def test_shapes_are_the_pieces_of_sixteen_pixels_that_differ_from_any_prelabel():
+    labels = np.zeros((64, 64), np.uint8)
+    labels[2:6, 2:6], labels[10:13, 10:15], labels[20:30, 20:30], labels[50, 9:25] = 1, 1, 255, 2
+    drawn = brushes(labels)
+    assert make_patch(IMAGE, WHOLE, drawn).shapes == 3
+    labels[30:36, 2:8], labels[2:6, 6] = 2, 1
+    assert make_patch(IMAGE, WHOLE, brushes(labels), prelabel=drawn).shapes == 1
 
 
 def test_mask_costs_the_traced_vertices_of_its_own_crop():
@@ -173,7 +181,7 @@ PADDINGS = {
 
 
 def earnings(patches):
-    each = [(p.clicks, len(p.vertices_xy), count_shapes(p.labels)) for p in patches]
+    each = [(p.clicks, len(p.vertices_xy), p.shapes) for p in patches]
     return np.sum(each, axis=0)
 
 

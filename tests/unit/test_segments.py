@@ -1,6 +1,6 @@
 import numpy as np
 
-from cereals_common.geometry.segments import count_segments, count_shapes, errors_by_size
+from cereals_common.geometry.segments import count_segments, errors_by_size
 
 
 def test_segments_join_at_corners_and_void_is_none():
@@ -21,12 +21,3 @@ def test_errors_fall_in_the_band_of_their_true_segment():
     lower_half = np.indices(truth.shape)[0] >= 55
     assert errors_by_size(truth, wrong, lower_half)[:, 2].tolist() == [50, 1]
     assert errors_by_size(truth, wrong, image_pixels=10**6).tolist()[0] == [110, 0, 9790, 0, 0]
-
-
-def test_shapes_are_the_segments_of_sixteen_pixels_that_differ_from_any_prelabel():
-    labels = np.zeros((40, 40), np.uint8)
-    labels[2:6, 2:6], labels[10:13, 10:15], labels[20:30, 20:30] = 1, 1, 255
-    assert count_shapes(labels) == 2
-    corrected = labels.copy()
-    corrected[30:36, 2:8], corrected[2:6, 6] = 2, 1
-    assert count_shapes(corrected, labels) == 1 and count_shapes(labels, labels) == 0
