@@ -1,11 +1,12 @@
-"""A complete vendor: lease tasks, read their pictures, submit shapes, and print the statement.
+"""A complete vendor: lease tasks, read their pictures, submit labels, and print the statement.
 
 Put labeling.proto beside this file, and then:
 
     pip install 'grpcio[protobuf]'
     CEREALS_TOKEN=... python vendor_client.py HOST:PORT [--plaintext | --ca FILE] [--submit]
 
-`draw` stands for your annotators. Until you pass --submit, its work is only checked and priced.
+`draw` and `choose` stand for your annotators. Until you pass --submit, their work is only checked
+and priced.
 """
 
 import argparse
@@ -18,6 +19,7 @@ import grpc
 
 pb, services = grpc.protos_and_services("labeling.proto")
 PASSING = ("UNAVAILABLE", "DEADLINE_EXCEEDED", "RESOURCE_EXHAUSTED")
+TYPES = [pb.TASK_TYPE_QUESTIONS, pb.TASK_TYPE_REGIONS]  # leave out what you do not take
 
 
 def draw(project, task, png):
@@ -26,6 +28,11 @@ def draw(project, task, png):
         right, bottom = box.x + box.width, box.y + box.height
         ring = pb.Ring(xy=[box.x, box.y, right, box.y, right, bottom, box.x, bottom])
         yield pb.Shape(class_id=project.classes[0].id, polygon=pb.Polygon(rings=[ring]))
+
+
+def choose(project, close_up, context):
+    """Name the class at the marker in these JPEGs. This one always says the first class."""
+    return {"class_id": project.classes[0].id}  # or {"unsure": True}
 
 
 def call(method, request, read=lambda reply: reply):
@@ -41,14 +48,28 @@ def call(method, request, read=lambda reply: reply):
             time.sleep(pauses.pop(0))
 
 
+def picture(stub, task, **which):
+    ask = pb.ReadImageRequest(name=task.name, **which)
+    return call(stub.ReadImage, ask, lambda parts: b"".join(part.chunk for part in parts))
+
+
+def answers(stub, project, task):
+    for index in range(len(task.questions)):
+        close_up = picture(stub, task, question_index=index, view="VIEW_CLOSE_UP")
+        context = picture(stub, task, question_index=index, view="VIEW_CONTEXT")
+        yield pb.Answer(question_index=index, **choose(project, close_up, context))
+
+
 def label(stub, project, task, submit):
     lease = {"name": task.name, "lease_token": task.lease.token}
     try:
-        ask = pb.ReadImageRequest(name=task.name)
-        png = call(stub.ReadImage, ask, lambda parts: b"".join(part.chunk for part in parts))
+        if task.type == pb.TASK_TYPE_QUESTIONS:
+            labels = {"answers": list(answers(stub, project, task))}
+        else:
+            labels = {"shapes": list(draw(project, task, picture(stub, task)))}
         work = pb.SubmitAnnotationRequest(
             **lease,
-            shapes=draw(project, task, png),
+            **labels,
             annotator_id="example",
             request_id=str(uuid.uuid4()),
             validate_only=not submit,
@@ -68,7 +89,7 @@ def work(stub, submit):
     project = call(stub.GetProject, pb.GetProjectRequest())
     print("Classes:", ", ".join(entry.display_name for entry in project.classes))
     while True:
-        ask = pb.LeaseTasksRequest(max_tasks=10, request_id=str(uuid.uuid4()))
+        ask = pb.LeaseTasksRequest(max_tasks=10, task_types=TYPES, request_id=str(uuid.uuid4()))
         given = call(stub.LeaseTasks, ask)
         for task in given.tasks:
             label(stub, project, task, submit)

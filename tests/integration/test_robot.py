@@ -12,11 +12,12 @@ from cereals_common.data.dataset import open_dataset
 from cereals_common.data.ingest import ingest
 from cereals_common.experiments.scenes import generate_scenes
 from cereals_common.geometry.clicks import make_patch
+from cereals_common.geometry.raster import rasterise
 from cereals_common.geometry.regions import Region
 from cereals_common.ledger import pool
 from cereals_common.project import Project
 from cereals_common.settings import Settings
-from tests.support.labeling import Office, noise, planned
+from tests.support.labeling import Office, noise, planned, sheet
 from tests.support.servers import wait_for
 
 
@@ -36,7 +37,7 @@ def as_masks(dataset, folder):
 
 
 @pytest.mark.parametrize("labels", ["polygons", "masks"])
-def test_the_robots_patches_are_those_of_simulation(tmp_path, labels):
+def test_the_robots_patches_and_answers_are_those_of_simulation(tmp_path, labels):
     generate_scenes(tmp_path / "polygons", 3)
     dataset = open_dataset(tmp_path / "polygons", Settings())
     if labels == "masks":
@@ -51,14 +52,17 @@ def test_the_robots_patches_are_those_of_simulation(tmp_path, labels):
         planned(Region(0, 0, 192, 256), image=3),
     ]
 
+    points = [(1 + n % 3, 16 * n + 4, 23 * n) for n in range(11)]
+
     stop = threading.Event()
     with office.stack, ThreadPoolExecutor(1) as threads:
         client = office.open().vendor()
         office.publish([*wanted, planned(Region(0, 0, 8, 8), image=stranger.id)])
+        office.publish([sheet(*points[:6]), sheet((stranger.id, 1, 1), *points[6:])])
         client.lease(2)  # as if an earlier robot had been interrupted
         working = threads.submit(robot.work, office.address, client.token, dataset, stop)
         try:
-            wait_for(lambda: working.done() or office.counts() == {"done": 18, "skipped": 1})
+            wait_for(lambda: working.done() or office.counts() == {"done": 20, "skipped": 2})
         finally:
             stop.set()
         working.result()
@@ -70,4 +74,9 @@ def test_the_robots_patches_are_those_of_simulation(tmp_path, labels):
         assert (patch.image, patch.region, patch.clicks) == (image, region, expected.clicks)
         assert np.array_equal(patch.labels, expected.labels)
         assert np.array_equal(patch.vertices_xy, expected.vertices_xy)
+    assert sorted((a.image.id, a.y, a.x) for a in office.answers()) == sorted(points)
+    for answer in office.answers():
+        whole = Region.whole(answer.image.size_hw)
+        truth = rasterise(dataset.answer(answer.image, whole), whole)
+        assert answer.class_id == truth[answer.y, answer.x]
     office.ledger.close()
