@@ -99,7 +99,7 @@ def scheduled_round(so_far: Effort) -> Budget:
     seconds, mark = CENTRAL.by_hand(so_far), 0
     while CENTRAL.answer * mark <= _NEAR_MARK * seconds:
         mark += round_questions(mark)
-    each = seconds / (so_far.clicks + so_far.answers) if seconds else CENTRAL.answer
+    each = seconds / so_far.all_clicks if seconds else CENTRAL.answer
     return Budget(Decimal(round((CENTRAL.answer * mark - seconds) / each)), "clicks")
 
 
@@ -168,7 +168,7 @@ class SimulatedCampaign:
             self.oracle.dataset.train,
             dict(bought),
             LabelTotals.of(self.patches(), answers),
-            total and Budget(total.amount - self._spent, total.unit),
+            total and total.less(self._spent),
             [(pick.predicted_clicks, pick.clicks) for pick in latest],
             answers=answers,
             asked=Counter((answer.image.id, answer.y, answer.x) for answer in answers),
@@ -197,7 +197,7 @@ class SimulatedCampaign:
             pixels = sum(patch.region.pixels for patch in labels.patches)
             cost = self.settings.price.cost(
                 total.unit if total else "clicks",
-                labels.effort.clicks + labels.effort.answers,
+                labels.effort,
                 pixels,
             )
             if total and spent + cost > total.amount:
@@ -216,7 +216,7 @@ class SimulatedCampaign:
             answers=tuple((each.image.id, each.y, each.x, each.class_id) for each in answers),
             spent=float(spent),
             effort=effort,
-            clicks=(effort.clicks + effort.answers) / totals.clicks,
+            clicks=effort.all_clicks / totals.clicks,
             pixels=sum(patch.region.pixels for patch in patches) / totals.pixels,
             quality=ValidationScore(miou=0, iou=(None,) * len(self.oracle.dataset.classes)),
             maps=(),

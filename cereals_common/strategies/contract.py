@@ -150,9 +150,10 @@ def a_round_spends_most_of_its_allowance_and_no_more(name: str) -> None:
         rounds = _rounds(name, 48, budget={"round": aim, "total": "1e6 clicks"}, price=price)
         tasks = [rounds.run() for _ in range(2)][-1]
         allowance, card = rounds.plan.allowance, rounds.settings.price
-        if allowance.unit != "clicks" and rounds.plan.questions:
+        if allowance.unit == "pixels" and rounds.plan.questions:
             continue  # questions buy no pixels
-        spent = sum(card.cost(allowance.unit, task.clicks, task.pixels) for task in tasks)
+        efforts = [(TYPES[t.type].expected_effort(t.candidates), t.pixels) for t in tasks]
+        spent = sum(card.cost(allowance.unit, *each) for each in efforts)
         assert allowance.amount * Decimal("0.6") < spent <= allowance.amount, f"{spent} of {aim}"
 
 

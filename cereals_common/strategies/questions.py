@@ -20,6 +20,7 @@ from cereals_common.selection.diversity import covering_order
 from cereals_common.settings.money import Budget
 from cereals_common.strategies.base import Strategy
 from cereals_common.strategies.schedule import WholeImages, steady_round
+from cereals_common.tasks.effort import Effort
 from cereals_common.tasks.questions import sheets
 
 _FIRST_ROUND, _DOUBLING_ROUND, _GROWTH, _LARGEST_ROUND = 50, 200, 0.4, 5000
@@ -56,7 +57,7 @@ class QuestionStrategy(Strategy):
             allowance=state.settings.budget.round or Budget(Decimal(count), "clicks"),
             region_size=1,
             regions=count,
-            regions_per_task=SHEET,
+            regions_per_task=state.settings.tasks.sheet_size,
             vertex_density=0,
         )
 
@@ -89,7 +90,7 @@ def _affordable(state: CampaignState) -> int:
     """The number of questions to ask, at least one."""
 
     def bought_by(budget: Budget | None) -> float:
-        each = budget and state.settings.price.cost(budget.unit, SHEET, 0) / SHEET
+        each = budget and state.settings.price.cost(budget.unit, Effort(answers=1), 0)
         return float(budget.amount / each) if budget and each else math.inf
 
     aim = min(bought_by(state.settings.budget.round), state.most_questions or math.inf)
@@ -210,5 +211,4 @@ def _penalty(cosines: NDArray[np.float32]) -> NDArray[np.float32]:
     return logs
 
 
-SHEET = 10
 QUESTIONS = QuestionStrategy(schedule=WholeImages())
