@@ -4,12 +4,15 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
+from typing import Any
 
 from pydantic import BaseModel
-from sqlalchemy import Connection, insert, select, update
+from sqlalchemy import Connection, Row, func, insert, select, update
 
 from cereals_common.errors import NotFoundError
 from cereals_common.ledger.schema.pool import models
+from cereals_common.ledger.schema.work import annotations
+from cereals_common.quality.progress import Evaluation, deserves_promotion
 from cereals_common.settings.inpainting import InpaintingSettings
 from cereals_common.settings.model import ModelSettings
 from cereals_common.settings.training import TrainingSettings
@@ -29,6 +32,8 @@ class TrainingOrder(BaseModel, frozen=True, defer_build=True):
     """Whether it is worth the time to fine-tune the encoder too."""
     inpainting: InpaintingSettings | None = None
     """For an inpainter."""
+    edits: str = ""
+    """Changes with the user's own code and weights, and when an answer is taken back."""
     bare_share: float = 0
     """Of the images that it is to fill, those without any label."""
 
@@ -50,11 +55,12 @@ class FitResult:
     miou: float | None
     iou: Sequence[float | None]
     cost_error: float | None
+    evaluation: Evaluation
 
 
 @dataclass(frozen=True)
 class Model:
-    """A row of `models`, without its recipe. `key` is None until it is trained."""
+    """A row of `models`, without its order. `key` is None until it is trained."""
 
     id: int
     created_at: float
@@ -69,6 +75,14 @@ class Model:
     iou: list[float | None] | None
     cost_error: float | None
     promoted: bool
+    evaluation: Evaluation | None
+    """None for a model of release 0.1.0."""
+
+    @classmethod
+    def read(cls, row: Row[Any]) -> "Model":
+        """From a row of `_MODELS`."""
+        known = row.evaluation and Evaluation.model_validate(row.evaluation)
+        return cls(**{**row._asdict(), "evaluation": known})
 
 
 _MODELS = select(*(models.c[name] for name in Model.__dataclass_fields__))
@@ -76,22 +90,22 @@ _MODELS = select(*(models.c[name] for name in Model.__dataclass_fields__))
 
 def add(
     tx: Connection,
-    recipe: TrainingOrder,
+    order: TrainingOrder,
     after_round: int,
     clicks: int,
     pixels: int,
     spent: Decimal,
 ) -> Model:
     """Order a model, unless the latest of its kind has the same labels and settings."""
-    inpainter = recipe.inpainting is not None
+    inpainter = order.inpainting is not None
     alike = _MODELS.where(models.c.inpainter == inpainter)
     latest = tx.execute(alike.order_by(models.c.id.desc()).limit(1)).first()
-    same = latest and latest.recipe_sha256 == recipe.sha256
-    if latest and same and (not recipe.final or order_of(tx, latest.id).final):
-        return Model(*latest)
+    same = latest and latest.recipe_sha256 == order.sha256
+    if latest and same and (not order.final or order_of(tx, latest.id).final):
+        return Model.read(latest)
     row = insert(models).values(
-        recipe=recipe.model_dump_json(),
-        recipe_sha256=recipe.sha256,
+        recipe=order.model_dump_json(),
+        recipe_sha256=order.sha256,
         inpainter=inpainter,
         after_round=after_round,
         clicks=clicks,
@@ -101,23 +115,28 @@ def add(
     return get(tx, tx.execute(row.returning(models.c.id)).scalar_one())
 
 
-def interrupted(tx: Connection, recipe: TrainingOrder) -> Model | None:
-    """The latest model, if its training was cut short and `recipe` only adds labels to it."""
+def revisions(tx: Connection) -> int:
+    """Count the times that annotators have corrected their answers, which keep their ids."""
+    return int(tx.scalar(select(func.sum(annotations.c.revision))) or 0)
+
+
+def interrupted(tx: Connection, order: TrainingOrder) -> Model | None:
+    """The latest model, if its training was cut short and `order` only adds labels to it."""
     latest = tx.execute(_MODELS.order_by(models.c.id.desc()).limit(1)).first()
     if latest is None or latest.iou is not None:
         return None
     ordered = order_of(tx, latest.id)
     labels = {name: getattr(ordered, name) for name in ("annotation_ids", "validation_ids")}
-    still_stand = all(set(ids) <= set(getattr(recipe, name)) for name, ids in labels.items())
-    same = recipe.model_copy(update=labels).sha256 == ordered.sha256
-    return Model(*latest) if still_stand and same else None
+    still_stand = all(set(ids) <= set(getattr(order, name)) for name, ids in labels.items())
+    same = order.model_copy(update=labels).sha256 == ordered.sha256
+    return Model.read(latest) if still_stand and same else None
 
 
 def get(tx: Connection, model_id: int) -> Model:
     row = tx.execute(_MODELS.where(models.c.id == model_id)).first()
     if row is None:
         raise NotFoundError(f"there is no model {model_id}")
-    return Model(*row)
+    return Model.read(row)
 
 
 def order_of(tx: Connection, model_id: int) -> TrainingOrder:
@@ -126,14 +145,27 @@ def order_of(tx: Connection, model_id: int) -> TrainingOrder:
 
 
 def finish(tx: Connection, model_id: int, fit: FitResult, max_drop: float) -> None:
-    """Record a fit, and promote it unless the current model is far better on the same test."""
-    rival, past, promoted = current(tx), history(tx), True
-    replaced = [model for model in past if model.promoted][-2:][:1]
-    borne_out = max((model.miou or 0 for model in (*replaced, *past[-2:])), default=0)
-    if rival and (fit.miou or 0) < min(rival.miou or 0, borne_out) - max_drop:
-        ours, theirs = order_of(tx, model_id), order_of(tx, rival.id)
-        promoted = (ours.validation_ids, ours.classes) != (theirs.validation_ids, theirs.classes)
-    tx.execute(update(models).where(models.c.id == model_id).values(promoted=promoted, **vars(fit)))
+    """Record a fit, and promote it unless its baseline is far better on the same labels."""
+    known, promoted = fit.evaluation, True
+    if known.baseline_id and known.gain is not None:
+        ours, theirs = (
+            len(order_of(tx, id_).annotation_ids) for id_ in (model_id, known.baseline_id)
+        )
+        promoted = deserves_promotion(fit.miou or 0, known.gain, ours / theirs, max_drop)
+    values = vars(fit) | {"promoted": promoted, "evaluation": known.model_dump()}
+    tx.execute(update(models).where(models.c.id == model_id).values(values))
+
+
+def why_not_promoted(model: Model) -> str:
+    """A sentence that says why a trained model was not used."""
+    known = model.evaluation
+    if not (known and known.gain is not None and known.gain < 0):
+        return f"Model {model.id} is not in use: its file was lost, or it scored far too low."
+    return (
+        f"Model {model.id} is not in use: on the same validation labels its mIoU is "
+        f"{-100 * known.gain:.1f} points below that of model {known.baseline_id}. Review the "
+        "labels that came between them."
+    )
 
 
 def finish_inpainter(tx: Connection, model_id: int, key: str) -> None:
@@ -161,10 +193,10 @@ def forget_file(tx: Connection, model_id: int) -> None:
 def current(tx: Connection) -> Model | None:
     """The latest model that was promoted."""
     row = tx.execute(_MODELS.where(models.c.promoted).order_by(models.c.id.desc()).limit(1)).first()
-    return Model(*row) if row else None
+    return Model.read(row) if row else None
 
 
 def history(tx: Connection) -> list[Model]:
     """Every segmenter whose training ended, oldest first."""
     query = _MODELS.where(models.c.iou.is_not(None)).order_by(models.c.id)
-    return [Model(*row) for row in tx.execute(query)]
+    return [Model.read(row) for row in tx.execute(query)]

@@ -11,6 +11,8 @@ from sqlalchemy import Connection, delete, func, insert, select, update
 from cereals_common.errors import UnavailableError
 from cereals_common.ledger.schema.base import Now
 from cereals_common.ledger.schema.pool import rounds, shards
+from cereals_common.ledger.schema.work import tasks
+from cereals_common.ledger.task import OPEN
 
 Step = Literal["train", "score", "select", "published"]
 
@@ -54,6 +56,17 @@ def published_count(tx: Connection) -> int:
 
 def now(tx: Connection) -> float:
     return tx.execute(select(Now())).scalar_one()
+
+
+def queued_questions(tx: Connection) -> int:
+    """Count the questions, or regions, in the tasks that wait for anyone to take them."""
+    return sum(map(len, tx.scalars(select(tasks.c.candidates).where(tasks.c.state == "queued"))))
+
+
+def validation_returned(tx: Connection) -> float:
+    """The share of the validation tasks that are no longer out; 1 if there are none."""
+    states = tx.scalars(select(tasks.c.state).where(tasks.c.kind == "validation")).all()
+    return 1 - sum(state in OPEN for state in states) / max(1, len(states))
 
 
 def start(tx: Connection) -> None:

@@ -13,7 +13,7 @@ class RoundSettings(Section):
     returned_share: float = Field(default=0.8, gt=0, le=1)
     """The next round starts when this share of the last one's tasks has come back."""
     deadline_hours: PositiveFloat = 24
-    """Or after this long, if any new labels have come."""
+    """Or after this long, whatever has come back."""
     stale_rounds: PositiveInt = 2
     """A task that nobody holds is withdrawn once this many later rounds are published."""
     approval: bool = False
@@ -28,13 +28,15 @@ class ValidationSettings(Section):
     """The labels on which models are measured."""
 
     images: NonNegativeInt | None = None
-    """Random images to buy a region of, unless some are imported. Unset: 5%, from 2 to 100."""
+    """Random images to buy labels on, unless some are imported. Unset: 5%, from 2 to 100; with
+    questions 15%, up to 300."""
     group: str = "auto"
     """What is held out with a validation image, besides its near-duplicates: its `folder`, `none`,
     or the images whose paths give the same match for a regular expression, such as `clip_\\d+`.
     `auto` takes folders where that leaves most of the pool."""
     max_drop: float = Field(default=0.05, ge=0, le=1)
-    """A model whose mIoU is this much below the current one's is not promoted."""
+    """A model is not promoted if, on the same labels, its mIoU is this much below the current
+    one's, and as much again for each time that the labels have doubled since."""
 
     @field_validator("group")
     @classmethod

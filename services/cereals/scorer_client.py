@@ -16,12 +16,14 @@ from pydantic import BaseModel
 from cereals_common.errors import CerealsError, CrashError, NotFoundError, UnavailableError
 from cereals_common.geometry.regions import Region
 from cereals_common.geometry.shapes import Shape, load_shapes
+from cereals_common.learning.index import CellQuery, IndexSpec, Ranked, best_of
 from cereals_common.records import Patch, PoolImage
 from cereals_common.scoring.shard import Scored
 from cereals_common.settings.scoring import Scoring
 
 STATUSES = {NotFoundError: 410, UnavailableError: 503, CerealsError: 422}
 _REGIONS_PER_CALL = 2048
+_SHARDS_PER_CALL = 64
 _TRIES = 3
 # A call is silent for as long as a shard takes, and so is a proxy whose node has vanished.
 _KEEP_ALIVE = [
@@ -50,6 +52,33 @@ class EmbedCall(Call):
 
     path = "/embed"
     regions: list[tuple[PoolImage, Region]]
+
+
+class IndexCall(Call):
+    """Writes a shard of the index. Answered with pairs of a bad image's id and the reason."""
+
+    path = "/index"
+    index: IndexSpec
+    images: list[PoolImage]
+    pool_size: int
+
+
+class RankCall(Call):
+    """Answered with an .npz file of the most uncertain cells in these shards of the index."""
+
+    path = "/rank"
+    index: IndexSpec
+    query: CellQuery
+    bought: dict[int, list[Region]]
+    held_out: list[int]
+
+
+class PredictCall(Call):
+    """Answered with an .npy file of class probabilities at points of the index."""
+
+    path = "/predict"
+    index: IndexSpec
+    points: list[tuple[int, int, int]]
 
 
 class PrelabelCall(Call):
@@ -107,6 +136,25 @@ class ScorerClient:
             parts = [np.load(io.BytesIO(reply)) for reply in pool.map(self.send, calls)]
         vectors: NDArray[np.float32] = np.concatenate(parts)[np.argsort(order)]
         return vectors
+
+    def index(self, call: IndexCall) -> dict[int, str]:
+        return dict(json.loads(self.send(call)))
+
+    def rank(self, call: RankCall) -> Ranked:
+        """Share the index's shards among the replicas, and merge their best cells."""
+        keys = call.index.keys
+        size = max(1, min(_SHARDS_PER_CALL, -(-len(keys) // self.replicas)))
+        parts = (
+            call.index.model_copy(update={"keys": keys[at : at + size]})
+            for at in range(0, len(keys), size)
+        )
+        with ThreadPoolExecutor(self.replicas) as pool:
+            replies = pool.map(self.send, (call.model_copy(update={"index": p}) for p in parts))
+            return best_of((Ranked(**np.load(io.BytesIO(r))) for r in replies), call.query.count)
+
+    def predict(self, call: PredictCall) -> NDArray[np.float32]:
+        probabilities: NDArray[np.float32] = np.load(io.BytesIO(self.send(call)))
+        return probabilities
 
     def prelabel(self, call: PrelabelCall) -> list[Shape]:
         return [*load_shapes(self.send(call))]

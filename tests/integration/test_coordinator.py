@@ -1,17 +1,18 @@
 import shutil
 import threading
+import zlib
 from contextlib import ExitStack
 from dataclasses import replace
 from decimal import Decimal
 from functools import partial
 
 import pytest
-from sqlalchemy import event, update
+from sqlalchemy import event, select, update
 
 from cereals.coordinator import upkeep
 from cereals.coordinator.doctor import check_all
 from cereals.coordinator.loop import report, waiting_for
-from cereals.coordinator.training import launch_trainer
+from cereals.coordinator.training import launch_trainer, retrain
 from cereals.coordinator.validation import choose_validation
 from cereals.scorer_client import ScoreCall
 from cereals.selector_client import SelectorClient
@@ -20,6 +21,7 @@ from cereals_common.data.ingest import ingest
 from cereals_common.errors import CerealsError, CrashError, NotFoundError, UnavailableError
 from cereals_common.ledger import (
     activity,
+    budget,
     charges,
     classes,
     holdout,
@@ -29,10 +31,12 @@ from cereals_common.ledger import (
     rounds,
     tasks,
 )
+from cereals_common.ledger.counters import changing
 from cereals_common.ledger.schema import pool as tables
 from cereals_common.ledger.schema import work
 from cereals_common.models.files import load_model
 from cereals_common.project import Project
+from cereals_common.settings.money import Budget
 from tests.support.commands import write_settings
 from tests.support.direct import direct_coordinator, robot_working, task_counts, wait_until_answered
 from tests.support.servers import free_port, wait_for
@@ -126,15 +130,37 @@ def test_next_round_waits_for_enough_tasks_or_for_the_deadline(start):
 
     total = task_counts(campaign.project)["queued"]
     assert waiting() == f"waiting for vendors to return {total} more of round 1's tasks"
+    campaign.answer_one()
+    assert waiting()
     with campaign.project.ledger.begin() as tx:
         tx.execute(update(tables.rounds).values(step_started_at=0))
-    assert waiting(), "with no new label, a new round would only choose the same again"
-
-    campaign.answer_one()
     assert waiting() is None
     campaign.coordinator.run(1)
     assert task_counts(campaign.project, 1)["queued"] == total - 1
     assert task_counts(campaign.project, 2)["queued"] > 0
+
+
+def test_the_deadline_holds_though_nothing_has_come_back(start):
+    campaign = start()
+    campaign.coordinator.run(1)
+    with campaign.project.ledger.begin() as tx:
+        tx.execute(update(tables.rounds).values(step_started_at=0))
+
+    assert campaign.coordinator.run(1) == "the rounds are published"
+    assert task_counts(campaign.project, 2)["queued"] > 0
+
+
+def test_rounds_do_not_spin_on_skips(start):
+    campaign = start()
+    for _ in range(2):
+        campaign.coordinator.run(1)
+        with campaign.project.ledger.begin() as tx, changing(tx) as counters:
+            for task_id in tx.scalars(select(work.tasks.c.id).filter_by(state="queued")).all():
+                counters.move(tasks.get(tx, task_id), "skipped")
+
+    waiting = campaign.read(lambda tx: waiting_for(tx, campaign.project, rounds.latest(tx)))
+
+    assert waiting.startswith("vendors skipped most of rounds 1 and 2")
 
 
 def test_stale_tasks_are_withdrawn(start):
@@ -208,40 +234,59 @@ def test_a_far_worse_model_is_not_promoted_and_the_last_keeps_scoring(start):
     campaign.play(2)
     good = campaign.read(models.current)
     with campaign.project.ledger.begin() as tx:
-        tx.execute(update(tables.models).values(miou=0.99))
+        tx.execute(update(tables.models).values(miou=0.99, iou=[0.99] * len(good.iou)))
     campaign.play(1)
 
     assert [model.promoted for model in campaign.read(models.history)] == [True, False]
     assert campaign.scored()[-1].model_key == good.scoring_key
 
 
-@pytest.mark.parametrize(
-    ("mious", "promoted"),
-    [
-        ([0.6, 0.9, 0.62, 0.63, 0.64, 0.65], [1, 1, 0, 0, 1, 1]),
-        ([0.6, 0.1, 0.1, 0.1, 0.58], [1, 0, 0, 0, 1]),
-        ([0.3, 0.6, 0.62, 0.4, 0.4, 0.4, 0.45], [1, 1, 1, 0, 0, 0, 0]),
-    ],
-    ids=["lucky", "first", "spoilt labels"],
-)
-def test_a_lucky_score_gives_way_and_one_that_was_borne_out_does_not(project, mious, promoted):
-    settings = project.settings
-    with project.ledger.begin() as tx:
-        for number, miou in enumerate(mious):
-            recipe = models.TrainingOrder(
-                model=settings.model,
-                training=settings.training,
-                classes=("a", "b"),
-                annotation_ids=(number,),
-                validation_ids=(),
-                pool_sample_ids=(),
-                seed=0,
-            )
-            model = models.add(tx, recipe, number, 0, 0, Decimal(0))
-            models.finish(
-                tx, model.id, models.FitResult("k", "k", miou, [miou], None), max_drop=0.05
-            )
-        assert [model.promoted for model in models.history(tx)] == promoted
+def test_spoilt_labels_are_not_promoted_though_a_validation_label_came_late(start):
+    campaign = start(validation={"images": 4}, budget={"round": "600 clicks"})
+    campaign.play(1)
+    late = update(work.annotations).filter_by(id=campaign.read(labels.current, True)[0])
+    with campaign.project.ledger.begin() as tx:
+        tx.execute(late.values(verdict="late"))
+    good = retrain(campaign.project, campaign.coordinator.steps.fit)
+    with campaign.project.ledger.begin() as tx:
+        tx.execute(late.values(verdict="accepted"))
+        for row in tx.execute(select(work.patches)).all():
+            if row.annotation_id in labels.current(tx, validation=False):
+                wrong = zlib.compress(
+                    bytes((c + 1) % len(good.iou) for c in zlib.decompress(row.labels))
+                )
+                own = {"annotation_id": row.annotation_id, "position": row.position}
+                tx.execute(update(work.patches).filter_by(**own).values(labels=wrong))
+
+    spoilt = retrain(campaign.project, campaign.coordinator.steps.fit)
+
+    assert (spoilt.evaluation.baseline_id, spoilt.promoted) == (good.id, False)
+    assert "points below that of model 1" in models.why_not_promoted(spoilt)
+    low, high = good.evaluation.interval
+    assert low < good.miou < high
+
+
+def test_a_target_is_not_reached_on_the_first_few_validation_labels(start):
+    campaign = start(stop={"target_miou": 0.001}, validation={"images": 4})
+    campaign.play(1)
+    with campaign.project.ledger.begin() as tx, changing(tx) as counters:
+        for task_id in tx.scalars(select(work.tasks.c.id).filter_by(kind="validation")).all()[1:]:
+            counters.move(tasks.get(tx, task_id), "queued")
+        tx.execute(update(tables.rounds).values(step_started_at=0))
+
+    assert campaign.coordinator.run(1) == "the rounds are published"
+
+
+def test_a_coordinator_that_runs_for_ever_goes_on_when_the_budget_is_raised(start):
+    campaign = start(budget={"total": "1 clicks", "round": "150 clicks"})
+    run = partial(campaign.coordinator.run, patient=True, forever=True)
+    threading.Thread(target=run, daemon=True).start()
+    wait_for(lambda: "cereals budget set" in campaign.read(activity.get).doing)
+
+    with campaign.project.ledger.begin() as tx:
+        budget.set_total(tx, Budget(Decimal(5000), "clicks"), campaign.project.settings)
+
+    assert wait_for(lambda: task_counts(campaign.project)["queued"])
 
 
 def test_a_round_lists_the_pool_before_and_after_training_and_once_to_select(start):

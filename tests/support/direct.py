@@ -6,48 +6,32 @@ Their code is the real one, as are the selector, the gateway and the robot, over
 import threading
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from functools import partial
 
-from cereals.coordinator.loop import Coordinator, report
-from cereals.coordinator.steps import Steps
+from cereals.cli.in_process import InProcessScorer, in_process_steps
+from cereals.coordinator.loop import Coordinator
 from cereals.gateway import server as gateway_server
-from cereals.scorer.calls import Calls
-from cereals.scorer_client import ScorerClient
-from cereals.selector import server as selector_server
-from cereals.selector_client import SelectorClient
-from cereals.trainer.fit import fit_ordered
 from cereals.vendor import robot
 from cereals_common.ledger import tasks, vendors
-from cereals_common.settings.deployment import SelectorSettings
 from tests.support.servers import wait_for
 
 
 @dataclass(frozen=True)
-class DirectScorer(ScorerClient):
-    calls: Calls = None
+class RecordingScorer(InProcessScorer):
     sent: list = field(default_factory=list)
 
     def send(self, call):
         self.sent.append(call)
-        return self.calls.answer(call.path, call.model_dump_json())
+        return super().send(call)
 
 
 @contextmanager
-def direct_coordinator(project):
-    token, stop = project.internal_token, threading.Event()
-    selector = selector_server.start(SelectorSettings(port=0), project.store, token)
-    steps = Steps(
-        project,
-        lambda model_id: fit_ordered(project, model_id, True, lambda _: None),
-        DirectScorer("", "", calls=Calls(project)),
-        SelectorClient(selector.address, token),
-        partial(report, project),
-    )
-    try:
-        yield Coordinator(project, steps, stop)
-    finally:
-        stop.set()
-        selector.stop(0)
+def direct_coordinator(project, kind=Coordinator):
+    stop = threading.Event()
+    with in_process_steps(project, RecordingScorer) as steps:
+        try:
+            yield kind(project, steps, stop)
+        finally:
+            stop.set()
 
 
 @contextmanager

@@ -10,6 +10,7 @@ import typer
 from cereals.cli.commands import (
     batch,
     bridge,
+    budget,
     export,
     inpaint,
     labels,
@@ -35,7 +36,7 @@ app = typer.Typer(
     context_settings={"max_content_width": 120, "help_option_names": ["-h", "--help"]},
 )
 for module in (
-    *(setup, labels, export, run, status, predict, inpaint),
+    *(setup, labels, export, run, status, budget, predict, inpaint),
     *(simulate, sweep),
     *(bridge, batch, vendor, review, serve),
 ):

@@ -10,14 +10,16 @@ import numpy as np
 from numpy.typing import NDArray
 from sqlalchemy import Connection
 
-from cereals.coordinator.validation import validation_tasks
 from cereals.scorer_client import PrelabelCall, ScorerClient
 from cereals_common.errors import BadInputError, CerealsError
 from cereals_common.geometry.shapes import Shape
-from cereals_common.ledger import charges, labels, models, pool, rounds, tasks
+from cereals_common.ledger import charges, holdout, labels, models, pace, pool, rounds, tasks
 from cereals_common.project import Project
+from cereals_common.quality.progress import comparable_mious
 from cereals_common.records import Bought, PlannedTask, PoolImage
 from cereals_common.round import CampaignState, Ending, LabelTotals, Plan
+from cereals_common.selection import spending
+from cereals_common.tasks.pace import fit_pace
 
 Ids = NDArray[np.int64]
 
@@ -35,6 +37,9 @@ class LedgerCampaign:
     report: Callable[[str, int, int], None]
     after_stage: Callable[[str], None]
     """Is told each stage that is committed, and may interrupt the round by raising."""
+    validation: Callable[[Plan, Sequence[PlannedTask]], list[PlannedTask]]
+    """Gives the validation tasks to publish beside a round's own."""
+    most_questions: int | None = None
     selectable: Ids = field(init=False)
     bought: Bought = field(init=False)
     """Both as `state` last read them."""
@@ -45,19 +50,32 @@ class LedgerCampaign:
             model = models.current(tx) if self.round.step == "train" else self.round.model_id
             annotation_ids = labels.current(tx, validation=False) if model else []
             self.selectable, self.bought = pool.selectable_ids(tx), tasks.bought(tx)
+            answers = [*labels.answers(tx, annotation_ids)]
+            validation = {*holdout.validation_ids(tx)}
             return CampaignState(
                 settings,
                 self.round.number,
                 pool.PoolView(ledger, self.selectable),
                 self.bought,
-                LabelTotals.of(labels.patches(tx, annotation_ids)),
-                charges.totals(tx, settings).left,
+                LabelTotals.of(labels.patches(tx, annotation_ids), answers),
+                charges.totals(tx, settings).uncommitted,
                 tasks.predicted_and_real(tx),
+                answers,
+                {point: n for point, n in tasks.asked(tx).items() if point[0] not in validation},
+                fit_pace(pace.timed(tx)),
+                self.most_questions,
             )
 
-    def mious(self) -> list[float | None]:
-        with self.project.ledger.read() as tx:  # a round may have several models
-            return [*{each.after_round: each.miou for each in models.history(tx)}.values()]
+    def mious(self) -> list[float]:
+        """Each round's mIoU on today's validation labels; none while many of those are out."""
+        with self.project.ledger.read() as tx:
+            history, returned = models.history(tx), rounds.validation_returned(tx)
+        if returned < self.project.settings.round.returned_share:
+            return []
+        scores = comparable_mious(history)  # a round may have several models
+        return [
+            *{each.after_round: scores[each.id] for each in history if each.id in scores}.values()
+        ]
 
     def saved_plan(self) -> Plan | None:
         if self.round.step == "train":
@@ -82,21 +100,24 @@ class LedgerCampaign:
     def publish(self, plan: Plan, planned: Sequence[PlannedTask]) -> bool:
         project, settings, number = self.project, self.project.settings, self.round.number
         self.report("publishing tasks", 0, 0)
-        validation = validation_tasks(project, self.bought, plan.vertex_density)
+        validation = self.validation(plan, planned)
         images = keep_images(project, [*validation, *planned])
         validation, planned = (
-            [task for task in some if task.image_id in images] for some in (validation, planned)
+            [task for task in some if all(each.image_id in images for each in task.candidates)]
+            for some in (validation, planned)
         )
         prelabels = None
-        if settings.tasks.prelabels and (key := self.model_key()):
+        if settings.tasks.prelabels and plan.scoring and (key := self.model_key(scoring=False)):
             prelabels = [self._prelabel(key, images[task.image_id], task) for task in planned]
         # Before the transaction, which on SQLite holds up every vendor.
         with project.ledger.read() as tx:
             room = len(_with_room(tx, self.selectable, self.bought, planned))
+            scale = spending.click_scale(tasks.predicted_and_real(tx)) if plan.scoring else 1
         held = settings.round.approval
         with project.ledger.begin() as tx:
-            count = tasks.publish(tx, validation, settings, number, "validation", held)
-            count += tasks.publish(tx, planned, settings, number, "train", held, prelabels)
+            count = tasks.publish(
+                tx, planned, settings, number, "train", held, prelabels, scale, validation
+            )
             if not count:
                 return False
             exhausted = not room and count == len(validation) + len(planned)
@@ -108,10 +129,13 @@ class LedgerCampaign:
         """Move the round to a step, unless another coordinator has moved it."""
         self.round = rounds.advance(tx, self.round, step, **values)
 
-    def model_key(self) -> str | None:
-        """The key of the one model that makes all the round's maps."""
+    def model_key(self, scoring: bool = True) -> str | None:
+        """The key of the round's model: the one that selects, or else the self-trained one."""
+        if not self.round.model_id:
+            return None
         with self.project.ledger.read() as tx:
-            return models.get(tx, self.round.model_id).scoring_key if self.round.model_id else None
+            model = models.get(tx, self.round.model_id)
+        return model.scoring_key if scoring else model.key
 
     def _images_to_score(self) -> Ids:
         """Up to `round.max_scored` images with room, from where the last round stopped."""

@@ -11,12 +11,13 @@ from sqlalchemy import Connection
 
 from cereals import metrics
 from cereals.coordinator import upkeep
-from cereals.coordinator.steps import Steps
+from cereals.coordinator.steps import INDEX_SECONDS, Steps
 from cereals_common.errors import CerealsError, CrashError, NotFoundError, UnavailableError
-from cereals_common.ledger import activity, charges, pool, rounds, tasks
+from cereals_common.ledger import activity, budget, charges, pool, rounds, tasks
 from cereals_common.ledger.rounds import Round
 from cereals_common.project import Project
 from cereals_common.round import Ending
+from cereals_common.strategies import strategy_of
 
 log = logging.getLogger(__name__)
 _POLL_SECONDS = 0.5
@@ -43,23 +44,32 @@ class Coordinator:
     _idle: tuple[object, Ending] | None = field(default=None, init=False)
     """How things stood when a round last had nothing to publish, and why it had not."""
     _said: str = field(default="", init=False)
+    _most_questions: int | None = field(default=None, init=False)
+    _index_seconds: float = field(default=INDEX_SECONDS, init=False)
 
-    def run(self, rounds_to_do: int | None = None, *, patient: bool = False) -> str:
+    def run(
+        self, rounds_to_do: int | None = None, *, patient: bool = False, forever: bool = False
+    ) -> str:
         """Work until told to stop, or until there is no more to do; returns which.
 
         A dependency that is down is waited for, and lost maps or models are remade once. A
         `patient` coordinator tries again after any failure but a round's third crash, and waits
-        for new images when the pool is exhausted.
+        for new images when the pool is exhausted. `forever`, it also waits for a larger budget.
         """
         threading.Thread(target=self._beat, daemon=True).start()
         last, retry_seconds, remade, crashes = None, 1, False, 0
+        adopted = False
         while not self.stop.is_set():
             try:
+                if not adopted:
+                    with self.project.ledger.begin() as tx:
+                        budget.adopt(tx, self.project.settings)
+                    adopted = True
                 if last is None and rounds_to_do is not None:
                     with self.project.ledger.read() as tx:
                         last = rounds.published_count(tx) + rounds_to_do
                 with self.project.ledger.exclusive("coordinator"):
-                    end, wait = self._act(last, patient)
+                    end, wait = self._act(last, patient, forever)
                 if end:
                     return end
                 if wait:  # not after any step, since a round that fails may start over
@@ -87,7 +97,7 @@ class Coordinator:
         self._say(doing)
         self.stop.wait(seconds)
 
-    def _act(self, last: int | None, patient: bool) -> tuple[str | None, bool]:
+    def _act(self, last: int | None, patient: bool, forever: bool) -> tuple[str | None, bool]:
         """Do the next thing. Returns why to end, if it is time, and whether to wait a moment."""
         project = self.project
         if time.monotonic() >= self._rescan_at:
@@ -100,24 +110,44 @@ class Coordinator:
             if last is not None and rounds.published_count(tx) >= last:
                 return "the rounds are published", False
             waiting = "paused until `cereals resume`" if paused else None
-            if not (waiting or under_way):
-                waiting = waiting_for(tx, project, round_)
+            spent = budget.is_spent(tx, project.settings)  # then no open task will come back
+            if not (waiting or under_way or spent):
+                waiting = self._waiting_for(tx, round_)
             if not (waiting or under_way) and self._idle and self._idle[0] == self._standing(tx):
-                reason, out = self._idle[1], open_tasks(tasks.counts(tx))
-                if not out and not (patient and reason is Ending.POOL_EXHAUSTED):
+                reason, out = self._idle[1], 0 if spent else open_tasks(tasks.counts(tx))
+                awaited = f"{out} tasks" if out else None
+                if not out and patient and reason is Ending.POOL_EXHAUSTED:
+                    awaited = "new images"
+                elif not out and forever and reason is Ending.BUDGET_SPENT:
+                    awaited = "`cereals budget set`"
+                if not awaited:
                     self._say(reason)
                     return reason, False
-                waiting = f"{reason}; waiting for {f'{out} tasks' if out else 'new images'}"
+                waiting = f"{reason}; waiting for {awaited}"
         if waiting:
+            if not paused and self._while_waiting():
+                self._said = ""
+                return None, False
             self._say(waiting)
         elif under_way:
             self._run_round(under_way)
         else:
             with project.ledger.begin() as tx:
-                next_number = rounds.published_count(tx) + 1
-                tasks.withdraw_stale(tx, next_number - project.settings.round.stale_rounds)
-                rounds.start(tx)
+                self._start_round(tx)
         return None, bool(waiting)
+
+    def _waiting_for(self, tx: Connection, last: Round | None) -> str | None:
+        return waiting_for(tx, self.project, last)
+
+    def _while_waiting(self) -> bool:
+        """Do a little of what later rounds will need, and return whether there was any."""
+        asks = strategy_of(self.project.settings.selection).asks_questions
+        return asks and self.steps.indexer.extend()
+
+    def _start_round(self, tx: Connection) -> None:
+        next_number = rounds.published_count(tx) + 1
+        tasks.withdraw_stale(tx, next_number - self.project.settings.round.stale_rounds)
+        rounds.start(tx)
 
     def _run_round(self, round_: Round) -> None:
         ledger, started, self._said = self.project.ledger, time.monotonic(), ""
@@ -136,10 +166,13 @@ class Coordinator:
                     raise _Interrupted
 
         with suppress(_Interrupted):
-            if ending := self.steps.run(round_, after_stage):
+            if ending := self.steps.run(
+                round_, after_stage, self._most_questions, self._index_seconds
+            ):
                 self._idle = standing, ending
                 with ledger.begin() as tx:
                     rounds.discard(tx, round_.number)
+                    tasks.set_over(tx, ending is not Ending.POOL_EXHAUSTED)
             else:
                 upkeep.delete_old(self.project)
 
@@ -148,7 +181,12 @@ class Coordinator:
         out, settings = open_tasks(tasks.counts(tx)), self.project.settings
         # While tasks are out, each halving of them is worth a new model.
         work = out.bit_length() or charges.totals(tx, settings)
-        return pool.newest_id(tx), pool.set_aside_count(tx), work
+        return (
+            pool.newest_id(tx),
+            pool.set_aside_count(tx),
+            work,
+            charges.total_in_force(tx, settings),
+        )
 
     def _say(self, doing: str) -> None:
         if doing != self._said:
@@ -172,10 +210,20 @@ def waiting_for(tx: Connection, project: Project, last: Round | None) -> str | N
         return f"waiting for `cereals approve` of round {last.number}'s {counts['held']} tasks"
     total = sum(counts.values())
     back, needed = total - open_tasks(counts), math.ceil(settings.returned_share * total)
-    overdue = rounds.now(tx) > last.step_started_at + 3600 * settings.deadline_hours
-    if back >= needed or (overdue and counts["done"]):
+    if rounds.now(tx) > last.step_started_at + 3600 * settings.deadline_hours:
+        return None
+    if _mostly_skipped(counts) and _mostly_skipped(tasks.counts(tx, last.number - 1)):
+        return (
+            f"vendors skipped most of rounds {last.number - 1} and {last.number}; waiting for "
+            "`cereals reopen`, or for round.deadline_hours"
+        )
+    if back >= needed:
         return None
     return f"waiting for vendors to return {needed - back} more of round {last.number}'s tasks"
+
+
+def _mostly_skipped(counts: dict[str, int]) -> bool:
+    return 2 * counts["skipped"] > sum(counts.values())
 
 
 def open_tasks(counts: dict[str, int]) -> int:

@@ -10,22 +10,30 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cereals.coordinator.campaign import SMALLEST_SHARD, LedgerCampaign, set_aside
+from cereals.coordinator.indexing import Indexer, index_of
 from cereals.coordinator.training import retrain
-from cereals.coordinator.validation import choose_validation
-from cereals.scorer_client import ScoreCall, ScorerClient
+from cereals.coordinator.validation import (
+    choose_validation,
+    validation_questions,
+    validation_regions,
+)
+from cereals.scorer_client import PredictCall, RankCall, ScoreCall, ScorerClient
 from cereals.selector_client import SelectorClient
 from cereals_common.errors import NotFoundError
 from cereals_common.geometry.regions import Region
+from cereals_common.learning.index import CellQuery, Index, Points, Ranked
 from cereals_common.ledger import holdout, pool, rounds
 from cereals_common.ledger.rounds import Round, ShardRow
 from cereals_common.project import Project
-from cereals_common.records import Bought, Candidate
+from cereals_common.records import Bought, Candidate, PlannedTask
 from cereals_common.round import Ending, Plan, run_round
 from cereals_common.scoring.shard import Scored
 from cereals_common.selection.draws import Place
 from cereals_common.selection.search import Query
 from cereals_common.selection.shards import Shard
 from cereals_common.strategies import strategy_of
+
+INDEX_SECONDS = 20
 
 
 @dataclass(frozen=True)
@@ -39,12 +47,31 @@ class Steps:
     selector: SelectorClient
     report: Callable[[str, int, int], None]
 
-    def run(self, round_: Round, after_stage: Callable[[str], None]) -> Ending | None:
+    @cached_property
+    def indexer(self) -> Indexer:
+        return Indexer(self.project, self.scorer, self.report)
+
+    def run(
+        self,
+        round_: Round,
+        after_stage: Callable[[str], None],
+        most_questions: int | None = None,
+        index_seconds: float = INDEX_SECONDS,
+    ) -> Ending | None:
         """Take a round from where it stands until it is published, or say why it cannot be."""
         project, strategy = self.project, strategy_of(self.project.settings.selection)
-        campaign = LedgerCampaign(project, round_, self.scorer, self.report, after_stage)
+
+        def validation(plan: Plan, planned: Sequence[PlannedTask]) -> list[PlannedTask]:
+            if strategy.asks_questions:
+                return validation_questions(project, round_.number, planned, compute)
+            return validation_regions(project, campaign.bought, plan.vertex_density)
+
+        campaign = LedgerCampaign(
+            project, round_, self.scorer, self.report, after_stage, validation, most_questions
+        )
+        compute = RemoteCompute(self, campaign, index_seconds if strategy.asks_questions else None)
         try:
-            return run_round(strategy, campaign, RemoteCompute(self, campaign))
+            return run_round(strategy, campaign, compute)
         except NotFoundError:  # maps or a model are gone, as after a restore; both can be remade
             with project.ledger.begin() as tx:
                 rounds.drop_shards(tx, round_.number)
@@ -58,12 +85,18 @@ class RemoteCompute:
 
     steps: Steps
     campaign: LedgerCampaign
+    index_seconds: float | None
+    """How long the round may spend on extending the index; None if it needs none."""
 
     def fit(self) -> None:
         project = self.steps.project
         self.steps.report("training", 0, 0)
         holdout.spread(project.ledger, project.settings.validation)  # an ingest may be cut short
-        choose_validation(project)
+        choose_validation(project, by_questions=self.index_seconds is not None)
+        if self.index_seconds is not None:
+            self.steps.indexer.forget()
+            self.steps.indexer.extend(self.index_seconds)
+            self.steps.report("training", 0, 0)
         retrain(project, self.steps.fit, resume=True)
 
     def score(self, plan: Plan) -> None:
@@ -73,7 +106,7 @@ class RemoteCompute:
             with self.steps.project.ledger.begin() as tx:
                 self.campaign.advance(tx, "select")
             self.campaign.after_stage("score")
-        self.steps.report("selecting regions", 0, 0)
+        self.steps.report("selecting", 0, 0)
 
     def find(self, query: Query) -> list[Candidate]:
         shards, barred = self._searchable
@@ -81,6 +114,30 @@ class RemoteCompute:
 
     def embed(self, places: Sequence[Place]) -> NDArray[np.float32]:
         return self.steps.scorer.embed(self.campaign.model_key(), places)
+
+    def index(self) -> Index:
+        return self._index
+
+    def uncertain(self, query: CellQuery) -> Ranked:
+        campaign, index = self.campaign, self._index
+        call = RankCall(
+            model_key=campaign.model_key(),
+            index=index.spec,
+            query=query,
+            bought={image_id: [*regions] for image_id, regions in campaign.bought.items()},
+            held_out=np.setdiff1d(index.image_ids, campaign.selectable).tolist(),
+        )
+        return self.steps.scorer.rank(call)
+
+    def predict(self, points: Points) -> NDArray[np.float32]:
+        key, index = self.campaign.model_key(scoring=False), self._index.spec
+        return self.steps.scorer.predict(
+            PredictCall(model_key=key, index=index, points=points.tolist())
+        )
+
+    @cached_property
+    def _index(self) -> Index:
+        return index_of(self.steps.project, self.campaign.selectable)
 
     @cached_property
     def _searchable(self) -> tuple[list[Shard], Bought]:

@@ -8,10 +8,13 @@ from collections.abc import Callable
 
 import numpy as np
 
+from cereals.coordinator.indexing import index_of
 from cereals_common.errors import CrashError, UnavailableError
+from cereals_common.learning.code_digest import code_digest
 from cereals_common.learning.pool_sample import pool_sample
 from cereals_common.ledger import charges, classes, labels, models, pool, rounds
 from cereals_common.project import Project
+from cereals_common.records import NO_LABEL
 from cereals_common.round import round_seed
 from cereals_common.settings.inpainting import InpaintingSettings
 
@@ -47,8 +50,14 @@ def order_model(
     with project.ledger.read() as tx:
         annotation_ids, selectable = labels.current(tx, validation=False), pool.selectable_ids(tx)
         labelled = {p.image.id for p in labels.patches(tx, annotation_ids) if p.has_labels}
+        answers = [a for a in labels.answers(tx, annotation_ids) if a.class_id != NO_LABEL]
+        labelled |= {answer.image.id for answer in answers}
         if not labelled:
             return None
+        sampled = selectable
+        if answers:  # then the sample's features come from the index, which may be part built
+            indexed = np.intersect1d(selectable, index_of(project, selectable).image_ids)
+            sampled = indexed if len(indexed) else selectable
         published, totals = rounds.published_count(tx), charges.totals(tx, settings)
         order = models.TrainingOrder(
             model=settings.model,
@@ -56,11 +65,10 @@ def order_model(
             classes=tuple(classes.names(tx)),
             annotation_ids=tuple(annotation_ids),
             validation_ids=tuple(labels.current(tx, validation=True)),
-            pool_sample_ids=tuple(
-                pool_sample(selectable.tolist(), settings.training, settings.seed)
-            ),
+            pool_sample_ids=tuple(pool_sample(sampled.tolist(), settings.training, settings.seed)),
             seed=round_seed(settings, published + 1),
             final=final,
+            edits=code_digest(settings.model) + str(models.revisions(tx) or ""),
         )
     if inpainting:
         unlabelled = float(np.isin(selectable, [*labelled], invert=True).sum()) / max(

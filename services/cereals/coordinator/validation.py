@@ -1,46 +1,120 @@
-"""Buying a small, fixed, random validation set, where none was imported."""
+"""Buying a small random validation set of regions or points, where none was imported."""
+
+from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
+from sqlalchemy import Connection
 
 from cereals_common.geometry.regions import Region
-from cereals_common.ledger import holdout, labels, pool, tasks
+from cereals_common.ledger import charges, holdout, labels, models, pool, tasks
 from cereals_common.project import Project
+from cereals_common.quality.estimates import stratified_sample
 from cereals_common.records import Bought, Candidate, PlannedTask, PoolImage
+from cereals_common.round import Selector, round_seed
 from cereals_common.selection import sizing
+from cereals_common.settings import Settings
+from cereals_common.tasks.questions import sheets
+from cereals_common.tasks.types import TYPES
 
-_POOL_SHARE, _FEWEST, _MOST = 0.05, 2, 100
+_FOR_REGIONS, _FOR_QUESTIONS = (0.05, 100), (0.15, 300)
+"""The share of the pool to hold out, and the most images."""
+_FEWEST = 2
+_MOST_REPLACED = 2
+"""Spoilt images are replaced until they are this many times the set, lest they empty the pool."""
+_QUESTION_SHARE = 0.2
+_MOST_CELLS = 20_000
 _SMALLEST_POOL = 8
 _BUDGET_SHARE = 0.1
-_SHORTEST_SIDE = 64
+_SHORTEST_SIDE, _LONGEST_SIDE = 64, 1024
 
 
-def choose_validation(project: Project) -> None:
-    """Hold out images to buy a region of, unless there are validation images already."""
+def choose_validation(project: Project, by_questions: bool = False) -> None:
+    """Hold out random images to validate on, if there are none, or in place of spoilt ones."""
     settings = project.settings
     with project.ledger.read() as tx:
+        held = {*holdout.validation_ids(tx)}
         # Labelled images are in the store, so they serve even once their files are gone.
-        exists = holdout.validation_ids(tx) or labels.current(tx, validation=True)
-        if exists or settings.validation.images == 0:
+        exists = held or labels.current(tx, validation=True)
+        spoilt = 0
+        if (exists and not spoilt) or settings.validation.images == 0:
             return
-        ids, touched = pool.selectable_ids(tx), [*tasks.bought(tx)]
+        ids, touched = (
+            pool.selectable_ids(tx),
+            [*tasks.bought(tx), *{point[0] for point in tasks.asked(tx)}],
+        )
         if len(ids) < _SMALLEST_POOL:
             return
-        count = settings.validation.images
-        if count is None:
-            count = min(max(round(_POOL_SHARE * len(ids)), _FEWEST), _MOST)
-            if total := settings.budget.total:
-                image = pool.get(tx, int(ids[0]))
-                guess = sizing.vertex_density(0, 0, image.height * image.width)
-                task = _task(image, settings.seed, guess)
-                each = settings.price.cost(total.unit, task.clicks, task.pixels)
-                count = min(count, int(_BUDGET_SHARE * float(total.amount / each)))
+        count = _image_count(tx, settings, ids, by_questions) - (len(held) - spoilt)
+        if count <= 0 or spoilt > _MOST_REPLACED * (len(held) - spoilt + count):
+            return
         among = np.setdiff1d(ids, touched).tolist()
-        chosen = holdout.choose(tx, among, count, settings.validation, settings.seed, touched)
+        chosen = holdout.choose(
+            tx, among, count, settings.validation, settings.seed + len(held), touched
+        )
     with project.ledger.begin() as tx:
         holdout.hold_out(tx, chosen, settings.validation)
 
 
-def validation_tasks(project: Project, bought: Bought, vertex_density: float) -> list[PlannedTask]:
+def _image_count(
+    tx: Connection, settings: Settings, ids: NDArray[np.int64], by_questions: bool
+) -> int:
+    """How many validation images to have. Points are spread thinly, so they want more."""
+    if settings.validation.images is not None:
+        return settings.validation.images
+    share, most = _FOR_QUESTIONS if by_questions else _FOR_REGIONS
+    count = min(max(round(share * len(ids)), _FEWEST), most)
+    if by_questions or not (total := charges.total_in_force(tx, settings)):
+        return count
+    image = pool.get(tx, int(ids[0]))
+    task = _task(image, settings.seed, sizing.vertex_density(0, 0, image.height * image.width))
+    each = settings.price.cost(total.unit, task.clicks, task.pixels)
+    return min(count, int(_BUDGET_SHARE * float(total.amount / each)))
+
+
+def validation_questions(
+    project: Project, round_number: int, planned: Sequence[PlannedTask], selector: Selector
+) -> list[PlannedTask]:
+    """Sheets of stratified points on the validation images, up to a fifth of all questions.
+
+    There are none before the first model, nor where whole regions are labelled to validate on.
+    """
+    settings = project.settings
+    with project.ledger.read() as tx:
+        images, asked = pool.by_id(tx, holdout.validation_ids(tx)), tasks.asked(tx)
+        drawn = labels.patches(tx, labels.current(tx, validation=True))
+        if not models.current(tx) or any(patch.has_labels for patch in drawn):
+            return []
+    own = sum(times for point, times in asked.items() if point[0] in images)
+    others = (
+        sum(asked.values())
+        - own
+        + sum(TYPES[t.type].expected_effort(t.candidates).answers for t in planned)
+    )
+    if (
+        count := int(others * _QUESTION_SHARE / (1 - _QUESTION_SHARE)) - own
+    ) < settings.tasks.sheet_size:
+        return []
+    cells = selector.index().cells(images)
+    ids, rows, sizes = np.unique(cells.image_ids, return_inverse=True, return_counts=True)
+    areas = (np.array([images[i].height * images[i].width for i in ids.tolist()]) / sizes)[rows]
+    rng = np.random.default_rng(round_seed(settings, round_number))
+    new = np.flatnonzero([tuple(point) not in asked for point in cells.points.tolist()])
+    if not len(new := rng.permutation(new)[:_MOST_CELLS]):
+        return []
+    points = cells.points[new]
+    predicted = selector.predict(points).argmax(1)
+    chosen, weights = stratified_sample(predicted, cells.edge[new], areas[new], count, rng)
+    questions = [
+        Candidate(image_id, Region(y, x, y + 1, x + 1), 0, 0, 1, weight)
+        for (image_id, y, x), weight in zip(points[chosen].tolist(), weights.tolist(), strict=True)
+    ]
+    return sheets(questions, settings.tasks.sheet_size)
+
+
+def validation_regions(
+    project: Project, bought: Bought, vertex_density: float
+) -> list[PlannedTask]:
     """A task for each validation image that has neither labels nor a task yet."""
     with project.ledger.read() as tx:
         images = pool.by_id(tx, set(holdout.validation_ids(tx)) - set(bought))
@@ -48,11 +122,16 @@ def validation_tasks(project: Project, bought: Bought, vertex_density: float) ->
 
 
 def _task(image: PoolImage, seed: int, vertex_density: float) -> PlannedTask:
-    """A quarter of the image, in a random corner: quarters of many images say more than a few."""
+    """A task of a random quarter of an image, or of a smaller tile if that is too much work."""
     rng = np.random.default_rng([seed, image.id])
-    height, width = (side // 2 if side >= 2 * _SHORTEST_SIDE else side for side in image.size_hw)
+    parts = [
+        max(2, -(-side // _LONGEST_SIDE)) if side >= 2 * _SHORTEST_SIDE else 1
+        for side in image.size_hw
+    ]
+    height, width = (side // count for side, count in zip(image.size_hw, parts, strict=True))
     top, left = (
-        int(rng.integers(2)) * room for room in (image.height - height, image.width - width)
+        int(rng.integers(max(2, count))) * room // max(1, count - 1)
+        for count, room in zip(parts, (image.height - height, image.width - width), strict=True)
     )
     region = Region(top, left, top + height, left + width)
     whole = region.size_hw == image.size_hw

@@ -11,18 +11,30 @@ import torch
 
 from cereals import metrics
 from cereals.local_ray import cores
-from cereals.scorer_client import Call, EmbedCall, InpaintCall, PrelabelCall, ScoreCall
+from cereals.scorer_client import (
+    Call,
+    EmbedCall,
+    IndexCall,
+    InpaintCall,
+    PredictCall,
+    PrelabelCall,
+    RankCall,
+    ScoreCall,
+)
 from cereals_common.errors import BadInputError, UsageError
 from cereals_common.geometry.shapes import dump_shapes
+from cereals_common.geometry.specks import without_specks
 from cereals_common.geometry.tracing import brushes
 from cereals_common.inpainting.fitting import load_inpainter
 from cereals_common.inpainting.results import InpaintingResults
 from cereals_common.learning.features import FeatureCache
+from cereals_common.learning.index import Index
 from cereals_common.models.devices import best_device
 from cereals_common.models.files import load_model
 from cereals_common.models.segmenter import Segmenter
 from cereals_common.project import Project
 from cereals_common.scoring.embed import embed_regions
+from cereals_common.scoring.indexing import predict_points, uncertain_cells, write_index_shard
 from cereals_common.scoring.maps import score_images, untrained_model
 from cereals_common.scoring.predict import predict
 from cereals_common.scoring.shard import store_maps
@@ -36,13 +48,19 @@ class Calls:
         # On a GPU, encoding beats the disk, and a cache would turn CUDA graphs off.
         self._cache = cache if best_device().type == "cpu" else None
         self._inpainter = lru_cache(maxsize=1)(lambda key: load_inpainter(project.store.get(key)))
-        self._model = lru_cache(maxsize=1)(self._load_model)
+        self._model = lru_cache(maxsize=2)(
+            self._load_model
+        )  # a round's scoring model and its user's
+        self._encoder = lru_cache(maxsize=1)(untrained_model)
 
     def answer(self, path: str, body: bytes) -> bytes:
         """Run the call at this URL path, and return the body of its reply."""
         handlers: dict[type[Call], Callable[[Any], bytes]] = {
             ScoreCall: self._score,
             EmbedCall: self._embed,
+            IndexCall: self._index,
+            RankCall: self._rank,
+            PredictCall: self._predict,
             PrelabelCall: self._prelabel,
             InpaintCall: self._inpaint,
         }
@@ -75,11 +93,47 @@ class Calls:
         np.save(file, embed_regions(model, call.regions, load, self._settings.scoring, self._cache))
         return file.getvalue()
 
+    def _index(self, call: IndexCall) -> bytes:
+        project, model = self._project, self._encoder(call.index.model)
+        with metrics.SHARD_SECONDS.time():
+            set_aside = write_index_shard(
+                model,
+                call.images,
+                project.load,
+                call.index,
+                call.pool_size,
+                self._settings.scoring,
+                project.store,
+                read=project.read,
+            )
+        metrics.IMAGES_SET_ASIDE.inc(len(set_aside))
+        return json.dumps([*set_aside.items()]).encode()
+
+    def _rank(self, call: RankCall) -> bytes:
+        model, index, file = (
+            self._model(call.model_key),
+            Index(self._project.store, call.index),
+            io.BytesIO(),
+        )
+        best = uncertain_cells(
+            model, index, call.index.keys, call.query, call.bought, call.held_out
+        )
+        np.savez(file, points=best.points, scores=best.scores)
+        return file.getvalue()
+
+    def _predict(self, call: PredictCall) -> bytes:
+        model, index, file = (
+            self._model(call.model_key),
+            Index(self._project.store, call.index),
+            io.BytesIO(),
+        )
+        np.save(file, predict_points(model, index, np.array(call.points, np.int64).reshape(-1, 3)))
+        return file.getvalue()
+
     def _prelabel(self, call: PrelabelCall) -> bytes:
         labels = predict(self._model(call.model_key), self._project.load(call.image))
-        return dump_shapes(
-            [shape for r in call.regions for shape in brushes(labels[r.slices], r.top, r.left)]
-        )
+        parts = ((without_specks(labels[region.slices]), region) for region in call.regions)
+        return dump_shapes([shape for own, r in parts for shape in brushes(own, r.top, r.left)])
 
     def _inpaint(self, call: InpaintCall) -> bytes:
         model, results = (

@@ -6,34 +6,42 @@ from contextlib import suppress
 
 from sqlalchemy import Connection
 
+from cereals.trainer.measuring import Validation
 from cereals_common.errors import UnavailableError
 from cereals_common.inpainting.fitting import dump_inpainter, fit_inpainter
 from cereals_common.inpainting.results import InpaintingResults
 from cereals_common.learning.features import FeatureCache
+from cereals_common.learning.index import open_index
 from cereals_common.learning.job import Hooks, TrainingJob
 from cereals_common.learning.train import train
 from cereals_common.ledger import activity, labels, models, pool
 from cereals_common.models.files import dump_model
 from cereals_common.project import Project
+from cereals_common.quality.estimates import Estimate, paired_gain
+from cereals_common.quality.progress import Evaluation
 from cereals_common.storage.store import put_by_content
 
 
 def fit_ordered(
     project: Project, model_id: int, leads: bool, on_progress: Callable[[float], None]
 ) -> None:
-    """Every worker calls this, and the one that `leads` writes. It resumes from a checkpoint."""
+    """Train an ordered model, from its checkpoint if it has one. The worker that `leads` writes."""
     store, settings = project.store, project.settings
     cache = FeatureCache(
         project.cache_dir, settings.training.cache_gb * 1e9, images=settings.images
     )
     with project.ledger.read() as tx:
-        recipe = models.order_of(tx, model_id)
-        job = _job(tx, recipe)
-    if recipe.inpainting:
+        order = models.order_of(tx, model_id)
+        job, points = _job(tx, order), [*labels.answers(tx, order.validation_ids)]
+        baseline = models.current(tx)
+        same_labels = (
+            baseline and models.order_of(tx, baseline.id).validation_ids == order.validation_ids
+        )
+    if order.inpainting:
         results = InpaintingResults(store, model_id)
         hooks = _hooks(project, results.checkpoints, leads, on_progress)
         inpainter, hidden = fit_inpainter(
-            job, recipe.inpainting, project.load, cache, hooks, recipe.bare_share
+            job, order.inpainting, project.load, cache, hooks, order.bare_share
         )
         if leads:
             store.put(results.hidden_key, hidden.model_dump_json().encode())
@@ -42,14 +50,28 @@ def fit_ordered(
                 models.finish_inpainter(tx, model_id, key)
         return
     hooks = _hooks(project, f"checkpoints/{model_id}/", leads, on_progress)
-    trained = train(job, project.load, cache, hooks, final=recipe.final)
+    index = open_index(store, settings, job.pool_sample) if job.answers or points else None
+    index = index if index and index.spec.keys else None
+    trained = train(job, project.load, cache, hooks, final=order.final, index=index)
+    validation = Validation(project, job, points, cache, index)
+    new, gain = validation.estimate(trained.model, trained.metrics), None
+    if baseline and new.miou is not None:
+        old = Estimate(baseline.miou, tuple(baseline.iou or ()), None)
+        if again := old if same_labels else validation.estimate_stored(baseline):
+            gain = paired_gain(new, again)
     if leads:
         key, scoring_key = (
             put_by_content(store, f"models/{model_id}/", dump_model(model), ".safetensors")
             for model in (trained.model, trained.scoring_model)
         )
-        score = trained.metrics
-        fit = models.FitResult(key, scoring_key, score.miou, score.iou, score.cost_error)
+        evaluation = Evaluation(
+            interval=new.interval,
+            answers=len(job.answers),
+            baseline_id=baseline.id if baseline else None,
+            gain=gain,
+        )
+        cost_error = trained.metrics.cost_error
+        fit = models.FitResult(key, scoring_key, new.miou, new.iou, cost_error, evaluation)
         with project.ledger.begin() as tx:
             models.finish(tx, model_id, fit, settings.validation.max_drop)
 
@@ -81,13 +103,14 @@ def _hooks(
     return Hooks(progress, save, resume=store.get(last[-1]) if (last := saved()) else None)
 
 
-def _job(tx: Connection, recipe: models.TrainingOrder) -> TrainingJob:
+def _job(tx: Connection, order: models.TrainingOrder) -> TrainingJob:
     return TrainingJob(
-        recipe.model,
-        recipe.training,
-        recipe.classes,
-        [*labels.patches(tx, recipe.annotation_ids)],
-        [*labels.patches(tx, recipe.validation_ids)],
-        [*pool.by_id(tx, recipe.pool_sample_ids).values()],
-        recipe.seed,
+        order.model,
+        order.training,
+        order.classes,
+        [*labels.patches(tx, order.annotation_ids)],
+        [*labels.patches(tx, order.validation_ids)],
+        [*pool.by_id(tx, order.pool_sample_ids).values()],
+        order.seed,
+        [*labels.answers(tx, order.annotation_ids)],
     )

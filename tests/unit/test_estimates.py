@@ -1,0 +1,83 @@
+import numpy as np
+import pytest
+
+from cereals_common.quality.estimates import (
+    Estimate,
+    estimate,
+    paired_gain,
+    point_confusions,
+    stratified_sample,
+)
+from cereals_common.records import NO_LABEL, Answer, PoolImage
+
+IMAGES, CELLS, SHARES = 30, 400, [0.6, 0.3, 0.08, 0.02]
+
+
+def image(image_id):
+    return PoolImage(image_id, "", "", 20, 20)
+
+
+def test_iou_by_hand_leaves_out_a_class_that_the_labels_lack():
+    found = estimate({1: np.array([[3, 1, 0], [0, 2, 2], [0, 0, 0]])}, 3)
+
+    assert (found.iou, found.interval) == ((3 / 4, 2 / 5, None), None)
+    assert found.miou == pytest.approx(0.575)
+    assert estimate({1: np.zeros((2, 2))}, 2) == Estimate(None, (None, None), None)
+
+
+def test_answers_count_by_their_weights_and_unsure_ones_not_at_all():
+    answers = [Answer(image(1), 0, 0, given, w) for given, w in [(0, 3), (1, 1), (NO_LABEL, 9)]]
+
+    assert point_confusions(answers, [0, 0, 1], 2)[1].tolist() == [[3, 0], [1, 0]]
+
+
+def test_a_gain_is_over_the_classes_that_both_models_know():
+    new, old = Estimate(0.4, (0.7, 0.5, None, 0.0), None), Estimate(0.5, (0.5, 0.5, None), None)
+
+    assert paired_gain(new, old) == pytest.approx(0.1)
+
+
+def scenes(rng, images):
+    """True and predicted classes, where some images are harder than others."""
+    truth = rng.choice(4, (images, CELLS), p=SHARES)
+    wrong = rng.random(truth.shape) < rng.uniform(0.05, 0.35, (images, 1))
+    return truth, np.where(wrong, rng.choice(4, truth.shape, p=SHARES), truth)
+
+
+def true_miou(truth, predicted):
+    both = [((truth == c) & (predicted == c), (truth == c) | (predicted == c)) for c in range(4)]
+    return np.mean([hit.sum() / union.sum() for hit, union in both])
+
+
+def from_points(truth, predicted, rng, stratified=True):
+    flat, count = predicted.ravel(), 400
+    cells, weights = rng.choice(flat.size, count), np.ones(count)
+    if stratified:
+        edge = rng.random(flat.size, np.float32)
+        cells, weights = stratified_sample(flat, edge, np.ones(flat.size), count, rng)
+    answers = [
+        Answer(image(cell // CELLS), 0, 0, truth.ravel()[cell], weight)
+        for cell, weight in zip(cells, weights, strict=True)
+    ]
+    return estimate(point_confusions(answers, flat[cells], 4), 4)
+
+
+def test_the_interval_of_stratified_points_holds_the_pools_miou():
+    rng = np.random.default_rng(0)
+    true = true_miou(*scenes(rng, 3000))
+
+    found = [from_points(*scenes(rng, IMAGES), rng) for _ in range(100)]
+
+    assert sum(low <= true <= high for low, high in (each.interval for each in found)) >= 90
+    assert np.mean([each.miou for each in found]) == pytest.approx(true, abs=0.015)
+
+
+def test_stratified_points_say_more_than_as_many_uniform_ones():
+    rng = np.random.default_rng(0)
+    pool = scenes(rng, IMAGES)
+
+    stratified, uniform = (
+        np.std([from_points(*pool, rng, how).miou for _ in range(60)]) for how in (True, False)
+    )
+
+    assert stratified < uniform
