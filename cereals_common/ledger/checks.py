@@ -1,15 +1,32 @@
-"""Known-answer tasks: where to set them, and how to mark them."""
+"""Checks: tasks whose labels are only compared, with a known answer or an earlier labelling."""
 
-from dataclasses import dataclass
+import secrets
+from collections.abc import Collection, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sqlalchemy import Connection, func, null, select, text
+from sqlalchemy import Connection, Row, func, null, select, text, update
 
 from cereals_common.geometry.regions import Region
 from cereals_common.ledger import labels
-from cereals_common.ledger.schema.work import annotations, vendors
-from cereals_common.records import NO_LABEL, Patch, PoolImage
+from cereals_common.ledger.database import upsert
+from cereals_common.ledger.schema.pool import images
+from cereals_common.ledger.schema.quality import marks
+from cereals_common.ledger.schema.work import annotations, tasks, vendors
+from cereals_common.ledger.task import SELECT_TASKS, Task
+from cereals_common.quality import marking
+from cereals_common.quality.marking import Judgement, Opinion
+from cereals_common.records import NO_LABEL, Patch
+
+MOST_CHECKS = 4
+"""How often one submission's task is labelled again, at most."""
+BLANK = 0.9
+"""Work with more than this share of "unsure" is taken to have no labels."""
+_STANDOFF = 4
+"""With this many labellings and still no majority, the owner must decide."""
+_TRIES = 8
 
 
 @dataclass(frozen=True)
@@ -19,58 +36,134 @@ class CheckScore:
     """None for the vendor as a whole."""
     checks: int
     agreement: float
-    """The mean share of pixels that matched the known answer, from 0 to 1."""
+    """The mean share of a class that matched the reference, from 0 to 1."""
 
 
 def answers(tx: Connection) -> list[int]:
-    """The annotations that checks can be set on."""
+    """The ids of the annotations that serve as known answers: imported, or accepted in review."""
     query = select(*annotations.c["id", "verdict", "is_check"]).where(text("trusted"))
     rows = tx.execute(query.order_by(annotations.c.id))
     return [row.id for row in rows if row.verdict == "accepted" and not row.is_check]
 
 
-def place(
-    tx: Connection, answer_id: int, size_hw: tuple[int, int], random: np.random.Generator
-) -> tuple[PoolImage, Region] | None:
-    """A window of a known answer, on a boundary so that one blanket shape cannot pass it."""
+def set_on(tx: Connection, answer_id: int) -> list[Task]:
+    """The checks that have been set on an annotation, in any state."""
+    return [*map(Task.read, tx.execute(SELECT_TASKS.where(tasks.c.answer_id == answer_id)))]
+
+
+def authors(tx: Connection, answer_id: int) -> list[int]:
+    """The vendor's id for a submission and for each check on it that has come back."""
+    done = select(annotations.c.vendor_id).join(tasks).where(tasks.c.answer_id == answer_id)
+    return [*tx.scalars(done.union_all(select(annotations.c.vendor_id).filter_by(id=answer_id)))]
+
+
+def repeat(task: Task, answer_id: int, round_number: int) -> Task:
+    """Make a check that asks exactly what a finished task asked."""
+    fresh: dict[str, Any] = {"id": 0, "name": secrets.token_hex(8), "state": "queued", "skips": 0}
+    return replace(
+        task, **fresh, kind="check", round_number=round_number, answer_id=answer_id, rework_id=None
+    )
+
+
+def known_answer_like(
+    tx: Connection, task: Task, answer_id: int, random: np.random.Generator
+) -> Task | None:
+    """Make a check on a known answer that looks like real work, or None where none would.
+
+    Reviewed work is repeated as it was. Imported labels get regions like those of `task`.
+    """
+    own = SELECT_TASKS.join(annotations, annotations.c.task_id == tasks.c.id)
+    if row := tx.execute(own.where(annotations.c.id == answer_id)).first():
+        original = Task.read(row)
+        if original.type != task.type or len(set_on(tx, answer_id)) >= MOST_CHECKS:
+            return None
+        check = repeat(original, answer_id, task.round_number)
+        return replace(check, state="held" if task.state == "held" else "queued", rank=task.rank)
+    if task.prelabel or not (sizes := [region.size_hw for region in task.footprint]):
+        return None
     patches = [*labels.patches(tx, [answer_id])]
     patch = patches[random.integers(len(patches))]
-    known = patch.labels != NO_LABEL
-    edges = np.zeros_like(known)
-    edges[1:] = (patch.labels[1:] != patch.labels[:-1]) & known[:-1]
-    edges[:, 1:] |= (patch.labels[:, 1:] != patch.labels[:, :-1]) & known[:, :-1]
-    spots = np.argwhere(edges & known if (edges & known).any() else known)
-    if not len(spots):
+    if not (regions := _on_boundaries(patch, sizes, random)):
         return None
-    size = np.minimum(size_hw, known.shape)
-    corner = np.clip(random.choice(spots) - size // 2, 0, known.shape - size)
-    window = Region(*corner.tolist(), *(corner + size).tolist())
-    return patch.image, window.shifted(patch.region.top, patch.region.left)
+    moved = zip(task.candidates, regions, strict=True)
+    return replace(
+        repeat(task, answer_id, task.round_number),
+        state="held" if task.state == "held" else "queued",
+        image=patch.image,
+        candidates=tuple(replace(old, image_id=patch.image.id, region=new) for old, new in moved),
+    )
 
 
-def mark(tx: Connection, answer_id: int, drawn: Patch, tolerance: int) -> float:
-    """The share of known pixels whose drawn class is the answer's within `tolerance` pixels."""
-    truth, right = compare(tx, answer_id, drawn, tolerance)
-    return float(right[truth != NO_LABEL].mean())
+def summarise(tx: Connection, annotation_id: int, revision: int) -> None:
+    """Record how much of a submission can be marked, and how much of it is unsure."""
+    parts = [patch.labels for patch in labelled(tx, annotation_id)]
+    values = {
+        "revision": revision,
+        "classes": marking.count_classes(parts),
+        "unsure": marking.unsure_share(parts),
+    }
+    new = upsert(tx, marks).values(annotation_id=annotation_id, **values)
+    tx.execute(new.on_conflict_do_update(index_elements=["annotation_id"], set_=values))
 
 
-def compare(
-    tx: Connection, answer_id: int, drawn: Patch, tolerance: int
-) -> tuple[NDArray[np.uint8], NDArray[np.bool_]]:
-    """The known answer in the drawn region, and where the drawing matches it."""
-    import cv2  # here, so that `cereals status` does not wait for it
+def mark(
+    tx: Connection, answer_id: int, tolerance: int, only: Collection[int] | None = None
+) -> dict[int, Judgement]:
+    """Mark an annotation and the checks on it afresh, store the marks, and return them by id.
 
-    answer = next(p for p in labels.patches(tx, [answer_id]) if p.region.overlap(drawn.region))
-    box = drawn.region.shifted(-answer.region.top, -answer.region.left)
-    top, left = max(box.top - tolerance, 0), max(box.left - tolerance, 0)
-    around = answer.labels[top : box.bottom + tolerance, left : box.right + tolerance]
-    window = box.shifted(-top, -left).slices
-    reach = np.ones((2 * tolerance + 1,) * 2, np.uint8)
-    right = np.zeros(drawn.region.size_hw, np.bool_)
-    for class_id in np.setdiff1d(drawn.labels, NO_LABEL):
-        near = cv2.dilate((around == class_id).view(np.uint8), reach)[window]
-        right |= (drawn.labels == class_id) & (near > 0)
-    return around[window], right
+    Checks on a known answer do not depend on each other, so `only` may name those to mark.
+    """
+    columns = annotations.c["id", "vendor_id", "annotator", "clicks", "verdict", "trusted"]
+    answer = tx.execute(select(*columns).filter_by(id=answer_id)).one()
+    done = select(*columns).join(tasks).where(tasks.c.answer_id == answer_id)
+    rows = tx.execute(done.where(annotations.c.verdict != "late").order_by(annotations.c.id)).all()
+    known = labelled(tx, answer_id)
+
+    def opinions(some: Sequence[Row[Any]], places: Sequence[Patch]) -> list[Opinion]:
+        return [
+            Opinion(
+                row.id,
+                row.vendor_id,
+                row.annotator,
+                labels_at(known if row is answer else labelled(tx, row.id), places),
+                row.clicks if row.vendor_id else 0,
+                votes=row.verdict == "accepted",
+                trusted=row.trusted and row.verdict == "accepted",
+            )
+            for row in some
+        ]
+
+    found: dict[int, Judgement] = {}
+    if answer.trusted and answer.verdict == "accepted":
+        for row in rows if only is None else [row for row in rows if row.id in only]:
+            found |= marking.judge(opinions([answer, row], labelled(tx, row.id)), tolerance)
+    elif rows:
+        found = marking.judge(opinions([answer, *rows], known), tolerance)
+    standoff = 1 + len(rows) >= _STANDOFF
+    for annotation_id, judgement in found.items():
+        _store(tx, annotation_id, replace(judgement, disputed=judgement.disputed and standoff))
+    return found
+
+
+def labelled(tx: Connection, annotation_id: int) -> list[Patch]:
+    """An annotation's patches, with each of its answers as a patch of one pixel."""
+    points = (
+        Patch.of(a.image, Region(a.y, a.x, a.y + 1, a.x + 1), np.array([[a.class_id]], np.uint8))
+        for a in labels.answers(tx, [annotation_id], usable_only=False)
+    )
+    return [*labels.patches(tx, [annotation_id]), *points]
+
+
+def labels_at(patches: Sequence[Patch], places: Sequence[Patch]) -> list[NDArray[np.uint8]]:
+    """Cut from `patches` the labels of each of `places`, with no label where none holds it."""
+    found = []
+    for place in places:
+        found.append(np.full(place.region.size_hw, NO_LABEL, np.uint8))
+        for patch in patches:
+            if patch.image == place.image and patch.region.overlap(place.region) == place.region:
+                inside = place.region.shifted(-patch.region.top, -patch.region.left)
+                found[-1] = patch.labels[inside.slices]
+    return found
 
 
 def quality(tx: Connection) -> list[CheckScore]:
@@ -87,3 +180,52 @@ def quality(tx: Connection) -> list[CheckScore]:
             CheckScore(*row) for row in tx.execute(query.group_by("name", "who").order_by("who"))
         )
     return sorted(found, key=lambda each: each.vendor)
+
+
+def unlabellable_validation(tx: Connection) -> set[int]:
+    """The ids of validation images whose task was closed by skips, or is still all unsure."""
+    query = (
+        select(tasks.c.image_id, tasks.c.state, annotations.c.verdict, marks.c.unsure)
+        .select_from(tasks.outerjoin(annotations).outerjoin(marks))
+        .where(tasks.c.image_id.in_(select(images.c.id).filter_by(role="validation")))
+        .where(tasks.c.kind == "validation", tasks.c.type == "regions")
+    )
+    return {
+        image_id
+        for image_id, state, verdict, unsure in tx.execute(query)
+        if state == "skipped" or (verdict == "accepted" and (unsure or 0) > BLANK)
+    }
+
+
+def _store(tx: Connection, annotation_id: int, judgement: Judgement) -> None:
+    values = asdict(judgement)
+    # A dispute is kept as a comparison in which nothing was judged.
+    unmarked = {"judged": 0 if judgement.disputed else None, "wrong": 0, "usual": 0}
+    values |= values.pop("mark") or unmarked
+    agreement = values.pop("agreement", None)
+    tx.execute(update(marks).filter_by(annotation_id=annotation_id).values(values))
+    tx.execute(update(annotations).filter_by(id=annotation_id).values(agreement=agreement))
+
+
+def _on_boundaries(
+    patch: Patch, sizes: Sequence[tuple[int, int]], random: np.random.Generator
+) -> list[Region] | None:
+    """Place disjoint regions of these sizes in a patch, or return None if they do not fit.
+
+    They lie on boundaries between classes, so that one blanket shape cannot pass.
+    """
+    known = patch.labels != NO_LABEL
+    edges = np.zeros_like(known)
+    edges[1:] = (patch.labels[1:] != patch.labels[:-1]) & known[:-1]
+    edges[:, 1:] |= (patch.labels[:, 1:] != patch.labels[:, :-1]) & known[:, :-1]
+    spots = np.argwhere(edges & known if (edges & known).any() else known)
+    placed: list[Region] = []
+    for size in map(np.array, sizes):
+        if not len(spots) or (size > known.shape).any():
+            return None
+        corners = np.clip(random.choice(spots, _TRIES) - size // 2, 0, known.shape - size)
+        tries = (Region(*at.tolist(), *(at + size).tolist()) for at in corners)
+        if not (free := next((r for r in tries if not any(map(r.overlap, placed))), None)):
+            return None
+        placed.append(free)
+    return [region.shifted(patch.region.top, patch.region.left) for region in placed]

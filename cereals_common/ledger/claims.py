@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import Connection, Double, Select, bindparam, exists, func, select, update
 
-from cereals_common.ledger import budget, charges
+from cereals_common.ledger import budget, charges, standings
 from cereals_common.ledger.counters import Counters
 from cereals_common.ledger.schema.base import Id, Now
 from cereals_common.ledger.schema.work import campaign, exclusions, tasks, vendors
@@ -26,7 +26,7 @@ _LOCK_VENDOR = select(vendors.c.revoked, vendors.c.turned_away_at, Now())
 _LOCK_VENDOR = _LOCK_VENDOR.where(vendors.c.id == _VENDOR).with_for_update(key_share=True)
 LIVE = (tasks.c.expires_at > _NOW) & (tasks.c.vendor_id == _VENDOR)
 """Selects the tasks that `vendor` holds at the time `now`."""
-_OTHERS = select(func.count()).where(vendors.c.id != _VENDOR, ~vendors.c.revoked)
+_OTHERS = select(func.count()).where(vendors.c.id != _VENDOR, standings.WORKING)
 _SURVEY = select(
     select(func.count()).where(LIVE).scalar_subquery(),
     # The earliest expiry. Asked whether one has passed, PostgreSQL would read the whole table.
@@ -34,6 +34,7 @@ _SURVEY = select(
     _OTHERS.scalar_subquery(),
     _OTHERS.where(vendors.c.turned_away_at + _WAITING_SECONDS > _NOW).scalar_subquery(),
     select(campaign.c.total).scalar_subquery(),
+    standings.SUSPENDED,
 )
 _LOCKED = SELECT_TASKS.with_for_update(of=tasks, key_share=True, skip_locked=True)
 _EXCLUDED = exists().where(
@@ -75,6 +76,7 @@ class Claimant:
     """How many other vendors may be given work."""
     others_waiting: int
     stored_total: str | None
+    suspended: bool
 
     @classmethod
     def lock(cls, tx: Connection, vendor_id: int) -> "Claimant":
@@ -96,6 +98,8 @@ def claim(
 ) -> list[Task] | Empty:
     """Lock up to `count` tasks that a vendor may lease now, or say why there are none."""
     tx, limit = counters.tx, settings.tasks.max_leases
+    if who.suspended:
+        return Empty.SUSPENDED
     if who.others_waiting:
         found = counts(tx)
         share = math.ceil((found["queued"] + found["leased"]) / (1 + who.others_waiting))

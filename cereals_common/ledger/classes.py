@@ -11,6 +11,8 @@ from cereals_common.errors import NotFoundError, UsageError
 from cereals_common.ledger.schema.pool import classes
 from cereals_common.records import NO_LABEL
 
+MAX_DESCRIPTION = 2000
+
 
 @dataclass(frozen=True)
 class Class:
@@ -18,6 +20,8 @@ class Class:
     name: str
     colour: str
     """As #rrggbb."""
+    description: str = ""
+    """Guidance for annotators."""
 
 
 def listing(tx: Connection) -> list[Class]:
@@ -37,14 +41,27 @@ def add(tx: Connection, name: str, colour: str | None = None) -> int:
     return len(known)
 
 
+def describe(tx: Connection, name: str, description: str) -> None:
+    """Set the guidance that annotators get with a class; empty text removes it."""
+    if len(description := description.strip()) > MAX_DESCRIPTION or "\0" in description:
+        raise UsageError(f"describe {name!r} in up to {MAX_DESCRIPTION:,} characters of text")
+    tx.execute(
+        update(classes).filter_by(id=_id_of(name, names(tx))).values(description=description)
+    )
+
+
 def rename(tx: Connection, old: str, new: str) -> None:
     known = names(tx)
-    spellings = [*map(folded, known)]
-    if folded(old) not in spellings:
-        raise NotFoundError(f"there is no class {old!r}; the classes are {', '.join(known)}")
-    class_id = spellings.index(folded(old))
+    class_id = _id_of(old, known)
     del known[class_id]
     tx.execute(update(classes).where(classes.c.id == class_id).values(name=_checked(new, known)))
+
+
+def _id_of(name: str, known: Sequence[str]) -> int:
+    spellings = [*map(folded, known)]
+    if folded(name) not in spellings:
+        raise NotFoundError(f"there is no class {name!r}; the classes are {', '.join(known)}")
+    return spellings.index(folded(name))
 
 
 def _checked(name: str, known: Sequence[str]) -> str:

@@ -5,7 +5,17 @@ from decimal import Decimal
 
 from sqlalchemy import Connection
 
-from cereals_common.ledger import activity, budget, charges, leases, models, pool, rounds, tasks
+from cereals_common.ledger import (
+    activity,
+    budget,
+    charges,
+    leases,
+    models,
+    pool,
+    rounds,
+    standings,
+    tasks,
+)
 from cereals_common.settings import Settings
 
 
@@ -32,6 +42,7 @@ class Status:
     """What the open tasks are expected to earn; `reserved` is the most that they can."""
     budget_notices: list[str]
     holders: list[leases.Holder]
+    concerns: list[standings.Concern]
     miou: float | None
     """The current model's."""
 
@@ -56,5 +67,6 @@ def read(tx: Connection, settings: Settings) -> Status:
         expected=totals.expected,
         budget_notices=budget.notices(tx, settings),
         holders=leases.holders(tx),
+        concerns=standings.concerns(tx),
         miou=model.miou if model else None,
     )

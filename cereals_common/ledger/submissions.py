@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, bindparam, select, update
 
-from cereals_common.ledger import annotations, charges, checks, labels, leases, tasks
+from cereals_common.ledger import annotations, charges, labels, leases, standings, tasks
 from cereals_common.ledger.counters import changing
 from cereals_common.ledger.requests import Request
 from cereals_common.ledger.schema import work
@@ -41,9 +41,7 @@ class Receipt:
     created_at: float
 
 
-def submit(
-    tx: Connection, request: Request, name: str, token: str, done: Work, tolerance: int
-) -> Receipt | None:
+def submit(tx: Connection, request: Request, name: str, token: str, done: Work) -> Receipt | None:
     """Accept and charge work, once. On a stale lease, only keep it for review, and return None."""
     request.is_repeat(tx)
     lease = leases.find(tx, request.vendor_id, name, token, lock=True)
@@ -57,7 +55,9 @@ def submit(
             raise RefusedError(Reason.ALREADY_SUBMITTED, "this lease has a different annotation")
         return Receipt(earlier.id, paid, earlier.created_at)
 
-    effort, answer = done.labels.effort, task.answer_id
+    if done.annotator and lease.is_current:
+        standings.refuse_suspended(tx, lease.vendor_id, done.annotator)
+    effort = done.labels.effort
     charge = lease.charge(effort)
     annotation_id = annotations.record(
         tx,
@@ -78,7 +78,6 @@ def submit(
         seconds=done.seconds,
         digest=request.digest,
         is_check=task.kind == "check",
-        agreement=answer and checks.mark(tx, answer, done.labels.patches[0], tolerance),
     )
     if done.labels.answers:
         annotations.write_answers(tx, annotation_id, done.labels.answers)
@@ -108,6 +107,7 @@ def _revise(
     tx: Connection, lease: leases.Lease, earlier: Row[Any], done: Work, digest: bytes
 ) -> None:
     """Replace the classes of a sheet's stored answers."""
+    standings.refuse_suspended(tx, lease.vendor_id, done.annotator)
     if not can_revise(tx, lease):
         message = "the sheet was reviewed, or submitted over a day ago, so its answers are final"
         raise RefusedError(Reason.ALREADY_SUBMITTED, message)

@@ -10,7 +10,9 @@ from sqlalchemy import ColumnElement, Connection, case, func, select
 
 from cereals_common.geometry.segments import SIZES, errors_by_size
 from cereals_common.ledger import checks, labels
+from cereals_common.ledger.recent import IS_CAPPED
 from cereals_common.ledger.schema.work import STATES, annotations, tallies, tasks, vendors
+from cereals_common.quality.marking import found_near
 
 RECENT = 20_000
 """How many of the latest annotations are read."""
@@ -38,6 +40,8 @@ class WorkRecord:
     seconds: float = 0
     timed_clicks: int = 0
     """The clicks of the submissions that said how long they took."""
+    capped: int = 0
+    """Submissions that took more than their task's maximum price pays for."""
     checks: int = 0
     agreed: float = 0
     """The sum of the checks' agreement."""
@@ -70,6 +74,7 @@ def by_annotator(tx: Connection) -> list[WorkRecord]:
     # The limit keeps the planner on the primary key, off the vendors' indexes.
     recent = (
         select(*annotations.c["vendor_id", "annotator", "verdict", "clicks", "seconds"])
+        .add_columns(IS_CAPPED.label("capped"))
         .where(_is_recent(tx))
         .order_by(annotations.c.id.desc())
         .limit(RECENT)
@@ -83,11 +88,14 @@ def by_annotator(tx: Connection) -> list[WorkRecord]:
         func.sum(recent.c.clicks),
         func.coalesce(func.sum(recent.c.seconds), 0),
         func.sum(case((recent.c.seconds > 0, recent.c.clicks), else_=0)),
+        func.count().filter(recent.c.capped),
     ).join_from(recent, vendors, vendors.c.id == recent.c.vendor_id)
     rows = tx.execute(query.group_by(*who))
     found = {
-        (vendor, name): WorkRecord(vendor, name, count, rejected, int(clicks), seconds, int(timed))
-        for vendor, name, count, rejected, clicks, seconds, timed in rows
+        (vendor, name): WorkRecord(
+            vendor, name, count, rejected, int(clicks), seconds, int(timed), capped
+        )
+        for vendor, name, count, rejected, clicks, seconds, timed, capped in rows
     }
     for marks in checks.quality(tx):
         if marks.annotator is not None:
@@ -111,16 +119,17 @@ def by_segment_size(
     query = (
         select(*annotations.c["id", "task_id", "pixels"])
         .filter_by(vendor_id=vendor_id, **({} if annotator is None else {"annotator": annotator}))
-        .where(_is_recent(tx), annotations.c.agreement.is_not(None))
+        .where(_is_recent(tx), annotations.c.agreement.is_not(None), annotations.c.is_check)
     )
     latest = tx.execute(query.order_by(annotations.c.id.desc()).limit(_MOST_CHECKS)).all()
     sums, count, room = np.zeros((2, len(SIZES)), np.int64), 0, _MOST_CHECK_PIXELS
     for annotation_id, task_id, pixels in latest:
         if pixels <= room:
             answer_id = tx.execute(select(tasks.c.answer_id).filter_by(id=task_id)).scalar_one()
-            drawn = next(labels.patches(tx, [annotation_id]))
-            truth, right = checks.compare(tx, answer_id, drawn, tolerance)
-            sums += errors_by_size(truth, ~right)
+            drawn = [*labels.patches(tx, [annotation_id])]
+            known = checks.labels_at([*labels.patches(tx, [answer_id])], drawn)
+            for patch, truth in zip(drawn, known, strict=True):
+                sums += errors_by_size(truth, ~found_near(truth, patch.labels, tolerance))
             count, room = count + 1, room - pixels
     shares = [wrong / judged if judged else None for judged, wrong in sums.T.tolist()]
     return SizeErrors(count, dict(zip(SIZES, shares, strict=True)))

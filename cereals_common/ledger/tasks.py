@@ -69,7 +69,7 @@ def publish(
                 continue
             new.append(task)
             if answers and random.random() < settings.tasks.check_share:
-                check = _check_like(tx, task, answers[random.integers(len(answers))], random)
+                check = checks.known_answer_like(tx, task, int(random.choice(answers)), random)
                 if check and _commit(room, check):
                     new.append(check)
         for task in spread:
@@ -328,27 +328,6 @@ def _packed_prelabel(prelabel: Sequence[Shape]) -> bytes | None:
     vertices = sum(len(ring) for s in prelabel if isinstance(s, Polygon) for ring in s.rings)
     fits = 0 < len(prelabel) <= MAX_SHAPES // 2 and vertices <= MAX_VERTICES // 2
     return dump_shapes(prelabel) if fits else None
-
-
-def _check_like(
-    tx: Connection, task: Task, answer_id: int, random: np.random.Generator
-) -> Task | None:
-    """A known-answer task that has the size and the maximum price of a real one."""
-    if not task.footprint or not (
-        placed := checks.place(tx, answer_id, task.regions[0].size_hw, random)
-    ):
-        return None
-    image, region = placed
-    return replace(
-        task,
-        image=image,
-        name=secrets.token_hex(8),
-        kind="check",
-        candidates=(replace(task.candidates[0], image_id=image.id, region=region),),
-        pixels=region.pixels,
-        prelabel=None,
-        answer_id=answer_id,
-    )
 
 
 def _move_all(tx: Connection, state: str, where: ColumnElement[bool], **values: Any) -> int:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
 from cereals_common.errors import NotFoundError, UsageError
+from cereals_common.ledger import standings
 from cereals_common.ledger.counters import changing
 from cereals_common.ledger.database import upsert
 from cereals_common.ledger.schema.base import Now
@@ -27,13 +28,15 @@ class Vendor:
     revoked: bool
 
 
-def add(tx: Connection, name: str) -> str:
-    """Register a vendor, and return its token."""
+def add(tx: Connection, name: str, exempt: bool = False) -> str:
+    """Register a vendor, and return its token. An `exempt` one is not checked or suspended."""
     if not (0 < len(name) <= 64 and name.isprintable() and name == name.strip()):
         raise UsageError(f"{name!r} is no vendor's name; give up to 64 printable characters")
     added = upsert(tx, vendors).values(name=name).on_conflict_do_nothing().returning(vendors.c.id)
     if (vendor_id := tx.scalar(added)) is None:
         raise UsageError(f"there is already a vendor {name!r}; `vendor rotate` gives a new token")
+    if exempt:
+        standings.record(tx, (vendor_id, ""), "exempt")
     return _new_token(tx, vendor_id)
 
 
@@ -50,9 +53,16 @@ def rotate(tx: Connection, name: str, overlap_seconds: float = 0) -> str:
 def revoke(tx: Connection, name: str) -> int:
     """End a vendor's tokens and its leases at once, and return how many leases there were."""
     vendor_id = named(tx, name).id
+    ended = end_leases(tx, vendor_id)
+    tx.execute(update(vendors).filter_by(id=vendor_id).values(revoked=True))
+    tx.execute(delete(tokens).filter_by(vendor_id=vendor_id))
+    return ended
+
+
+def end_leases(tx: Connection, vendor_id: int) -> int:
+    """Queue the tasks that a vendor holds, and count them; it gets no more until `tx` ends."""
     with changing(tx) as counters:
-        tx.execute(update(vendors).filter_by(id=vendor_id).values(revoked=True))
-        tx.execute(delete(tokens).filter_by(vendor_id=vendor_id))
+        tx.execute(select(vendors.c.id).filter_by(id=vendor_id).with_for_update(key_share=True))
         held = SELECT_TASKS.where(tasks.c.expires_at > 0, tasks.c.vendor_id == vendor_id)
         rows = tx.execute(held.with_for_update(of=tasks, key_share=True)).all()
         for row in rows:

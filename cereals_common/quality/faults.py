@@ -90,6 +90,11 @@ def assess(own: Counts, others: Counts) -> Finding | None:
     return max(findings, key=lambda each: each[:2])[2] if findings else None
 
 
+def is_worthless(wrong: Count) -> bool:
+    """Whether so much was wrong in checks that the unchecked work would do a model harm."""
+    return wrong.bad > Fault.WRONG.too_high * wrong.of
+
+
 def is_doubtful(wrong: Count) -> bool:
     """Whether checks so far look worse than usual, but are too few to be sure."""
     return wrong.of < _MOST_TRIALS and wrong.evidence_over(0) >= _TO_WATCH

@@ -43,8 +43,8 @@ class TaskSettings(Section):
     """After this many skips a task is closed, until `cereals reopen`. A vendor that skips a task
     does not get it again for `round.deadline_hours`, unless there is no other vendor."""
     check_share: float = Field(0.02, ge=0, le=1)
-    """Hidden known-answer tasks for each task published. The answers are imported labels and
-    annotations accepted in review; without either there are no checks."""
+    """The share of tasks that are checked, by a hidden known answer or by having them labelled
+    again. New vendors and annotators are checked more. 0 turns checks off."""
     check_tolerance: int = Field(2, ge=0, le=32)
     """How many pixels a boundary may be off in a known-answer task."""
 

@@ -11,7 +11,7 @@ from prometheus_client.registry import Collector
 from sqlalchemy import Connection
 
 from cereals_common.errors import CerealsError
-from cereals_common.ledger import activity, charges, leases, models, rounds, tasks
+from cereals_common.ledger import activity, charges, leases, models, rounds, standings, tasks
 from cereals_common.project import Project
 from cereals_common.settings import Settings
 
@@ -25,7 +25,12 @@ class ProjectMetrics(Collector):
     def collect(self) -> list[GaugeMetricFamily]:
         try:
             with self.project.ledger.read() as tx:
-                return [*_work(tx), *_spending(tx, self.project.settings), *_quality(tx)]
+                return [
+                    *_work(tx),
+                    *_spending(tx, self.project.settings),
+                    *_quality(tx),
+                    _concerns(tx),
+                ]
         except CerealsError as error:  # the process's own metrics are still worth having
             log.warning("%s", error)
             return []
@@ -47,10 +52,10 @@ def _spending(tx: Connection, settings: Settings) -> Iterator[GaugeMetricFamily]
     total = totals.total
     yield _gauge("clicks", "Clicks bought.", totals.clicks)
     yield _gauge("spent", "Paid, in the rate card's currency or else in clicks.", totals.spent)
-    yield _gauge("reserved", "The most that the open tasks can cost.", totals.reserved)
+    yield _gauge("reserved", "The most that the open tasks can cost.", totals.most)
     if total and totals.left:
         used = 1 - totals.left.amount / total.amount if total.amount else 1
-        yield _gauge("budget_used_ratio", "Share of the total that is spent or reserved.", used)
+        yield _gauge("budget_used_ratio", "Share of the total that is spent.", used)
 
 
 def _quality(tx: Connection) -> Iterator[GaugeMetricFamily]:
@@ -60,6 +65,19 @@ def _quality(tx: Connection) -> Iterator[GaugeMetricFamily]:
         yield _gauges("model_miou", "Validation mIoU, from 0 to 1.", "model", mious)
     if history and (error := history[-1].cost_error) is not None:
         yield _gauge("model_cost_error", "Relative error of the predicted clicks.", error)
+
+
+def _concerns(tx: Connection) -> GaugeMetricFamily:
+    family = GaugeMetricFamily(
+        "cereals_vendor_concern",
+        "1 for each vendor or annotator that is named or suspended.",
+        labels=["vendor", "annotator", "state"],
+    )
+    for each in standings.concerns(tx):
+        family.add_metric(
+            [each.vendor, each.annotator, "suspended" if each.suspended else "named"], 1
+        )
+    return family
 
 
 def _gauge(name: str, description: str, value: float | Decimal) -> GaugeMetricFamily:

@@ -13,6 +13,7 @@ JOB = 'job="default/cereals"'
 STEP = 'cereals_round_step_age_seconds{step="train"}'
 QUEUED = 'cereals_tasks{state="queued"}'
 CALLS = 'cereals_grpc_requests_total{component="gateway", code="%s"}'
+CONCERN = 'cereals_vendor_concern{vendor="acme", state="suspended"}'
 HEALTHY = {
     'up{component="gateway"}': "1x90",
     "cereals_paused{}": "0x90",
@@ -43,6 +44,7 @@ def rules():
         ({"cereals_budget_used_ratio{}": "0.95x90"}, ["CerealsBudgetNearlySpent"]),
         ({CALLS % "UNAVAILABLE": "0+20x90"}, ["CerealsVendorErrors"]),
         ({'cereals_model_miou{model="latest"}': "0.6x90"}, ["CerealsMiouFalling"]),
+        ({CONCERN: "1x90"}, ["CerealsVendorFailsChecks"]),
         ({'up{component="gateway"}': "1x60 0x30"}, ["CerealsDown"]),
         ({"cereals_paused{}": "0x60"}, ["CerealsDown"]),
     ],

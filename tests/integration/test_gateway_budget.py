@@ -160,11 +160,11 @@ def test_rework_and_late_work_stay_within_the_total(office):
     label_all(quick)
     with pytest.raises(CerealsError):
         slow.submit(stalled, [blanket(2)])
-    assert office.do(review.reject, [1], "again", office.project.settings) == 1
+    assert office.do(review.reject, [1], "again", office.project.settings).queued == 1
     set_total(office, "6 clicks")
     with pytest.raises(CerealsError, match="no room"):
-        office.do(review.accept, 3)
-    assert office.do(review.withdraw, [2], "careless", office.project.settings) == 0
+        office.do(review.accept, 3, office.project.settings)
+    assert office.do(review.withdraw, [2], "careless", office.project.settings).queued == 0
     assert office.ask(tasks.bought) == {1: [Region(0, 0, 16, 16)]}
 
 

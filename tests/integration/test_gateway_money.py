@@ -3,17 +3,13 @@
 import time
 from decimal import Decimal
 
-import numpy as np
 import pytest
 
-from cereals import wire
 from cereals.v1 import labeling_pb2 as pb
 from cereals_common.errors import CerealsError, UsageError
-from cereals_common.geometry.clicks import make_patch
 from cereals_common.geometry.regions import Region
-from cereals_common.ledger import annotations, checks, holdout, review, rounds, tasks
+from cereals_common.ledger import holdout, review, rounds, tasks
 from cereals_common.ledger.schema import work
-from tests.support.drawing import trace
 from tests.support.labeling import (
     MONEY,
     blanket,
@@ -145,64 +141,10 @@ def test_late_work_can_be_accepted_in_place_of_rejected_work(office):
         slow.submit(stalled, [blanket(2)])
     assert verdicts(slow) == [("LATE", "")]
     with pytest.raises(CerealsError, match="its task is done"):
-        office.do(review.accept, 2)
+        office.do(review.accept, 2, office.project.settings)
 
     office.do(review.reject, [1], "wrong", office.project.settings)
-    office.do(review.accept, 2)
+    office.do(review.accept, 2, office.project.settings)
     assert [statement(each).totals[0].amount for each in (slow, quick)] == ["4", "0"]
     assert [patch.labels[0, 0] for patch in office.patches()] == [2]
     assert office.counts() == {"done": 1}
-
-
-def test_checks_are_hidden_paid_marked_with_tolerance_and_never_trained_on(office):
-    known = office.add_image("known.png", noise(16, 16))
-    whole, truth = Region(0, 0, 16, 16), np.zeros((16, 16), np.uint8)
-    truth[:, 8:], truth[12:] = 1, 255
-    office.do(annotations.record, [], [make_patch(known, whole, trace(truth))], trusted=True)
-    office.open(tasks={"check_share": 1, "prelabels": True}, price={"fee": 1})
-    client = office.vendor()
-    assert office.publish([planned(whole, image=known.id)]) == 0
-    assert office.publish(tiles(4), prelabels=4 * [trace(truth)]) == 4
-
-    given = client.lease(9).tasks
-    hidden = [task for task in given if task.picture.source_sha256 == known.sha256]
-    assert hidden == given[1::2]
-    assert {task.max_price for task in given} == {"47"}
-    assert not any(task.prelabel for task in hidden)
-    for task, (annotator, shape) in zip(
-        hidden,
-        [
-            ("exact", polygon(1, square(8, 0, 16, 16))),
-            ("near", polygon(1, square(10, 0, 16, 16))),
-            ("off", polygon(1, square(14, 0, 16, 16))),
-            ("unsure", blanket("unsure")),
-        ],
-        strict=True,
-    ):
-        client.submit(task, [blanket(), shape], annotator)
-    marks = [(q.annotator, q.checks, q.agreement) for q in office.ask(checks.quality)]
-    assert marks == [
-        (None, 4, 0.6875),
-        ("exact", 1, 1),
-        ("near", 1, 1),
-        ("off", 1, 0.75),
-        ("unsure", 1, 0),
-    ]
-    assert len(statement(client).lines) == 4
-    assert len(office.patches()) == 1
-    assert office.ask(tasks.bought)[known.id] == [whole]
-
-
-def test_reviewed_work_becomes_a_known_answer_and_checks_fall_on_its_boundaries(office):
-    client = office.open(tasks={"check_share": 1, "margin": 0}).vendor()
-    office.publish([planned(Region(100, 100, 200, 200))])
-    [task] = client.lease(9).tasks
-    client.submit(task, [blanket(), polygon(1, square(70, 0, 100, 100))])
-    office.do(review.accept, 1)
-
-    office.publish(tiles(5), round_number=2)
-    for check in client.lease(10).tasks[1::2]:
-        assert wire.read_region(check.regions[0]) == Region(0, 0, 16, 16)
-        assert check.picture.source_x == 170 - 8
-        client.submit(check, [blanket()])
-    assert office.ask(checks.quality)[0].agreement == 10 / 16

@@ -125,7 +125,7 @@ def test_a_revision_corrects_answers_for_no_money_in_whatever_order_it_arrives(o
     assert picture(client, task).ndim == 3
     assert "same questions" in str(refusal(answer, client, task, [1, None], revision=3))
 
-    office.do(review.accept, 1)
+    office.do(review.accept, 1, office.project.settings)
     assert "final" in str(refusal(answer, client, task, [1, 1], revision=3))
     assert refusal(picture, client, task).reason == "LEASE_STALE"
 

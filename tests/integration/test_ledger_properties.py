@@ -172,7 +172,7 @@ class Market(RuleBasedStateMachine):
     def judge(self, pick, action):
         chosen = recent(sorted(self.labelled), pick)
         if action == "accept":
-            self.do(review.accept, chosen)
+            self.do(review.accept, chosen, SETTINGS)
             return
         self.do(getattr(review, action), [chosen], "no good", SETTINGS)
         self.labelled.remove(chosen)
@@ -228,7 +228,7 @@ class Market(RuleBasedStateMachine):
         patch = Patch.of(lease.task.image, region, np.zeros(region.size_hw, np.uint8), clicks)
         request = Request(lease.vendor_id, f"submit-{lease.id}", b"submit")
         done = submissions.Work(Labels(Effort(1, 0, clicks), [patch]), Drawing([]))
-        return self.do(submissions.submit, request, *self.named(lease)[1:], done, 2)
+        return self.do(submissions.submit, request, *self.named(lease)[1:], done)
 
 
 def test_the_ledger_keeps_its_invariants(office):

@@ -157,10 +157,7 @@ class Labeling(LabelingServiceServicer):
             if not lease.is_current:
                 raise leases.stale()
             return replies.receipt(lease.charge(effort), effort, lease.task.currency)
-        tolerance = self._settings.tasks.check_tolerance
-        receipt = self._committer.write(
-            lambda tx: submissions.submit(tx, asked, name, token, done, tolerance)
-        )
+        receipt = self._committer.write(lambda tx: submissions.submit(tx, asked, name, token, done))
         if receipt is None:
             raise leases.stale()
         reply = replies.receipt(receipt.charge, effort, lease.task.currency)

@@ -33,8 +33,8 @@ spec:
           for: 5m
           labels: {severity: info}
           annotations:
-            summary: Over 90% of the total budget is spent or reserved.
-            runbook: Raise settings.budget.total, or let the campaign end and run `{{ $cereals }} train`.
+            summary: Over 90% of the total budget is spent.
+            runbook: Raise it with `{{ $cereals }} budget set`, or let the campaign end and run `{{ $cereals }} train`.
         - alert: CerealsVendorErrors
           {{- $calls := printf "cereals_grpc_requests_total{%s, component=\"gateway\"" $job }}
           expr: |
@@ -45,6 +45,13 @@ spec:
           annotations:
             summary: Over a tenth of vendors' calls fail.
             runbook: See the dashboard's calls by status. UNAVAILABLE is the ledger or the store, INTERNAL is in the gateway's log, and the rest are a vendor's client.
+        - alert: CerealsVendorFailsChecks
+          expr: max by (job, vendor, annotator, state) (cereals_vendor_concern{ {{- $job -}} }) == 1
+          for: 1m
+          labels: {severity: warning}
+          annotations:
+            summary: {{ "The work of {{ $labels.vendor }} {{ $labels.annotator }} fails its checks ({{ $labels.state }})." | quote }}
+            runbook: Run `{{ $cereals }} review quality`, and look at the work in the console. Then `vendor reinstate` it, or `review withdraw` its work and `vendor revoke` it.
         - alert: CerealsMiouFalling
           expr: |
             max by (job) (cereals_model_miou{ {{- $job -}} , model="best"})

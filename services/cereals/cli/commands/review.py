@@ -1,14 +1,14 @@
 """`cereals review`: looking over vendors' work."""
 
-from dataclasses import asdict, astuple
+from dataclasses import asdict, replace
+from itertools import groupby
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
-from cereals.cli.commands.vendor import when
+from cereals.cli.commands.vendor import AnnotatorArgument, NameArgument, when
 from cereals.cli.terminal import JsonFlag, ProjectDir, print_json, print_table, say
-from cereals_common.errors import NotFoundError
 
 app = typer.Typer()
 group = typer.Typer(help="Look over vendors' work.", no_args_is_help=True)
@@ -24,9 +24,12 @@ def list_submissions(
     vendor: Annotated[str | None, typer.Option(help="Only this vendor's.")] = None,
     annotator: Annotated[str | None, typer.Option(help="Only this annotator's.")] = None,
     verdict: Annotated[
-        Literal["accepted", "rejected", "withdrawn", "late"] | None,
-        typer.Option(help="Only those with this verdict."),
+        Literal["unreviewed", "accepted", "rejected", "withdrawn", "late"] | None,
+        typer.Option(help="Only those with this verdict; `accepted` includes `unreviewed`."),
     ] = None,
+    disputed: Annotated[
+        bool, typer.Option("--disputed", help="Only those on which checks found no majority.")
+    ] = False,
     limit: LimitOption = 50,
     project: ProjectDir = Path(),
     json: JsonFlag = False,
@@ -35,17 +38,20 @@ def list_submissions(
     from cereals_common.ledger import review, vendors
     from cereals_common.project import Project
 
+    wanted: dict[str, Any] = {"annotator": annotator, "verdict": verdict}
+    if verdict == "unreviewed":
+        wanted |= {"verdict": "accepted", "trusted": False}
     with Project.open(project).ledger.read() as tx:
         vendor_id = vendors.named(tx, vendor).id if vendor else None
-        found = review.listing(tx, limit, vendor_id=vendor_id, annotator=annotator, verdict=verdict)
+        found = review.listing(tx, limit, disputed=disputed, vendor_id=vendor_id, **wanted)
     if json:
-        return print_json([*map(asdict, found)])
+        return print_json([asdict(each) | {"status": each.status} for each in found])
     rows = [
         (
-            *(each.id, when(each.created_at), each.vendor, each.annotator, each.image_id),
+            *(each.id, when(each.created_at), each.vendor, each.annotator, each.path),
             each.clicks,
             None if each.agreement is None else f"{each.agreement:.1%}",
-            "reviewed" if each.trusted and each.verdict == "accepted" else each.verdict,
+            each.status,
             each.reason,
         )
         for each in found
@@ -63,10 +69,11 @@ def accept(ids: IdsArgument, project: ProjectDir = Path()) -> None:
     from cereals_common.ledger import review
     from cereals_common.project import Project
 
-    with Project.open(project).ledger.begin() as tx:
+    opened = Project.open(project)
+    with opened.ledger.begin() as tx:
         for each in set(ids):
-            review.accept(tx, each)
-    say(f"Accepted {len(set(ids))}.")
+            review.accept(tx, each, opened.settings)
+    say(f"Submissions accepted: {len(set(ids))}.")
 
 
 @group.command()
@@ -77,49 +84,68 @@ def reject(ids: IdsArgument, reason: Why, project: ProjectDir = Path()) -> None:
 
     opened = Project.open(project)
     with opened.ledger.begin() as tx:
-        queued = review.reject(tx, ids, reason, opened.settings)
-    say(f"Rejected {len(set(ids))}. Queued as rework within the budget: {queued}.")
+        done = review.reject(tx, ids, reason, opened.settings)
+    say(str(done))
 
 
 @group.command()
 def withdraw(
-    vendor: Annotated[str, typer.Argument(help="The vendor's name.")],
-    annotator: Annotated[str, typer.Argument(help="The annotator's id at that vendor.")],
-    reason: Why = "The project withdrew this annotator's work.",
+    vendor: NameArgument,
+    annotator: AnnotatorArgument = None,
+    reason: Why = "The project withdrew this work.",
+    unpaid: Annotated[bool, typer.Option("--unpaid", help="Reverse its charges too.")] = False,
     project: ProjectDir = Path(),
 ) -> None:
-    """Train later models without one annotator's work so far, and offer its tasks afresh.
+    """Stop using a vendor's or an annotator's unreviewed work, and offer its tasks again.
 
-    The work stays paid; `cereals review reject` reverses a charge.
+    Tasks that the vendor closed by skipping are reopened.
     """
     from cereals_common.ledger import review, vendors
     from cereals_common.project import Project
 
     opened = Project.open(project)
     with opened.ledger.begin() as tx:
-        theirs = vendors.named(tx, vendor).id
-        found = review.listing(tx, None, vendor_id=theirs, annotator=annotator, verdict="accepted")
-        if not (ids := [each.id for each in found]):
-            raise NotFoundError(f"{vendor} has no accepted work by {annotator!r}")
-        queued = review.withdraw(tx, ids, reason, opened.settings)
-    say(f"Withdrew {len(ids)}. Queued afresh within the budget: {queued}.")
+        vendor_id = vendors.named(tx, vendor).id
+        done = review.withdraw_all(tx, vendor_id, annotator, reason, opened.settings, unpaid)
+    say(str(done))
+
+
+@group.command()
+def undo(ids: IdsArgument, project: ProjectDir = Path()) -> None:
+    """Take back the last verdict on submissions, unless their tasks have been given out again."""
+    from cereals_common.ledger import review
+    from cereals_common.project import Project
+
+    opened = Project.open(project)
+    with opened.ledger.begin() as tx:
+        restored = [review.undo(tx, each, opened.settings) for each in sorted(set(ids))]
+    for each in restored:
+        say(f"Submission {each.id} is {each.status} again.")
 
 
 @group.command()
 def quality(project: ProjectDir = Path(), json: JsonFlag = False) -> None:
-    """Show how each vendor and annotator has done on known-answer tasks."""
-    from cereals_common.ledger import checks
+    """Show how each vendor and annotator has done on checks, and who is named or suspended."""
+    from cereals_common.ledger import checks, standings, summaries
     from cereals_common.project import Project
 
     with Project.open(project).ledger.read() as tx:
-        found = checks.quality(tx)
-    if json:
-        return print_json([*map(asdict, found)])
-    rows = [
-        (q.vendor, "(all)" if q.annotator is None else q.annotator, q.checks, f"{q.agreement:.1%}")
-        for q in found
-    ]
-    return print_table(("vendor", "annotator", "checks", "agreement"), rows)
+        if json:
+            return print_json([*map(asdict, checks.quality(tx))])
+        annotators, concerns = summaries.by_annotator(tx), standings.concerns(tx)
+    rows = []
+    for vendor, staff in groupby(annotators, lambda each: each.vendor):
+        for each in (replace(summaries.of_vendor(vendor, annotators), annotator="(all)"), *staff):
+            agreement = None if each.agreement is None else f"{each.agreement:.1%}"
+            rows.append(
+                (vendor, each.annotator, each.submissions, each.capped, each.checks, agreement)
+            )
+    print_table(("vendor", "annotator", "submissions", "capped", "checks", "agreement"), rows)
+    if not any(each.checks for each in annotators):
+        say("No check has been marked yet. The coordinator sets and marks them as work comes back.")
+    for concern in concerns:
+        say(str(concern))
+    return None
 
 
 @group.command()
@@ -132,4 +158,5 @@ def skips(limit: LimitOption = 50, project: ProjectDir = Path(), json: JsonFlag 
         found = review.skips(tx, limit)
     if json:
         return print_json([*map(asdict, found)])
-    return print_table(("task", "image", "vendor", "reason"), map(astuple, found))
+    rows = [(each.task, each.path, each.vendor, each.reason) for each in found]
+    return print_table(("task", "image", "vendor", "reason"), rows)

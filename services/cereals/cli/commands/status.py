@@ -52,6 +52,8 @@ def status(
             f"{_duration(holder.oldest_seconds)}; the last expires in "
             f"{_duration(holder.expires_in_seconds)}"
         )
+    for concern in now.concerns:
+        say(f"{'Checks':8}{concern}")
     if closed := now.tasks["skipped"]:
         say(f"{'Skipped':8}{closed:,} closed by skips; `cereals reopen` offers them again")
     print_budget(totals, now.currency, now.budget_notices)

@@ -17,6 +17,9 @@ vendor = typer.Typer(help="Manage labelling vendors and their tokens.", no_args_
 app.add_typer(vendor, name="vendor")
 
 NameArgument = Annotated[str, typer.Argument(help="The vendor's name.")]
+AnnotatorArgument = Annotated[
+    str | None, typer.Argument(help="An annotator's id at that vendor. Unset, the whole vendor.")
+]
 _COLUMNS = ("task", "annotator", "time", "clicks", "amount", "currency")
 
 
@@ -26,23 +29,32 @@ def add(name: NameArgument, project: ProjectDir = Path(), json: JsonFlag = False
     from cereals_common.ledger import vendors
     from cereals_common.project import Project
 
-    with Project.open(project).ledger.begin() as tx:
+    opened = Project.open(project)
+    with opened.ledger.begin() as tx:
         token = vendors.add(tx, name)
-    _show_token(name, token, json)
+    _show_token(name, token, opened.settings.labeller.url, json)
 
 
 @vendor.command("list")
 def list_vendors(project: ProjectDir = Path(), json: JsonFlag = False) -> None:
-    """List the vendors, with what each has earned."""
-    from cereals_common.ledger import charges, vendors
+    """List the vendors, with the state of each and what it has earned."""
+    from cereals_common.ledger import charges, standings, vendors
     from cereals_common.project import Project
 
     with Project.open(project).ledger.read() as tx:
-        found = [(v, charges.earned(tx, v.id, charges.Period())) for v in vendors.listing(tx)]
+        known, found = standings.read(tx), []
+        for v in vendors.listing(tx):
+            state = "revoked" if v.revoked else known.get((v.id, ""), standings.Standing()).state
+            found.append((v, state, charges.earned(tx, v.id, charges.Period())))
     if json:
-        print_json([{"name": v.name, "revoked": v.revoked, "earned": _exact(e)} for v, e in found])
+        print_json(
+            [
+                {"name": v.name, "revoked": v.revoked, "state": state, "earned": _exact(earned)}
+                for v, state, earned in found
+            ]
+        )
     else:
-        rows = [(v.name, "revoked" if v.revoked else "active", _in_words(e)) for v, e in found]
+        rows = [(v.name, state, _in_words(earned)) for v, state, earned in found]
         print_table(("vendor", "state", "earned"), rows)
 
 
@@ -59,9 +71,10 @@ def rotate(
     from cereals_common.ledger import vendors
     from cereals_common.project import Project
 
-    with Project.open(project).ledger.begin() as tx:
+    opened = Project.open(project)
+    with opened.ledger.begin() as tx:
         token = vendors.rotate(tx, name, overlap * 3600)
-    _show_token(name, token, json)
+    _show_token(name, token, opened.settings.labeller.url, json)
     say(f"Earlier tokens stop working within {overlap:g} hours.", stderr=True)
 
 
@@ -74,6 +87,47 @@ def revoke(name: NameArgument, project: ProjectDir = Path()) -> None:
     with Project.open(project).ledger.begin() as tx:
         ended = vendors.revoke(tx, name)
     say(f"Revoked {name}. Leased tasks that are back in the queue: {ended}.")
+
+
+@vendor.command()
+def suspend(
+    name: NameArgument,
+    annotator: AnnotatorArgument = None,
+    reason: Annotated[str, typer.Option(help="Why, for `status`.")] = "the owner decided so",
+    project: ProjectDir = Path(),
+) -> None:
+    """Give a vendor or an annotator no more work, and buy its validation labels again."""
+    from cereals_common.ledger import standings, supervision, vendors
+    from cereals_common.project import Project
+
+    opened = Project.open(project)
+    with opened.ledger.begin() as tx:
+        worker = vendors.named(tx, name).id, annotator or ""
+        supervision.suspend(tx, *worker, reason, opened.settings)
+        concerns = standings.concerns(tx, worker)
+    say(str(concerns[0]) if concerns else f"Suspended {name}, which is also revoked.")
+
+
+@vendor.command()
+def reinstate(
+    name: NameArgument,
+    annotator: AnnotatorArgument = None,
+    exempt: Annotated[
+        bool, typer.Option("--exempt", help="Never again check, name or suspend it automatically.")
+    ] = False,
+    project: ProjectDir = Path(),
+) -> None:
+    """Let a named or suspended vendor or annotator work, with a clean record."""
+    from cereals_common.ledger import standings, vendors
+    from cereals_common.project import Project
+
+    with Project.open(project).ledger.begin() as tx:
+        found = vendors.named(tx, name)
+        standings.reinstate(tx, found.id, annotator or "", exempt)
+        barred = found.id not in standings.working(tx)
+    say(f"Reinstated {annotator or name}, who is {'exempt' if exempt else 'checked as if new'}.")
+    if barred:
+        say(f"But {name} is still {'revoked' if found.revoked else 'suspended'}, and gets no work.")
 
 
 @vendor.command()
@@ -116,7 +170,8 @@ def statement(
         writer.writerow(_COLUMNS)
         writer.writerows((task, _inert(annotator), *rest) for task, annotator, *rest in rows)
     else:
-        print_table(_COLUMNS, rows)
+        notes = ["rejected" if line.clicks <= 0 and line.amount <= 0 else "" for line in lines]
+        print_table((*_COLUMNS, "note"), [(*r, n) for r, n in zip(rows, notes, strict=True)])
         say(f"Tasks: {len(rows)}. Total: {_in_words(totals)}.")
 
 
@@ -124,12 +179,15 @@ def when(seconds: float) -> str:
     return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%dT%H:%M:%SZ}"
 
 
-def _show_token(name: str, token: str, json: bool) -> None:
+def _show_token(name: str, token: str, page_url: str | None, json: bool) -> None:
+    link = f"{page_url.rstrip('/')}/#{token}" if page_url else None
     if json:
-        print_json({"name": name, "token": token})
+        print_json({"name": name, "token": token} | ({"link": link} if link else {}))
     else:
         say(f"The token of {name}, which cannot be shown again:", stderr=True)
         say(token)
+        if link:
+            say(f"Its annotators can answer questions at {link}", stderr=True)
 
 
 def _exact(totals: dict[str, Decimal]) -> dict[str, str]:
