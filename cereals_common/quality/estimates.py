@@ -13,7 +13,7 @@ Confusions = Mapping[int, NDArray[Any]]
 """By image id, the labelled area (K, K), by true class and then by predicted class."""
 
 _RESAMPLES = 400
-_RARITY = 0.75
+_RARITY = 0.5
 """At 1, every predicted class gets as many points; but a rare one's misses hide in the others."""
 _EDGE_SHARE, _EDGE_RATE = 0.25, 2
 
@@ -48,7 +48,9 @@ def estimate(confusions: Confusions, classes: int) -> Estimate:
         times = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), _RESAMPLES)
         spread = float(np.nanmean(ious(times), axis=1).std()) * (count / (count - 1)) ** 0.5
         margin = _student_95(count - 1) * spread
-        interval = max(0, miou - margin), min(1, miou + margin)
+        # With one more miss in each class, since a sample may hold none of a rare one's.
+        cautious = float(np.mean((hits.sum(0) / (unions.sum(0) + 1))[true.sum(0) > 0]))
+        interval = max(0, cautious - margin), min(1, miou + margin)
     return Estimate(miou, tuple(None if np.isnan(x) else x for x in iou.tolist()), interval)
 
 
