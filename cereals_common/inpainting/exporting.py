@@ -11,8 +11,9 @@ from sqlalchemy import Connection
 
 from cereals_common.errors import NotFoundError
 from cereals_common.experiments.results import parse
+from cereals_common.inpainting.calibration import Threshold
 from cereals_common.inpainting.results import FinishedInpainting, InpaintingResults
-from cereals_common.inpainting.uncertainty import LEVELS, Inpainted, Threshold
+from cereals_common.inpainting.uncertainty import LEVELS, Inpainted
 from cereals_common.ledger import labels, models, pool
 from cereals_common.records import NO_LABEL, PoolImage
 from cereals_common.storage.store import Store
@@ -32,8 +33,11 @@ class Filler:
     image_ids: frozenset[int]
 
     @classmethod
-    def latest(cls, tx: Connection, store: Store) -> "Filler":
-        """Open the last finished inpainting, unless its labels were withdrawn or lost."""
+    def latest(cls, tx: Connection, store: Store, dense: bool = False) -> "Filler":
+        """Open the last finished inpainting, unless its labels were withdrawn or lost.
+
+        A `dense` filler keeps every label, whatever the threshold.
+        """
         if not (last := models.last_cut(tx)):
             raise NotFoundError("nothing is inpainted yet; run `cereals inpaint`")
         model_id, done = (
@@ -43,9 +47,11 @@ class Filler:
         results = InpaintingResults(store, model_id)
         if not {*models.order_of(tx, model_id).annotation_ids} <= {*labels.current(tx, None)}:
             raise NotFoundError("labels that it used were withdrawn; run `cereals inpaint` again")
-        if len(stored := results.image_ids()) < done.images:
+        stored, selectable = results.image_ids(), {*pool.selectable_ids(tx).tolist()}
+        if len(stored) < done.images and selectable - stored:  # an erased image is no loss
             raise NotFoundError("the store has lost inpainted labels; run `cereals inpaint` again")
-        return cls(results, done.cut, frozenset(stored & {*pool.selectable_ids(tx).tolist()}))
+        threshold = done.cut.model_copy(update={"level": LEVELS}) if dense else done.cut
+        return cls(results, threshold, frozenset(stored & selectable))
 
     def images(
         self, tx: Connection, labelled: Iterator[tuple[PoolImage, LabelMask]]
@@ -64,7 +70,7 @@ class Filler:
             found = self.results.get(image.id)
         else:
             found = Inpainted(*np.full((2, *image.size_hw), NO_LABEL, np.uint8))
-        drawn, machine = people != NO_LABEL, found.kept(self.threshold)
+        drawn, machine = people != NO_LABEL, found.kept(self.threshold.level)
         origin = np.where(drawn, PERSON, np.where(machine != NO_LABEL, MACHINE, NOBODY))
         relative = np.ceil(255 * (np.arange(LEVELS) / self.threshold.peak).clip(max=1) ** 2)
         uncertainty = relative.astype(np.uint8)[found.levels] * ~drawn

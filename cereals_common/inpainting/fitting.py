@@ -2,18 +2,25 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import groupby
+from math import isqrt
 
 import numpy as np
 import torch
 
 from cereals_common.errors import BadInputError
 from cereals_common.geometry.regions import Region
-from cereals_common.inpainting.hiding import hide
+from cereals_common.inpainting.calibration import Calibration
+from cereals_common.inpainting.hiding import (
+    Split,
+    hide_pieces,
+    image_folds,
+    is_sparse,
+    labelled_images,
+)
 from cereals_common.inpainting.inpainter import Inpainter
 from cereals_common.inpainting.light import LightInpainter, fit_light_inpainter, fit_segmenter
 from cereals_common.inpainting.published import HintedDeepLab, PublishedInpainter, with_random_hints
-from cereals_common.inpainting.uncertainty import LEVELS, CalibrationCounts, Counts
+from cereals_common.inpainting.uncertainty import Counts
 from cereals_common.learning import workers
 from cereals_common.learning.features import FeatureCache
 from cereals_common.learning.job import Hooks, TrainingJob
@@ -23,11 +30,15 @@ from cereals_common.learning.tiles import Tile
 from cereals_common.models.archive import pack, snapshot, unpack
 from cereals_common.models.build import build_model
 from cereals_common.models.devices import best_device, seeded
-from cereals_common.records import Load, Patch, PoolImage
+from cereals_common.records import NO_LABEL, Load, PoolImage
 from cereals_common.settings.inpainting import InpaintingSettings
 from cereals_common.settings.model import ModelSettings
 
 _CALIBRATION_IMAGES = 1000
+_CALIBRATION_POINTS = 100_000
+_CLOSEST_POINTS = 8
+"""The least distance in pixels between the points that are taken from drawn labels."""
+_FEWEST_GROUPS = 10
 
 
 def fit_inpainter(
@@ -37,29 +48,36 @@ def fit_inpainter(
     cache: FeatureCache | None = None,
     hooks: Hooks | None = None,
     unlabelled_share: float = 0,
-) -> tuple[Inpainter, CalibrationCounts]:
-    """Fit an inpainter, and count how often it is right on labels that were hidden from it.
+) -> tuple[Inpainter, Calibration]:
+    """Fit an inpainter, and compare models like it with labels that were hidden from them.
 
-    `unlabelled_share` is the fraction of the images to fill that have no labels. That fraction of
-    the labelled images, up to half, is hidden whole. Every worker must call it.
+    `unlabelled_share` is the fraction of the images to fill that have no labels. Every worker must
+    call it.
     """
     hooks, whole = hooks or Hooks(), min(unlabelled_share, 0.5)
     changes = {"architecture": settings.architecture, "dropout": settings.dropout, "factory": None}
-    job = replace(job, model=job.model.model_copy(update=changes), validation=(), pool_sample=())
-    seen, hidden = hide(job.patches, settings.hidden_share, job.seed, whole)
-    if not seen:
-        raise BadInputError("the labels are too few to inpaint from; label more regions first")
-    if settings.architecture != "frozen":
-        with seeded(job.seed, torch.device("cpu")):
-            network = HintedDeepLab(job.model, job.classes, blank=False).to(best_device())
-        loop = Loop(hooks, job.training.checkpoint_steps)
-        fit_network(network, replace(job, patches=seen), load, loop, with_random_hints)
-        model = PublishedInpainter(network)
-        return model, _calibrate(model, seen, hidden, load, cache, settings, hooks)
-    light = fit_light_inpainter(replace(job, patches=seen), whole, load, cache, hooks)
-    counts = _calibrate(light, seen, hidden, load, cache, settings, hooks)
-    light.segmenter = fit_segmenter(job, load, cache, hooks)
-    return light, counts
+    job = replace(job, model=job.model.model_copy(update=changes), validation=())
+    sparse, without_self_training = is_sparse(job, unlabelled_share), replace(job, pool_sample=())
+    # Sparse labels are few, and what is hidden beside one is far easier than the pool.
+    splits = image_folds(job) if sparse else iter([hide_pieces(job, settings.hidden_share, whole)])
+
+    def compare(model: Inpainter, split: Split) -> list[Counts]:
+        return _compare(model, *split, load, cache, settings.passes, hooks)
+
+    if settings.architecture != "frozen":  # too slow to fit more than once
+        published = _fit_published((split := next(splits))[0], load, hooks)
+        return published, _calibration(compare(published, split))
+    if sparse:
+        points = []
+        for split in splits:
+            points += compare(LightInpainter(fit_segmenter(split[0], load, cache, hooks)), split)
+        model = fit_light_inpainter(without_self_training, whole, load, cache, hooks)
+    else:
+        job, split = without_self_training, next(splits)
+        model = fit_light_inpainter(replace(split[0], pool_sample=()), whole, load, cache, hooks)
+        points = compare(model, split)
+    model.segmenter = fit_segmenter(job, load, cache, hooks)
+    return model, _calibration(points)
 
 
 def dump_inpainter(model: Inpainter) -> bytes:
@@ -81,28 +99,56 @@ def load_inpainter(data: bytes) -> Inpainter:
     return model.to(best_device()).eval()
 
 
-def _calibrate(
+def _fit_published(job: TrainingJob, load: Load, hooks: Hooks) -> Inpainter:
+    if not job.patches:
+        raise BadInputError(
+            f"inpainting.architecture {job.model.architecture} needs more drawn regions; "
+            "after questions, leave it at frozen"
+        )
+    with seeded(job.seed, torch.device("cpu")):
+        network = HintedDeepLab(job.model, job.classes, blank=False).to(best_device())
+    fit_network(network, job, load, Loop(hooks, job.training.checkpoint_steps), with_random_hints)
+    return PublishedInpainter(network)
+
+
+def _compare(
     model: Inpainter,
-    seen: Sequence[Patch],
-    hidden: Sequence[Patch],
+    seen: TrainingJob,
+    hidden: TrainingJob,
     load: Load,
     cache: FeatureCache | None,
-    settings: InpaintingSettings,
+    passes: int | None,
     hooks: Hooks,
-) -> CalibrationCounts:
-    hints, answers = (
-        {image: [*own] for image, own in groupby(patches, key=lambda patch: patch.image)}
-        for patches in (seen, hidden)
-    )
-    images = [*answers][:: 1 + len(answers) // _CALIBRATION_IMAGES]
+) -> list[Counts]:
+    """Inpaint each image with hidden labels, and read it at its answers and on a grid of points.
 
-    def count(image: PoolImage) -> Counts:
+    Each image gives rows of its sixteenth, the level, the model's class and people's class.
+    """
+    images = labelled_images(hidden)
+    images = images[:: 1 + len(images) // _CALIBRATION_IMAGES]
+    pixels = sum(patch.labelled_pixels for patch in hidden.patches)
+    step = max(_CLOSEST_POINTS, isqrt(pixels // _CALIBRATION_POINTS))
+
+    def compare(image: PoolImage) -> Counts:
         hooks.progress("calibration", images.index(image), len(images))
-        inpainted = model.inpaint(image, hints.get(image, ()), load, cache, settings.passes)
-        return inpainted.agreement_counts(
-            Tile(image, Region.whole(image.size_hw), answers[image]).labels()
+        hints, drawn = (
+            [p for p in job.patches if p.image.id == image.id] for job in (seen, hidden)
         )
+        found = model.inpaint(image, hints, load, cache, passes)
+        grid = Tile(image, Region.whole(image.size_hw), drawn).labels()[::step, ::step]
+        asked = [(a.y, a.x, a.class_id) for a in hidden.answers if a.image.id == image.id]
+        on_grid = np.c_[step * np.argwhere(grid != NO_LABEL), grid[grid != NO_LABEL]]
+        y, x, truth = np.r_[on_grid, np.array(asked, np.int64).reshape(-1, 3)].T
+        sixteenth = 16 * image.id + 4 * y // image.height * 4 + 4 * x // image.width
+        rows: Counts = np.c_[sixteenth, found.levels[y, x], found.labels[y, x], truth]
+        return rows.compress((rows[:, 2:] != NO_LABEL).all(1), axis=0)
 
-    return CalibrationCounts.of(
-        sum(workers.share_out(count, images), np.zeros((2, LEVELS), np.int64))
-    )
+    return [*workers.share_out(compare, images)]
+
+
+def _calibration(by_image: Sequence[Counts]) -> Calibration:
+    """Join `_compare`'s rows, grouped by image unless there are few images."""
+    rows = np.concatenate([np.empty((0, 4), np.int64), *by_image])
+    if len(by_image) >= _FEWEST_GROUPS:
+        rows[:, 0] //= 16
+    return Calibration.of(rows)

@@ -12,7 +12,8 @@ from itertools import groupby
 import torch
 from torch import Tensor, nn
 
-from cereals_common.inpainting.hiding import hide
+from cereals_common.errors import BadInputError
+from cereals_common.inpainting.hiding import hide, labelled_images
 from cereals_common.inpainting.hint_head import HintHead, close_seams, evidence
 from cereals_common.inpainting.inpainter import Inpainter, tile_of
 from cereals_common.learning.cells import class_shares, labelled_cells
@@ -87,6 +88,8 @@ def fit_segmenter(
     job: TrainingJob, load: Load, cache: FeatureCache | None, hooks: Hooks
 ) -> Segmenter:
     """Train the frozen segmenter, without checkpoints since it is quick."""
+    if not labelled_images(job):
+        raise BadInputError("the labels are too few to inpaint from; label more first")
     return train(job, load, cache, Hooks(hooks.progress)).model
 
 

@@ -10,8 +10,9 @@ from cereals_common.data.dataset import Dataset
 from cereals_common.data.formats.colours import default_colour
 from cereals_common.geometry.regions import Region
 from cereals_common.geometry.segments import SIZES
+from cereals_common.inpainting.calibration import Threshold
 from cereals_common.inpainting.study import Study, truth_of
-from cereals_common.inpainting.uncertainty import Inpainted, Threshold
+from cereals_common.inpainting.uncertainty import Inpainted
 from cereals_common.records import NO_LABEL, PoolImage
 from cereals_common.report import plots
 from cereals_common.report.figures import short_percent
@@ -34,7 +35,8 @@ def section(study: Study, dataset: Dataset, settings: Settings) -> Markup:
     return Markup(
         template.render(
             study=study,
-            cut=threshold,
+            threshold=threshold,
+            classes=[*zip(dataset.classes, threshold.by_class, strict=True)],
             selection=settings.selection,
             charts=[_chart("Agreement", agreement), _chart("Coverage", coverage)],
             bands=[*zip(SIZES, pixels, wrong, wrong_without, strict=True)],
@@ -53,7 +55,7 @@ def _pictures(
     dataset: Dataset, image: PoolImage, found: Inpainted, threshold: Threshold
 ) -> tuple[str, Region, str, list[str]]:
     """An image's name, frame and photograph, and overlays of hints, result and errors."""
-    truth, kept = truth_of(dataset, image), found.kept(threshold)
+    truth, kept = truth_of(dataset, image), found.kept(threshold.level)
     view = View(Region.whole(image.size_hw), _PICTURE_SIDE)
     hints = np.where(found.labels == NO_LABEL, truth, np.uint8(NO_LABEL))
     errors = np.full_like(truth, NO_LABEL)

@@ -9,7 +9,8 @@ import numpy as np
 from cereals_common.data.images import encode_png
 from cereals_common.errors import BadInputError
 from cereals_common.experiments.results import Versioned, parse
-from cereals_common.inpainting.uncertainty import CalibrationCounts, Inpainted, Threshold
+from cereals_common.inpainting.calibration import Calibration, Threshold
+from cereals_common.inpainting.uncertainty import Inpainted
 from cereals_common.storage.prefetch import ahead
 from cereals_common.storage.store import Store
 
@@ -42,11 +43,11 @@ class InpaintingResults:
 
     @property
     def hidden_key(self) -> str:
-        """The store key of the model's calibration counts."""
-        return f"{self.prefix}hidden.json"
+        """The store key of the model's `Calibration`."""
+        return f"{self.prefix}calibration.json"
 
-    def calibration(self) -> CalibrationCounts:
-        return parse(CalibrationCounts, self.store.get(self.hidden_key), self.hidden_key)
+    def calibration(self) -> Calibration:
+        return parse(Calibration, self.store.get(self.hidden_key), self.hidden_key)
 
     def image_ids(self) -> set[int]:
         entries = self.store.list(f"{self.prefix}images/")

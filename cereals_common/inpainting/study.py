@@ -12,15 +12,10 @@ from cereals_common.data.dataset import Dataset
 from cereals_common.geometry.raster import rasterise
 from cereals_common.geometry.regions import Region
 from cereals_common.geometry.segments import count_segments, errors_by_size
+from cereals_common.inpainting.calibration import Calibration, Threshold, choose_threshold
 from cereals_common.inpainting.fitting import fit_inpainter
 from cereals_common.inpainting.inpainter import Inpainter
-from cereals_common.inpainting.uncertainty import (
-    CalibrationCounts,
-    Counts,
-    Inpainted,
-    Threshold,
-    choose_threshold,
-)
+from cereals_common.inpainting.uncertainty import Counts, Inpainted
 from cereals_common.learning.evaluation import confusion, summarise
 from cereals_common.learning.features import FeatureCache
 from cereals_common.learning.job import Hooks, TrainingJob
@@ -53,13 +48,13 @@ class StudyCounts:
 @dataclass(frozen=True)
 class Study:
     model: Inpainter
-    hidden: CalibrationCounts
+    calibration: Calibration
     sums: StudyCounts
     shown: Sequence[tuple[PoolImage, Inpainted]]
 
     def threshold(self, settings: InpaintingSettings) -> Threshold:
         """The threshold that `cereals inpaint` would choose, knowing no label but the hints."""
-        return choose_threshold(self.sums.counts, self.hidden, settings)
+        return choose_threshold(self.sums.counts, self.calibration, settings)
 
     def coverage(self, level: int) -> float:
         """The fraction of pixels with a true class that get a label, keeping up to `level`."""
@@ -85,7 +80,7 @@ def truth_of(dataset: Dataset, image: PoolImage) -> NDArray[np.uint8]:
 
 def labelled_blocks(dataset: Dataset, settings: Settings) -> list[Patch]:
     """Label blocks of each training image: random ones under `random-blocks`, or a checkerboard."""
-    blocks, patches = Blocks(settings.selection.strategy != "random-blocks"), []
+    blocks, patches = Blocks(settings.selection.strategy != "random-blocks"), list[Patch]()
     for image in dataset.train:
         truth = truth_of(dataset, image)
         patches += (
@@ -105,7 +100,9 @@ def study(
     job = TrainingJob(
         settings.model, settings.training, dataset.classes, patches, seed=settings.seed
     )
-    model, hidden = fit_inpainter(job, settings.inpainting, dataset.load, cache, Hooks(progress))
+    model, calibration = fit_inpainter(
+        job, settings.inpainting, dataset.load, cache, Hooks(progress)
+    )
     sums, shown, count = None, [], len(dataset.train)
     for done, (image, own) in enumerate(groupby(patches, key=lambda patch: patch.image)):
         progress("inpainting", done, count)
@@ -118,7 +115,7 @@ def study(
         if done % -(-count // _SHOWN) == 0:
             shown.append((image, hinted))
     assert sums
-    return Study(model, hidden, sums, shown)
+    return Study(model, calibration, sums, shown)
 
 
 def _measure(
@@ -134,7 +131,7 @@ def _measure(
         if void[block.slices].mean() <= 0.5
     ]
     return StudyCounts(
-        hinted.counts(),
+        hinted.counts(classes),
         hinted.agreement_counts(truth),
         int(np.count_nonzero(~filled)),
         np.stack([confusion(answers, torch.from_numpy(ids[filled]), classes) for ids in guesses]),

@@ -18,9 +18,9 @@ class InpaintingSettings(Section):
     passes: int | None = Field(None, ge=2, le=1000)
     """Dropout passes that are averaged; by default 16 for `frozen`, and otherwise 100."""
     hidden_share: float = Field(0.15, gt=0, le=0.5)
-    """The share of the labels that is hidden from the model, to calibrate agreement on."""
+    """The share of dense labels that is hidden from the model, to calibrate agreement on."""
     agreement: float = Field(0.98, gt=0, lt=1)
-    """The share of the machine's labels that should match what people would draw."""
+    """The least share of the kept labels that should match what people would draw."""
     threshold: float | None = Field(None, ge=0, le=1)
     """In place of `agreement`: keep labels up to this fraction of the highest uncertainty."""
     publish_above: float = Field(0.25, ge=0, lt=1)

@@ -7,19 +7,18 @@ import yaml
 from typer.testing import CliRunner
 
 from cereals.cli.commands.simulate import app
-from cereals_common.errors import BadInputError
 from cereals_common.geometry.regions import Region
+from cereals_common.inpainting.calibration import Calibration, choose_threshold
 from cereals_common.inpainting.fitting import dump_inpainter, fit_inpainter, load_inpainter
-from cereals_common.inpainting.hiding import hide
+from cereals_common.inpainting.hiding import hide, image_folds, is_sparse
 from cereals_common.inpainting.hint_head import close_seams
 from cereals_common.inpainting.inpainter import Inpainter
 from cereals_common.inpainting.published import HintedDeepLab, later_blocks
-from cereals_common.inpainting.uncertainty import CalibrationCounts, choose_threshold
 from cereals_common.learning.job import Hooks
 from cereals_common.learning.tiles import Tile
 from cereals_common.models.build import build_model
 from cereals_common.models.encoders import create
-from cereals_common.records import NO_LABEL, Patch
+from cereals_common.records import NO_LABEL, Answer, Patch
 from cereals_common.selection.draws import blocks
 from cereals_common.settings.inpainting import InpaintingSettings
 from tests.support.models import TINY, TINY_MODEL, TINY_TRAINING, Pictures
@@ -80,7 +79,7 @@ def test_any_region_is_a_hint_and_only_its_labelled_pixels_are_left_out(fitted):
     left_out[10:40, 5:18] = True
     found = model.inpaint(image, [hint], pictures.load, passes=2)
     assert np.array_equal(found.labels == NO_LABEL, left_out)
-    assert found.counts().sum() == 64 * 96 - 30 * 13
+    assert found.counts(3).sum() == 64 * 96 - 30 * 13
 
 
 def test_a_missed_line_continues_from_each_hint_while_its_colour_does():
@@ -109,10 +108,10 @@ def test_file_gives_the_same_labels_and_uncertainty(fitted):
 
 
 def test_hidden_labels_are_more_often_right_where_the_model_is_sure(fitted):
-    judged, right = np.array(fitted[2].judged), np.array(fitted[2].right)
-    assert 0.05 < judged.sum() / (24 * 64 * 96 / 2) < 0.3
-    sure = judged.cumsum() < 0.8 * judged.sum()
-    assert right[sure].sum() / judged[sure].sum() > right[~sure].sum() / judged[~sure].sum() + 0.05
+    levels, right = np.array(fitted[2].levels), np.equal(fitted[2].predicted, fitted[2].drawn)
+    assert 0.05 < 8 * 8 * len(levels) / (24 * 64 * 96 / 2) < 0.3
+    sure = levels <= np.quantile(levels, 0.8)
+    assert right[sure].mean() > right[~sure].mean() + 0.05
 
 
 def test_published_fit_resumes_to_the_same_model():
@@ -193,40 +192,115 @@ def test_hiding_splits_the_labels_alike_however_they_are_cut_into_patches():
     assert len(kept) + len(hidden) == 40 and hidden
 
 
-def test_one_label_is_enough_for_a_threshold_but_not_for_an_agreement():
+def answers_in(pictures, each):
+    random = np.random.default_rng(0)
+    return [
+        Answer(image, y, x, int(pictures.masks[image.id][y, x]))
+        for image in pictures.images
+        for y, x in random.integers(0, image.size_hw, (each, 2)).tolist()
+    ]
+
+
+def test_sparse_labels_are_hidden_by_whole_images_and_each_once():
+    pictures = Pictures(count=9)
+    specks = [pictures.patch(image, Region(0, 0, 8, 8)) for image in pictures.images[:3]]
+    job = pictures.job(patches=specks, answers=answers_in(pictures, 2))
+    turns = [*image_folds(job)]
+    assert len(turns) == 4 and is_sparse(job, 0) and not is_sparse(Pictures(12).job(), 0.5)
+    for seen, hidden in turns:
+        given, withheld = ({one.image for one in (*j.patches, *j.answers)} for j in (seen, hidden))
+        assert given | withheld == {*pictures.images} and not given & withheld
+    assert sum(len(hidden.answers) for _, hidden in turns) == 18
+
+
+def test_answers_alone_fill_an_image_and_all_serve_to_calibrate():
+    pictures = Pictures(count=6)
+    job = pictures.job(patches=[], answers=answers_in(pictures, 30))
+    settings = InpaintingSettings(passes=2)
+    model, calibration = fit_inpainter(job, settings, pictures.load)
+    found = model.inpaint(pictures.images[0], [], pictures.load, passes=2)
+    assert (found.labels == pictures.masks[1]).mean() > 0.9
+    assert sorted(calibration.drawn) == sorted(answer.class_id for answer in job.answers)
+
+
+def test_one_label_is_enough_for_a_threshold_but_shows_no_agreement():
     pictures = Pictures(count=2)
     speck = Patch.of(pictures.images[0], Region(0, 0, 1, 1), np.zeros((1, 1), np.uint8), 4)
     job = pictures.job(patches=[speck], training=TINY_TRAINING.model_copy(update={"steps": 2}))
     _, hidden = fit_inpainter(job, InpaintingSettings(hidden_share=0.001), pictures.load)
     assert choose_threshold(by_level({9: 5}), hidden, InpaintingSettings(threshold=1)).kept == 5
-    with pytest.raises(BadInputError, match="too few to calibrate"):
-        choose_threshold(by_level({9: 5}), hidden, InpaintingSettings())
+    assert choose_threshold(by_level({9: 5}), hidden, InpaintingSettings()).kept == 0
 
 
-def by_level(counts):
-    return np.array([counts.get(level, 0) for level in range(256)])
+def by_level(*classes):
+    return np.array([[counts.get(level, 0) for level in range(256)] for counts in classes])
 
 
-HIDDEN = CalibrationCounts.of(
-    np.stack([by_level({10: 100, 100: 100, 200: 100}), by_level({10: 99, 100: 90, 200: 50})])
-)
+def points(*bands, together=1):
+    """From each band's level, class, points and wrong points; errors come `together` in a group."""
+    rows = [
+        (level, class_id, class_id + (n < wrong))
+        for level, class_id, count, wrong in bands
+        for n in range(count)
+    ]
+    return Calibration.of([(n // together, *row) for n, row in enumerate(rows)])
+
+
+HIDDEN = points((10, 0, 10_000, 100), (100, 0, 10_000, 1000), (200, 0, 10_000, 5000))
 
 
 def test_agreement_is_weighted_by_the_pixels_to_fill():
-    def cut(counts, agreement):
+    def chosen(counts, agreement):
         found = choose_threshold(by_level(counts), HIDDEN, InpaintingSettings(agreement=agreement))
         return found.kept, found.rejected, found.agreement and round(found.agreement, 3)
 
-    assert cut({10: 900, 100: 100, 200: 100}, 0.98) == (1000, 100, 0.981)
-    assert cut({10: 100, 100: 100, 200: 100}, 0.98) == (100, 200, 0.99)
-    assert cut({10: 100, 100: 100, 200: 100}, 0.5) == (300, 0, 0.797)
-    assert cut({10: 100, 100: 100, 200: 100}, 0.995) == (0, 300, None)
+    assert chosen({10: 900, 100: 100, 200: 100}, 0.975) == (1000, 100, 0.981)
+    assert chosen({10: 100, 100: 100, 200: 100}, 0.98) == (100, 200, 0.99)
+    assert chosen({10: 100, 100: 100, 200: 100}, 0.5) == (300, 0, 0.797)
+    assert chosen({10: 100, 100: 100, 200: 100}, 0.995) == (0, 300, None)
+    assert chosen({10: 100, 201: 100}, 0.6) == (100, 100, 0.99)
+
+
+def test_few_points_or_errors_that_come_together_keep_fewer_labels():
+    def chosen(calibration):
+        return choose_threshold(by_level({10: 7}), calibration, InpaintingSettings(agreement=0.95))
+
+    # Wilson's one-sided 95% bound for 980 of 1,000, by hand.
+    assert chosen(points((10, 0, 1000, 20))).lower_bound == pytest.approx(0.9713, abs=1e-4)
+    for doubtful in (points((10, 0, 50, 1)), points((10, 0, 1000, 20), together=20)):
+        assert (chosen(doubtful).kept, chosen(doubtful).hoped_coverage) == (0, 1)
+
+
+def test_a_request_is_met_nine_times_in_ten_on_points_unlike_the_pool():
+    random, levels = np.random.default_rng(0), np.arange(256)
+    accuracy, counts = 1 - 0.6 * (levels / 255) ** 2, (1e5 * np.exp(-levels / 80)).astype(int)
+    met, coverage = [], []
+    for _ in range(100):
+        groups, at = random.integers(0, 40, 600), random.integers(0, 256, 600)
+        wrong = random.random(600) < (1 - accuracy[at]) * random.uniform(0.4, 1.6, 40)[groups]
+        calibration = Calibration.of(np.c_[groups, at, 0 * at, wrong])
+        found = choose_threshold(counts[None], calibration, InpaintingSettings(agreement=0.93))
+        kept = slice(found.level + 1)
+        met.append(counts[kept] @ accuracy[kept] >= 0.93 * counts[kept].sum())
+        coverage.append(found.coverage)
+    assert np.mean(met) >= 0.9 and np.mean(coverage) > 0.7
+
+
+def test_each_class_has_its_own_agreement():
+    calibration = points((10, 0, 900, 0), (10, 1, 100, 30))
+    counts = by_level({10: 90}, {10: 10, 50: 10}, {50: 1})
+    found = choose_threshold(counts, calibration, InpaintingSettings(agreement=0.9))
+    assert [(own.coverage, own.agreement) for own in found.by_class] == [
+        (1, 1),
+        (0.5, pytest.approx(0.7)),
+        (0, None),
+    ]
 
 
 def test_threshold_is_a_fraction_of_the_highest_uncertainty():
     counts = by_level({10: 1, 100: 2, 101: 4, 200: 8})
-    cut = choose_threshold(counts, HIDDEN, InpaintingSettings(threshold=0.25))
-    assert (cut.kept, cut.rejected, cut.threshold) == (3, 12, 0.25)
+    found = choose_threshold(counts, HIDDEN, InpaintingSettings(threshold=0.25))
+    assert (found.kept, found.rejected, found.fraction) == (3, 12, 0.25)
 
 
 def test_simulation_report_has_the_inpainting_section(tmp_path, scenes):
@@ -237,6 +311,12 @@ def test_simulation_report_has_the_inpainting_section(tmp_path, scenes):
     ended = CliRunner().invoke(app, [str(scenes), *once, *places], catch_exceptions=False)
     assert ended.exit_code == 0, ended.output
     page = (tmp_path / "out/report.html").read_text()
-    for title in ("Agreement against", "Coverage against", "Error by segment", "Segment counts"):
+    for title in (
+        "Agreement against",
+        "By class",
+        "Coverage against",
+        "Error by segment",
+        "Segment counts",
+    ):
         assert f"<h2>{title}" in page
     assert f"{24 * 8} inpainted blocks" in page and page.count("<b>Errors</b>") == 3

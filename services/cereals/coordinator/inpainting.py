@@ -13,8 +13,9 @@ from cereals.coordinator.training import order_model
 from cereals.scorer_client import Hints, InpaintCall
 from cereals_common.errors import CerealsError
 from cereals_common.geometry.regions import Region
+from cereals_common.inpainting.calibration import Threshold, choose_threshold
 from cereals_common.inpainting.results import FinishedInpainting, InpaintingResults
-from cereals_common.inpainting.uncertainty import LEVELS, Threshold, choose_threshold
+from cereals_common.inpainting.uncertainty import LEVELS
 from cereals_common.ledger import labels, models, pool, rounds, tasks
 from cereals_common.project import Project
 from cereals_common.records import Candidate, PlannedTask
@@ -33,6 +34,7 @@ class InpaintedPool:
     results: InpaintingResults
     threshold: Threshold
     image_ids: list[int]
+    classes: tuple[str, ...]
 
 
 def inpaint_pool(
@@ -50,6 +52,8 @@ def inpaint_pool(
     def compute(steps: Steps) -> None:
         if untrained:
             steps.report("training", 0, 0)
+            for image_id in results.image_ids():  # the new calibration would not describe them
+                results.delete(image_id)
             steps.fit(model.id)
         _fill(steps, results, settings)
 
@@ -60,15 +64,17 @@ def inpaint_pool(
     if untrained or selectable() - results.image_ids():
         with_steps(compute)
     image_ids = sorted(results.image_ids() & selectable())
-    counts = np.zeros(LEVELS, np.int64)
+    with project.ledger.read() as tx:
+        names = models.order_of(tx, model.id).classes
+    counts = np.zeros((len(names), LEVELS), np.int64)
     for inpainted in results.read(image_ids):
-        counts += inpainted.counts()
+        counts += inpainted.counts(len(names))
     threshold = choose_threshold(counts, results.calibration(), settings)
     with project.ledger.begin() as tx:
         finished = FinishedInpainting(images=len(image_ids), cut=threshold)
         models.set_cut(tx, results.model_id, finished.model_dump_json())
     results.delete_stale()
-    return InpaintedPool(results, threshold, image_ids)
+    return InpaintedPool(results, threshold, image_ids, names)
 
 
 def publish_uncertain(project: Project, outcome: InpaintedPool) -> tuple[int, int]:
@@ -77,7 +83,9 @@ def publish_uncertain(project: Project, outcome: InpaintedPool) -> tuple[int, in
     with project.ledger.read() as tx:
         bought, images = tasks.bought(tx), pool.by_id(tx, outcome.image_ids)
         labelled = LabelTotals.of(labels.patches(tx, labels.current(tx, validation=False)))
-    density = sizing.vertex_density(labelled.vertices, labelled.pixels, 1)
+    density = sizing.vertex_density(
+        labelled.vertices, labelled.pixels - labelled.corrected_pixels, 1
+    )
 
     def uncertain(image_id: int, rejected: NDArray[np.bool_]) -> Iterator[Candidate]:
         grid = draws.block_grid(images[image_id].size_hw, settings.selection.grid)
@@ -90,7 +98,7 @@ def publish_uncertain(project: Project, outcome: InpaintedPool) -> tuple[int, in
     planned = []
     for image_id, inpainted in zip(images, outcome.results.read(images), strict=True):
         if blocks := tuple(
-            uncertain(image_id, inpainted.kept(outcome.threshold) != inpainted.labels)
+            uncertain(image_id, inpainted.kept(outcome.threshold.level) != inpainted.labels)
         ):
             planned.append(PlannedTask(image_id, blocks))
     readable = keep_images(project, planned)

@@ -6,10 +6,11 @@ from typing import Annotated
 
 import typer
 
-from cereals.cli.terminal import JsonFlag, ProjectDir, print_json, progress, say
+from cereals.cli.terminal import JsonFlag, ProjectDir, print_json, print_table, progress, say
 from cereals_common.errors import UsageError
 
 app = typer.Typer()
+_WORTH_SAYING = 0.1
 
 
 @app.command()
@@ -17,7 +18,8 @@ def inpaint(
     agreement: Annotated[
         float | None,
         typer.Option(
-            metavar="SHARE", help="How much of what is kept should match people's, such as 0.98."
+            metavar="SHARE",
+            help="The least share of the kept labels to match people's, such as 0.98.",
         ),
     ] = None,
     threshold: Annotated[
@@ -53,22 +55,53 @@ def inpaint(
             done = inpaint_pool(opened, settings, with_steps)
             offered, due = publish_uncertain(opened, done) if publish else (0, 0)
     chosen, images = done.threshold, len(done.image_ids)
+    by_class = dict(zip(done.classes, chosen.by_class, strict=True))
     if as_json:
-        figures = chosen.model_dump(include={"kept", "rejected", "agreement"})
-        print_json({"images": images, "threshold": chosen.threshold, **figures, "tasks": offered})
+        figures = chosen.model_dump(include={"kept", "rejected", "agreement", "lower_bound"})
+        classes = {name: own.model_dump() for name, own in by_class.items()}
+        print_json(
+            {
+                "images": images,
+                "threshold": chosen.fraction,
+                **figures,
+                "classes": classes,
+                "tasks": offered,
+            }
+        )
         return
-    kept = chosen.kept / max(1, chosen.kept + chosen.rejected)
+    asked = (
+        f"For {_percent(settings.agreement)} agreement"
+        if settings.threshold is None
+        else f"At threshold {settings.threshold:g}"
+    )
     say(
-        f"Inpainted {images:,} images. At threshold {chosen.threshold:.3g}, "
-        f"{kept:.1%} of their unlabelled pixels get a label."
+        f"Inpainted {images:,} images. "
+        f"{asked}, {chosen.coverage:.1%} of the machine's labels are kept."
     )
     if chosen.agreement is not None:
-        say(f"Going by hidden labels, {chosen.agreement:.1%} of those agree with people.")
+        say(
+            f"Going by hidden labels, about {chosen.agreement:.1%} of those agree with people, and "
+            f"at least {_percent(chosen.lower_bound)} with 95% confidence."
+        )
+        rows = (
+            (name, *map(_percent, (own.coverage, own.agreement, own.lower_bound)))
+            for name, own in by_class.items()
+        )
+        print_table(("class", "kept", "agreement", "at least"), rows)
+    if chosen.hoped_coverage > chosen.coverage + _WORTH_SAYING:
+        say(
+            f"About {chosen.hoped_coverage:.0%} may be that good, but people's labels are too few "
+            "to show it. Label more, or ask for less."
+        )
     elif chosen.rejected and not chosen.kept:
-        say("No label is that sure: ask for less, or label more.")
+        say("People's labels show none to be that good. Label more, or ask for less.")
     if publish:
         short = f"; the budget has no room for {due - offered:,} more" if due > offered else ""
         say(f"Published {offered:,} tasks{short}. `cereals run` serves them to vendors.")
+
+
+def _percent(share: float | None) -> str:
+    return "-" if share is None else f"{share:.1%}"
 
 
 def _overrides(agreement: float | None, threshold: float | None) -> dict[str, float | None]:
