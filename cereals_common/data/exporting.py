@@ -1,10 +1,11 @@
 """Writing a project's labels to files."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from heapq import merge
 from itertools import groupby
 from pathlib import Path
+from statistics import multimode
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,11 +17,12 @@ from cereals_common.data.formats.drawings import Sheet
 from cereals_common.data.formats.masks import NAMES_FILE, write_mask, write_names
 from cereals_common.data.outputs import distinct_names, mask_paths, replacing
 from cereals_common.errors import UsageError
+from cereals_common.geometry.regions import Region
 from cereals_common.geometry.tracing import brushes, tight_brush
 from cereals_common.inpainting.exporting import LAYERS, Filler
 from cereals_common.ledger import classes, imports, labels
 from cereals_common.project import Project
-from cereals_common.records import NO_LABEL, PoolImage
+from cereals_common.records import NO_LABEL, Answer, Patch, PoolImage
 from cereals_common.storage.prefetch import FILE_THREADS, Result, ahead
 
 LabelledImage = tuple[PoolImage, NDArray[np.uint8]]
@@ -75,18 +77,34 @@ def export_labels(
 
 
 def labelled_images(tx: Connection) -> Iterator[LabelledImage]:
-    """Each labelled image's class ids, in id order, with vendors' labels over imported ones."""
+    """Yield each labelled image with its class ids, in id order.
+
+    Vendors' drawings lie over imported ones, and answers label single pixels in the gaps.
+    """
     imported = imports.current_ids(tx)
     bought = sorted({*labels.current(tx, None)} - {*imported})
-    # `merge` is stable, so within an image the imported patches come first.
-    patches = merge(
-        labels.patches(tx, imported), labels.patches(tx, bought), key=lambda p: p.image.id
+    # `merge` is stable, so within an image the layers come in this order.
+    layers = (
+        _voted(labels.answers(tx, bought)),
+        *(labels.patches(tx, i) for i in (imported, bought)),
     )
+    patches = merge(*layers, key=lambda patch: patch.image.id)
     for image, own in groupby(patches, key=lambda patch: patch.image):
         ids = np.full(image.size_hw, NO_LABEL, np.uint8)
         for patch in own:
             np.copyto(ids[patch.region.slices], patch.labels, where=patch.labels != NO_LABEL)
         yield image, ids
+
+
+def _voted(answers: Iterable[Answer]) -> Iterator[Patch]:
+    """A one-pixel patch for each point at which one class has the most answers, by image id."""
+    votes = defaultdict[tuple[PoolImage, int, int], list[int]](list)
+    for answer in answers:
+        if answer.class_id != NO_LABEL:
+            votes[answer.image, answer.y, answer.x].append(answer.class_id)
+    for image, y, x in sorted(votes, key=lambda point: point[0].id):
+        if len(winners := multimode(votes[image, y, x])) == 1:
+            yield Patch.of(image, Region(y, x, y + 1, x + 1), np.array([winners], np.uint8))
 
 
 def _file_names(format_name: str, images: Iterable[str]) -> set[str]:

@@ -36,16 +36,18 @@ def distinct_names(images: Sequence[tuple[str, str]], extension: bool = True) ->
     return names
 
 
+def spreadsheet_text(text: str) -> str:
+    """Put an apostrophe before text that a spreadsheet could read as a formula."""
+    return text if not text or text[0].isalnum() else f"'{text}"
+
+
 @contextmanager
 def replacing(folder: Path, names: Collection[str]) -> Iterator[None]:
     """A context for writing these files, which refuses to overwrite any of the user's own.
 
     Only what an earlier run wrote, and nobody has changed since, is removed first.
     """
-    record = folder / RECORD
-    with reading(record):
-        written = dict(json.loads(record.read_bytes())) if record.exists() else {}
-    present = _stamps(folder, names)
+    written, present = written_before(folder), _stamps(folder, names)
     if own := [name for name, stamp in present.items() if written.get(name) != stamp]:
         more = f" and {len(own) - 1:,} more" if len(own) > 1 else ""
         raise UsageError(
@@ -60,7 +62,14 @@ def replacing(folder: Path, names: Collection[str]) -> Iterator[None]:
     try:
         yield
     finally:
-        record.write_text(json.dumps(written | _stamps(folder, names)))
+        (folder / RECORD).write_text(json.dumps(written | _stamps(folder, names)))
+
+
+def written_before(folder: Path) -> dict[str, str]:
+    """The files that earlier runs wrote into a folder, each with its size and time then."""
+    record = folder / RECORD
+    with reading(record):
+        return dict(json.loads(record.read_bytes())) if record.exists() else {}
 
 
 def _stamps(folder: Path, names: Collection[str]) -> dict[str, str]:

@@ -13,6 +13,7 @@ from cereals.coordinator.inpainting import inpaint_pool, publish_uncertain
 from cereals.coordinator.training import retrain
 from cereals.scorer_client import InpaintCall
 from cereals_common.data.dataset import open_dataset
+from cereals_common.data.export_dataset import export_dataset
 from cereals_common.data.exporting import export_labels
 from cereals_common.data.ingest import ingest
 from cereals_common.errors import NotFoundError, UsageError
@@ -107,6 +108,16 @@ def test_export_keeps_peoples_labels_and_says_where_each_pixel_came_from(blocks)
     assert (origins[0], origins[2]) == (cut.rejected, cut.kept) and origins.all()
 
 
+def test_dataset_is_dense_for_the_whole_pool_unless_only_sure_labels_are_wanted(blocks):
+    chosen, folder = blocks.inpaint(threshold=0.3).threshold, blocks.project.folder / "set"
+    sure = export_dataset(blocks.project, folder, inpainted=True, confident=True)
+    assert (sure.pixels["machine"], sure.pixels["nobody"]) == (chosen.kept, chosen.rejected)
+    dense = export_dataset(blocks.project, folder, inpainted=True)
+    assert (dense.train, dense.val, dense.pixels["people"]) == (23, 1, sure.pixels["people"])
+    assert max(np.max(Image.open(path)) for path in folder.glob("train/masks/*")) < 255
+    assert [np.max(Image.open(path)) for path in folder.glob("val/origin/*")] == [1]
+
+
 def test_inpainter_is_never_the_segmenter_and_never_touches_validation(blocks):
     with blocks.project.ledger.read() as tx:
         assert models.current(tx) is None and models.history(tx) == []
@@ -158,7 +169,7 @@ def test_uncertain_blocks_are_published_once_and_their_answers_win(blocks):
         queued = [t for t in map(Task.read, tx.execute(SELECT_TASKS)) if t.state == "queued"]
         assert len(queued) == offered == tasks.counts(tx)["queued"]
     for task in queued:
-        rejected = outcome.results.get(task.image.id).kept(outcome.threshold) == 255
+        rejected = outcome.results.get(task.image.id).kept(outcome.threshold.level) == 255
         assert all(rejected[region.slices].mean() > 0.25 for region in task.regions)
         assert task.margin is not None  # the project has not allowed whole images
 
