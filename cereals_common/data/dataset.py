@@ -12,14 +12,15 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from cereals_common.data.formats.catalogue import read_labels
 from cereals_common.data.formats.classes import ClassEntry, folded, read_classes
-from cereals_common.data.formats.drawings import ImageEntry, LabelFiles, ReadContext, rectangle
-from cereals_common.data.formats.files import list_files, reading
+from cereals_common.data.formats.drawings import LabelFiles, ReadContext, rectangle
+from cereals_common.data.formats.files import reading
 from cereals_common.data.formats.legend import BACKGROUNDS, IGNORE, Legend
-from cereals_common.data.formats.masks import check_two_tone
-from cereals_common.data.images import IMAGE_SUFFIXES, decode, probe
-from cereals_common.data.naming import Matcher, Named, is_mask
+from cereals_common.data.formats.masks import check_survey
+from cereals_common.data.images import decode, probe
+from cereals_common.data.label_folder import LabelFolder, Pair, conflict, read_label
+from cereals_common.data.layout import Layout, spread
+from cereals_common.data.pairing import Named
 from cereals_common.errors import BadInputError, NotFoundError
 from cereals_common.geometry.raster import bounds, clip
 from cereals_common.geometry.regions import Region
@@ -58,7 +59,7 @@ class Dataset:
 
     train: list[PoolImage]
     val: list[PoolImage]
-    _entries: Mapping[str, ImageEntry]
+    _labels: Mapping[str, Sequence[Pair]]
     _context: ReadContext
     _settings: ImageSettings
 
@@ -81,24 +82,17 @@ class Dataset:
 
         The image is known by its content, so it may come from any project.
         """
-        if image.sha256 not in self._entries:
+        if image.sha256 not in self._labels:
             raise NotFoundError(f"the dataset has no labels for {image.uri or image.sha256}")
-        objects = self._entries[image.sha256].objects
+        objects = self._labels[image.sha256][0].objects
         background = self._context.legend.background if objects else NO_LABEL
         return shapes_for(region, self._shapes(image), background)
-
-    def values(self, image: PoolImage) -> set[int]:
-        """Return the mask values met so far, having read this image's mask too."""
-        self._shapes(image)
-        return self._context.values
 
     @cached_property
     def _shapes(self) -> Callable[[PoolImage], list[Shape]]:
         @lru_cache(maxsize=16)
         def shapes(image: PoolImage) -> list[Shape]:
-            drawing = self._entries[image.sha256]
-            with reading(drawing.file):
-                return drawing.shapes(image.size_hw, self._context)
+            return read_label(self._labels[image.sha256], image.size_hw, self._context)
 
         return shapes
 
@@ -124,45 +118,40 @@ def open_dataset(path: Path, settings: DatasetSettings, format_name: str | None 
     Its classes are those of its `classes.txt`, or else those that its labels declare. Folders
     called `val`, or else `test`, hold the validation images; without either, the last fifth does.
     """
-    path = path.resolve()
-    files = list_files(path)
-    format_name, found = read_labels(path, files, format_name or settings.labels.format)
-    legend = Legend(_classes(path, found, settings.labels), settings.labels)
-    context = ReadContext(legend, settings.images.max_pixels)
-    label_files = {drawing.file for drawing in found.drawings}
-    matcher = Matcher(
-        Named(str(path), str(file.relative_to(path)), number)
-        for number, file in enumerate(files)
-        if file.suffix.lower() in IMAGE_SUFFIXES
-        and file not in label_files
-        and not is_mask(file.relative_to(path).as_posix())
-    )
-    drawings = {}
-    for drawing in found.drawings:
-        with reading(drawing.file):
-            if match := matcher.find(drawing.image, drawing.alias):
-                drawings[str(match)] = drawing
+    path, labels, max_pixels = path.resolve(), settings.labels, settings.images.max_pixels
+    layout = Layout(labels.pattern, labels.image_pattern)
+    folder = LabelFolder.open(path, path, layout, format_name or labels.format, max_pixels)
+    legend = Legend(_classes(path, folder.found, labels), labels)
+    context = ReadContext(legend, max_pixels)
+    named = [Named(str(path), name, number) for number, name in enumerate(folder.files["images"])]
+    pairing = folder.pair(named, legend, {})
+    if pairing.problems:
+        raise pairing.problems[0]
+    by_uri = {}
+    for parts, *others in pairing.by_image().values():
+        if others and not parts[0].entry.objects:
+            raise conflict(others[0][0], parts[0])
+        by_uri[str(parts[0].image)] = [parts, *others][-1]
 
     splits: dict[str, list[PoolImage]] = {"train": [], "val": [], "test": []}
-    by_content: dict[str, ImageEntry] = {}
+    by_content: dict[str, list[Pair]] = {}
     with ThreadPoolExecutor(4) as threads:
-        for image in threads.map(partial(_describe, settings.images), sorted(drawings)):
-            drawing = drawings[image.uri]
-            with reading(drawing.file):
-                undrawn = drawing.objects and not drawing.shapes(image.size_hw, context)
-            if not undrawn and by_content.setdefault(image.sha256, drawing) is drawing:
+        for image in threads.map(partial(_describe, settings.images), sorted(by_uri)):
+            parts = by_uri[image.uri]
+            undrawn = parts[0].entry.objects and not read_label(parts, image.size_hw, context)
+            if not undrawn and by_content.setdefault(image.sha256, parts) is parts:
                 split = _SPLIT.search(image.uri.removeprefix(str(path)).lower())
                 splits[split[1] if split else "train"].append(image)
     train, val = _number(splits["train"], splits["val"] or splits["test"])
     if not train or not val:
         raise BadInputError(
-            f"{path} has labels ({format_name}) for {len(train)} training and {len(val)} "
+            f"{path} has labels ({folder.format}) for {len(train)} training and {len(val)} "
             "validation images in it; a dataset needs both, as in train/images and train/masks"
         )
-    dataset = Dataset(train, val, by_content, context, settings.images)
-    if format_name == "masks" and not found.classes:
-        check_two_tone(map(dataset.values, train), legend)
-    return dataset
+    for image in spread(train, 32) if folder.format == "masks" else ():
+        read_label(by_content[image.sha256], image.size_hw, context)
+    check_survey(context.survey, legend)
+    return Dataset(train, val, by_content, context, settings.images)
 
 
 def _classes(path: Path, found: LabelFiles, settings: LabelSettings) -> list[ClassEntry]:

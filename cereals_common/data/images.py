@@ -18,9 +18,9 @@ from cereals_common.data.perceptual_hash import SIDE, perceptual_hash
 from cereals_common.errors import BadInputError
 from cereals_common.settings.data import ImageSettings
 
-IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".webp"})
-_FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP")
-_TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".jfif", ".png", ".tif", ".tiff", ".bmp", ".webp"})
+FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP")
+TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _INVERTED = tifffile.PHOTOMETRIC.MINISWHITE
 _PLAIN_TIFF = (tifffile.PHOTOMETRIC.MINISBLACK, _INVERTED, tifffile.PHOTOMETRIC.RGB)
 _MAX_BYTES_PER_PIXEL = 8
@@ -39,7 +39,7 @@ class ImageInfo:
 def decode(data: bytes, settings: ImageSettings) -> NDArray[np.uint8]:
     """Decode an image file to upright RGB (height, width, 3), or raise `BadInputError`."""
     with decoding():
-        if data.startswith(_TIFF_MAGIC):
+        if data.startswith(TIFF_MAGIC):
             return _decode_tiff(data, settings)
         header = open_header(data, settings.max_pixels)
         if header.format == "PNG":
@@ -76,10 +76,10 @@ def encode_png(array: NDArray[np.uint8]) -> bytes:
     return cv2.imencode(".png", array)[1].tobytes()
 
 
-def open_header(data: bytes, max_pixels: int) -> Image.Image:
+def open_header(data: bytes, max_pixels: int, formats: tuple[str, ...] = FORMATS) -> Image.Image:
     """Open an image without decoding it, refusing one too large. Call it within `decoding`."""
-    header = Image.open(io.BytesIO(data), formats=_FORMATS)
-    _check_size(*header.size, max_pixels)
+    header = Image.open(io.BytesIO(data), formats=formats)
+    check_pixels(*header.size, max_pixels)
     return header
 
 
@@ -91,12 +91,13 @@ def decoding() -> Iterator[None]:
     except (BadInputError, MemoryError):
         raise
     except UnidentifiedImageError:
-        raise BadInputError(f"empty, or not an image of the kinds {', '.join(_FORMATS)}") from None
+        raise BadInputError(f"empty, or not an image of the kinds {', '.join(FORMATS)}") from None
     except Exception as error:  # the four decoders share no narrower base
         raise BadInputError(f"truncated or corrupt image ({error})") from error
 
 
-def _check_size(width: int, height: int, max_pixels: int) -> None:
+def check_pixels(width: int, height: int, max_pixels: int) -> None:
+    """Refuse an image of more than `max_pixels`."""
     if width * height > max_pixels:
         raise BadInputError(
             f"{width}×{height} is over the limit of {max_pixels:,} pixels; "
@@ -114,7 +115,7 @@ def _decode_with_opencv(data: bytes, mode: int) -> NDArray[Any]:
 def _decode_tiff(data: bytes, settings: ImageSettings) -> NDArray[np.uint8]:
     with tifffile.TiffFile(io.BytesIO(data)) as file:
         page = file.pages.first
-        _check_size(page.imagewidth, page.imagelength, settings.max_pixels)
+        check_pixels(page.imagewidth, page.imagelength, settings.max_pixels)
         if page.nbytes > settings.max_pixels * _MAX_BYTES_PER_PIXEL:
             raise BadInputError(
                 f"{page.nbytes:,} bytes of bands are more than images.max_pixels allows"

@@ -4,40 +4,46 @@ import hashlib
 import pickle
 import tempfile
 from collections import Counter, defaultdict
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 from typing import IO
 
+import cv2
+import numpy as np
+from numpy.typing import NDArray
 from sqlalchemy import Connection
 
-from cereals_common.data.formats.catalogue import read_labels
+from cereals_common.data import sources
+from cereals_common.data.contact_sheet import write_contact_sheet
+from cereals_common.data.formats import other_tools
 from cereals_common.data.formats.classes import ClassEntry
 from cereals_common.data.formats.colours import default_colour
-from cereals_common.data.formats.drawings import ImageEntry, ReadContext
-from cereals_common.data.formats.files import BadFileError, list_files, reading, unpacked
+from cereals_common.data.formats.drawings import ReadContext
+from cereals_common.data.formats.files import BadFileError, reading, unpacked
 from cereals_common.data.formats.legend import Legend
-from cereals_common.data.formats.masks import check_two_tone
-from cereals_common.data.naming import Matcher, Named
+from cereals_common.data.formats.masks import check_survey
+from cereals_common.data.label_folder import LabelFolder, Pair, Pairing, conflict, read_label
+from cereals_common.data.layout import describe, spread
 from cereals_common.data.outputs import distinct_names
-from cereals_common.data.roles import has_closer_namesake
+from cereals_common.data.pairing import Named, difference
+from cereals_common.data.words import CONTACT_SHEET
 from cereals_common.errors import BadInputError
 from cereals_common.geometry.clicks import make_patch
+from cereals_common.geometry.raster import rasterise
 from cereals_common.geometry.regions import Region
 from cereals_common.geometry.shapes import dump_shapes
 from cereals_common.geometry.splitting import labelled_parts
 from cereals_common.ledger import classes, holdout, imports, pool
 from cereals_common.project import Project
 from cereals_common.records import NO_LABEL, Bought, PoolImage
-from cereals_common.settings.data import ImageSettings
 from cereals_common.storage.prefetch import FILE_THREADS, ahead
 
 _IMAGES_PER_INSERT = 200
 _PROBLEMS_SHOWN = 10
 _MOST_PROBLEMS = 200
-
-Matched = Mapping[int, Sequence[tuple[Named, ImageEntry]]]
+_ON_THE_SHEET = 18
 
 
 @dataclass
@@ -45,6 +51,10 @@ class Imported:
     """What an import did, counted in images unless the name says otherwise."""
 
     format: str
+    layout: dict[str, int] = field(default_factory=dict)
+    """By the pattern of the label files, how many found an image."""
+    values: list[str] = field(default_factory=list)
+    """How the values of masks were read, in words."""
     new: int = 0
     replaced: int = 0
     unchanged: int = 0
@@ -60,45 +70,31 @@ class Imported:
     """In an object format, "unlabelled" or the name of their class."""
     missing: list[str] = field(default_factory=list)
     """The images that the files label and the pool lacks."""
+    other_pictures: list[str] = field(default_factory=list)
+    """Why some labels are not for the pool's image of their name."""
+    passed_over: dict[str, int] = field(default_factory=dict)
+    """By extension, the files that are neither images nor labels."""
     skipped_shapes: dict[str, int] = field(default_factory=dict)
     absent_classes: list[str] = field(default_factory=list)
+    shares: dict[str, float] = field(default_factory=dict)
+    """Each class's share of the labelled images' pixels; the rest have no label."""
+    contact_sheet: Path | None = None
 
 
 @dataclass(frozen=True)
 class _Prepared:
     """One image's labels. `digest` is None where nothing is drawn, `rows` where nothing is new."""
 
-    image_id: int
-    origin: str
-    skipped: Counter[str]
+    image: PoolImage
+    parts: Sequence[Pair] = ()
+    origin: str = ""
+    skipped: Mapping[str, int] = field(default_factory=dict)
     digest: bytes | None = None
+    pixels: Mapping[int, int] = field(default_factory=dict)
+    """By class id, `NO_LABEL` included."""
     rows: imports.Packed | None = None
-    class_ids: frozenset[int] = frozenset()
-    values: frozenset[int] = frozenset()
     copies: bool = False
-
-
-class _Problems:
-    """Gathers what is wrong, so that one run names every cause."""
-
-    def __init__(self) -> None:
-        self._files: dict[str, list[str]] = defaultdict(list)
-
-    def add(self, error: BadFileError) -> None:
-        file, cause = error.args
-        self._files[cause].append(file)
-        if sum(map(len, self._files.values())) >= _MOST_PROBLEMS:
-            self.check()
-
-    def check(self) -> None:
-        lines = [
-            f"  {files[0]}{f' (and {len(files) - 1} more)' * (len(files) > 1)}: {cause}"
-            for cause, files in islice(self._files.items(), _PROBLEMS_SHOWN)
-        ]
-        if (more := len(self._files) - len(lines)) > 0:
-            lines.append(f"  and at least {more} other problems")
-        if lines:
-            raise BadInputError("\n".join(["nothing was imported:", *lines]))
+    other_pictures: Sequence[str] = ()
 
 
 def import_labels(
@@ -108,10 +104,15 @@ def import_labels(
     validation: float = 0,
     report: Callable[[int, int], None] = lambda done, total: None,
     only: Container[str] | None = None,
+    *,
+    patterns: sources.Patterns = sources.AS_SAVED,
+    dry_run: bool = False,
+    found: Callable[[Imported], None] = lambda layout: None,
 ) -> Imported:
     """Import a file, a folder or a ZIP archive, and validate on a share of its images.
 
-    `only` narrows it to the images with these content hashes.
+    `only` narrows it to the images with these content hashes. `found` hears of the layout before
+    any label is read. A dry run stores nothing, and draws a contact sheet.
     """
     path, settings = path.resolve(), project.settings
     with (
@@ -119,37 +120,51 @@ def import_labels(
         project.ledger.exclusive("import"),
         tempfile.TemporaryFile() as spool,
     ):
-        format_name, found = read_labels(
-            path, list_files(root), format_name or settings.labels.format
-        )
-        if not found.drawings:
-            raise BadInputError(f"{path} lists no images")
-        result = Imported(format_name)
         with project.ledger.read() as tx:
-            legend = _legend(classes.listing(tx), project)
-            folder = root if root.is_dir() else root.parent
-            matched = _match(tx, found.drawings, folder, settings.images, result)
-            images, earlier = pool.by_id(tx, matched), imports.standing(tx)
-            images = {n: each for n, each in images.items() if only is None or each.sha256 in only}
-            reader = _Importer(
-                project, legend, matched, earlier, imports.vendors_regions(tx), root, path
+            named = [Named(*row) for row in imports.named_images(tx)]
+            layout = sources.import_layout(project, path, patterns)
+            format_name, max_pixels = (
+                format_name or settings.labels.format,
+                settings.images.max_pixels,
             )
-        if not matched:
+            folder = LabelFolder.open(
+                root, path, layout, format_name, max_pixels, {*map(str, named)}
+            )
+            if not folder.found.drawings:
+                raise BadInputError(f"{path} lists no images")
+            known = classes.listing(tx)
+            context = ReadContext(_legend(known, project), max_pixels)
+            pairing = folder.pair(named, context.legend, _exported_names(tx, folder))
+            labels, earlier = pairing.by_image(), imports.standing(tx)
+            images = [
+                i for i in pool.by_id(tx, labels).values() if only is None or i.sha256 in only
+            ]
+            bought = imports.vendors_regions(tx)
+        reader = _Importer(project, context, labels, earlier, bought, root, path, dry_run)
+        result = Imported(folder.format, describe(pair.pattern for pair in pairing.pairs))
+        result.missing, result.passed_over = pairing.missing, folder.passed_over()
+        reader.refuse(pairing.problems)
+        if not labels:
+            raise BadInputError(_why_none_pairs(path, folder, pairing))
+        found(result)
+        prepared = _prepare_all(reader, images, spool, result, report)
+        check_survey(context.survey, context.legend)
+        _summarise(result, prepared, context)
+        if prepared and not any(each.parts for each in prepared):
             raise BadInputError(
-                f"no image that {path} labels ({format_name}) is in the pool"
-                f"{f', such as {result.missing[0]}' if result.missing else ''}; "
-                "add the images first, with `cereals ingest`"
+                f"nothing was imported: {result.other_pictures[0]}; add the images first that the "
+                "labels were drawn on, with `cereals ingest`"
             )
-        prepared = _prepare_all(reader, [*images.values()], spool, result, report)
-        if format_name == "masks" and not found.classes:
-            check_two_tone((each.values for each in prepared), legend)
-        _store(project, spool, prepared, earlier, validation, result)
-    _summarise(result, prepared, legend, found.drawings[0].objects)
+        if dry_run:
+            result.contact_sheet = reader.draw(prepared, known, result.shares)
+        else:
+            _store(project, spool, prepared, earlier, validation, result)
+            sources.save_import_layout(project, path, folder.layout)
     return result
 
 
 def _legend(known: Sequence[classes.Class], project: Project) -> Legend:
-    """Only the colours that someone chose say anything about a mask."""
+    """Make the project's legend. Only the colours that someone chose say anything about a mask."""
     entries = [
         ClassEntry(each.name, None if each.colour == default_colour(each.id) else each.colour)
         for each in known
@@ -157,83 +172,132 @@ def _legend(known: Sequence[classes.Class], project: Project) -> Legend:
     return Legend(entries, project.settings.labels)
 
 
-def _match(
-    tx: Connection,
-    drawings: Sequence[ImageEntry],
-    folder: Path,
-    settings: ImageSettings,
-    result: Imported,
-) -> Matched:
-    label_files = {str(drawing.file) for drawing in drawings}
-    matcher = Matcher(image for image in imports.named_images(tx) if str(image) not in label_files)
-    names = [drawing.image.removeprefix(str(folder)).lstrip("/") for drawing in drawings]
-    # The name that an export gives an image is exact, even where its stem would be ambiguous.
+def _exported_names(tx: Connection, folder: LabelFolder) -> dict[str, Named]:
+    """Map the name that an export gives each image, which is exact, to that image."""
     paths = imports.image_paths(tx)
-    exported = dict(zip(distinct_names([*paths.values()], drawings[0].objects), paths, strict=True))
-    matched, problems = defaultdict(list), _Problems()
-    for name, drawing in zip(names, drawings, strict=True):
-        try:
-            with reading(drawing.file):
-                image = Named(*paths[exported[name]], exported[name]) if name in exported else None
-                if not image or str(image) in label_files:
-                    image = matcher.find(drawing.image, drawing.alias)
-        except BadFileError as error:
-            problems.add(error)
-            continue
-        if image and not has_closer_namesake(drawing, image, matcher, settings):
-            matched[image.key].append((image, drawing))
-        else:
-            result.missing.append(name)
-    problems.check()
-    return matched
+    names = distinct_names([*paths.values()], folder.found.drawings[0].objects)
+    return {name: Named(*paths[key], key) for name, key in zip(names, paths, strict=True)}
+
+
+def _why_none_pairs(path: Path, folder: LabelFolder, pairing: Pairing) -> str:
+    files = [folder.root / name for role in ("others", "labels") for name in folder.files[role]]
+    if folder.format == "masks" and (advice := other_tools.advice(files)):
+        return f"{path}: {advice}"
+    return (
+        f"no image that {path} labels ({folder.format}) is in the pool, such as "
+        f"{pairing.missing[0]}; add the images first, with `cereals ingest`, or if they are there "
+        "say how the names pair, as in --labels 'masks/{stem}_gt.png' --images 'scan-{stem}.jpg'"
+    )
 
 
 @dataclass(frozen=True)
 class _Importer:
+    """Reads one image's labels at a time, from any thread."""
+
     project: Project
-    legend: Legend
-    matched: Matched
+    context: ReadContext
+    labels: Mapping[int, Sequence[Sequence[Pair]]]
     earlier: Mapping[int, imports.Earlier]
     vendors: Bought
     root: Path
     path: Path
+    dry_run: bool
 
     def prepare(self, image: PoolImage) -> _Prepared | BadFileError:
+        """Read and pack an image's labels, or return what is wrong with them."""
         try:
-            read = [(named, self._read(image, each)) for named, each in self.matched[image.id]]
+            others = [self._other_picture(image, parts[0]) for parts in self.labels[image.id]]
+            labels = zip(self.labels[image.id], others, strict=True)
+            read = [self._read(image, parts) for parts, other in labels if not other]
         except BadFileError as error:
             return error
-        drawn = [(named, each) for named, each in read if each.digest]
-        named, first = (drawn or read)[0]
-        others = {other: each for other, each in drawn if each.digest != first.digest}
-        if named in others:
-            return BadFileError(
-                others[named].origin,
-                f"it labels {named} differently from {first.origin}; import only one of them",
-            )
-        return replace(first, copies=bool(others))
+        drawn = [each for each in read if each.digest]
+        first = (drawn or read or [_Prepared(image)])[0]
+        rivals = [each.parts[0] for each in drawn if each.digest != first.digest]
+        for rival in rivals:
+            if rival.image == first.parts[0].image:
+                return conflict(rival, first.parts[0])
+        return replace(first, copies=bool(rivals), other_pictures=[*filter(None, others)])
 
-    def _read(self, image: PoolImage, drawing: ImageEntry) -> _Prepared:
-        context = ReadContext(self.legend, self.project.settings.images.max_pixels)
-        origin = str(self.path / drawing.file.relative_to(self.root))
-        with reading(origin):
-            shapes = drawing.shapes(image.size_hw, context)
-        fill = self.legend.background if drawing.objects else NO_LABEL
-        patch = make_patch(image, Region.whole(image.size_hw), shapes, fill) if shapes else None
-        values = frozenset(context.values)
-        if patch is None or not patch.has_labels:
-            return _Prepared(image.id, origin, context.skipped, values=values)
+    def refuse(self, problems: Iterable[BadFileError]) -> None:
+        """Raise one error that names every cause, if there is any."""
+        files = defaultdict(list)
+        for problem in problems:
+            files[problem.args[1]].append(self._as_given(problem.args[0]))
+        lines = [
+            f"  {own[0]}{f' (and {len(own) - 1} more)' * (len(own) > 1)}: {cause}"
+            for cause, own in islice(files.items(), _PROBLEMS_SHOWN)
+        ]
+        if (more := len(files) - len(lines)) > 0:
+            lines.append(f"  and at least {more} other problems")
+        if lines:
+            raise BadInputError("\n".join(["nothing was imported:", *lines]))
+
+    def draw(
+        self,
+        prepared: Sequence[_Prepared],
+        known: Sequence[classes.Class],
+        shares: Mapping[str, float],
+    ) -> Path:
+        """Write a contact sheet: the image with most of each class, and others from all over."""
+        drawn = [each for each in prepared if each.digest]
+        best = [max(drawn, key=lambda e: e.pixels.get(c.id, 0)) for c in known if shares[c.name]]
+        chosen = {each.image: each.parts for each in (*best, *spread(drawn, _ON_THE_SHEET))}
+        pictures = (
+            (parts[0].image.path, self.project.load(image), self._class_ids(image, parts))
+            for image, parts in islice(chosen.items(), _ON_THE_SHEET)
+        )
+        key = [(f"{each.name} ({each.id}): {shares[each.name]:.1%}", each.colour) for each in known]
+        write_contact_sheet(path := self.project.folder / CONTACT_SHEET, pictures, key)
+        return path
+
+    def _class_ids(self, image: PoolImage, parts: Sequence[Pair]) -> NDArray[np.uint8]:
+        shapes = read_label(parts, image.size_hw, self.context)
+        return rasterise(shapes, Region.whole(image.size_hw), self._fill(parts))
+
+    def _fill(self, parts: Sequence[Pair]) -> int:
+        return self.context.legend.background if parts[0].objects else NO_LABEL
+
+    def _as_given(self, file: object) -> str:
+        """Name a file of an unpacked archive by the archive's own path."""
+        return str(file).replace(str(self.root), str(self.path), 1)
+
+    def _other_picture(self, image: PoolImage, pair: Pair) -> str | None:
+        """Say why labels are not for this image, if they came with another."""
+        if not pair.own_copy:
+            return None
+        with reading(pair.own_copy):
+            why = difference(pair.own_copy, image, self.project.settings.images)
+        return why and f"{self._as_given(pair.entry.file)}: {why}"
+
+    def _read(self, image: PoolImage, parts: Sequence[Pair]) -> _Prepared:
+        context = replace(self.context, skipped=Counter())
+        shapes, origin = (
+            read_label(parts, image.size_hw, context),
+            self._as_given(parts[0].entry.file),
+        )
+        prepared, whole = (
+            _Prepared(image, parts, origin, context.skipped),
+            Region.whole(image.size_hw),
+        )
+        if (
+            not shapes
+            or not (patch := make_patch(image, whole, shapes, self._fill(parts))).has_labels
+        ):
+            return prepared
         digest = hashlib.sha256(patch.labels.data).digest()
-        class_ids = frozenset({fill, *(shape.class_id for shape in shapes)})
-        prepared = _Prepared(image.id, origin, context.skipped, digest, None, class_ids, values)
+        counts = cv2.calcHist([patch.labels], [0], None, [256], [0, 256]).ravel()
+        pixels = {int(class_id): int(counts[class_id]) for class_id in np.flatnonzero(counts)}
+        prepared = replace(prepared, digest=digest, pixels=pixels)
         if image.id in self.earlier and self.earlier[image.id].digest == digest:
             return prepared
-        parts = labelled_parts(patch, self.vendors.get(image.id, ()))
-        if not parts:  # vendors have labelled all of it
+        pieces = labelled_parts(patch, self.vendors.get(image.id, ()))
+        if not pieces:  # vendors have labelled all of it
             return replace(prepared, digest=None) if image.id in self.earlier else prepared
-        with reading(image.uri):
-            self.project.keep(image)
-        return replace(prepared, rows=imports.pack(origin, digest, dump_shapes(shapes), parts))
+        if not self.dry_run:
+            with reading(image.uri):
+                self.project.keep(image)
+        return replace(prepared, rows=imports.pack(origin, digest, dump_shapes(shapes), pieces))
 
 
 def _prepare_all(
@@ -244,18 +308,20 @@ def _prepare_all(
     report: Callable[[int, int], None],
 ) -> list[_Prepared]:
     """Read everything before anything is stored. The rows wait on disk, not in memory."""
-    prepared, problems = [], _Problems()
+    prepared, problems = [], []
     for done, each in enumerate(ahead(reader.prepare, images, FILE_THREADS, 2 * FILE_THREADS), 1):
         report(done, len(images))
         if isinstance(each, BadFileError):
-            problems.add(each)
+            problems.append(each)
+            if len(problems) == _MOST_PROBLEMS:
+                break
             continue
         if each.rows:
             pickle.dump(each.rows, spool)
-            result.replaced += each.image_id in reader.earlier
-            result.new += each.image_id not in reader.earlier
+            result.replaced += each.image.id in reader.earlier
+            result.new += each.image.id not in reader.earlier
         prepared.append(replace(each, rows=None))
-    problems.check()
+    reader.refuse(problems)
     return prepared
 
 
@@ -271,15 +337,15 @@ def _store(
     rows: Iterator[imports.Packed] = (
         pickle.load(spool) for _ in range(result.new + result.replaced)
     )
-    labelled = [each.image_id for each in prepared if each.digest]
+    labelled = [each.image.id for each in prepared if each.digest]
     settings = project.settings
     with project.ledger.begin() as tx:
         while batch := [*islice(rows, _IMAGES_PER_INSERT)]:
             imports.add(tx, batch)
         for each in prepared:
-            before = earlier.get(each.image_id)
+            before = earlier.get(each.image.id)
             if before and not each.digest and before.origin == each.origin:
-                imports.withdraw(tx, [each.image_id])
+                imports.withdraw(tx, [each.image.id])
                 result.withdrawn += 1
         if share and labelled:
             chosen = labelled if share == 1 else [*{*labelled} & {*holdout.validation_ids(tx)}]
@@ -291,18 +357,19 @@ def _store(
             result.held_out = holdout.hold_out(tx, chosen, settings.validation)
 
 
-def _summarise(
-    result: Imported, prepared: Sequence[_Prepared], legend: Legend, objects: bool
-) -> None:
-    skipped, present = Counter[str](), set[int]()
-    for each in prepared:
+def _summarise(result: Imported, prepared: Sequence[_Prepared], context: ReadContext) -> None:
+    skipped, pixels, legend = Counter[str](), Counter[int](), context.legend
+    read = [each for each in prepared if each.parts]
+    for each in read:
         skipped.update(each.skipped)
-        present |= each.class_ids
+        pixels.update(each.pixels)
         result.undrawn += not each.digest
         result.copies += each.copies
-    result.unchanged = len(prepared) - result.undrawn - result.new - result.replaced
-    result.skipped_shapes = dict(skipped)
-    result.absent_classes = [name for n, name in enumerate(legend.names) if n not in present]
-    if objects:
+    result.other_pictures = [why for each in prepared for why in each.other_pictures]
+    result.unchanged = len(read) - result.undrawn - result.new - result.replaced
+    result.values, result.skipped_shapes = sorted(context.survey.sources), dict(skipped)
+    result.shares = {name: pixels[n] / (pixels.total() or 1) for n, name in enumerate(legend.names)}
+    result.absent_classes = [name for name, share in result.shares.items() if not share]
+    if read and read[0].parts[0].objects:
         unlabelled = legend.background == NO_LABEL
         result.undrawn_pixels = "unlabelled" if unlabelled else legend.names[legend.background]

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from sqlalchemy import Connection, bindparam, select, update
 
 from cereals_common.data.perceptual_hash import near_duplicates
+from cereals_common.data.words import clip_of
 from cereals_common.ledger.database import Ledger
 from cereals_common.ledger.schema.pool import images
 from cereals_common.ledger.schema.work import annotations, tasks
@@ -19,6 +20,8 @@ ImageFlags = NDArray[np.bool_]
 
 _CHOSEN_SHARE = 0.25
 """A random choice holds out at most this much of the pool, unless more images are asked for."""
+_ONLY_CLIP_SHARE = 0.9
+"""A video that is more of the pool than this has to give both training and validation images."""
 _AUTO_FOLDER_SHARE = 0.5
 """Folders that hold more of the pool than this are taken for a filing scheme, not for clips."""
 
@@ -31,6 +34,8 @@ class _PoolTable:
     """Equal for images of one group; -1 for an image in none."""
     in_pool: ImageFlags
     validation: ImageFlags
+    in_clip: ImageFlags
+    """The frames of videos, each of which is a group whatever the settings."""
 
     def alike(self, at: int) -> ImageFlags:
         """Flag the image at an index, and its near-duplicates."""
@@ -68,10 +73,12 @@ def choose(
         if chosen.sum() >= count:
             break
         group = (pool.groups == pool.groups[at]) & (pool.groups >= 0)
-        if settings.group == "auto" and group.sum() > limit:
+        if settings.group == "auto" and group.sum() > limit and not pool.in_clip[at]:
             group[:] = False
         group |= pool.alike(at)
-        if (held | group).sum() <= max(limit, 1) and not (group & avoided).any():
+        first_clip = pool.in_clip[at] and not held.any()
+        room = max(limit, len(pool.ids) / 2 if first_clip else 1)
+        if (held | group).sum() <= room and not (group & avoided).any():
             held |= group
             chosen[at] = True
             if avoid is None:
@@ -114,6 +121,7 @@ def _group_mates(
         others = ~pool.validation
         mates &= (mates & others).sum() <= _AUTO_FOLDER_SHARE * others.sum()
         mates &= ~pool.grouped_with(np.isin(pool.ids, begun) & pool.in_pool)
+    mates |= pool.grouped_with(pool.validation) & pool.in_clip
     for at in np.flatnonzero(pool.validation):
         mates |= pool.alike(int(at))
     return [int(image_id) for image_id in pool.ids[mates & pool.in_pool]]
@@ -130,14 +138,18 @@ def _pool_table(tx: Connection, settings: ValidationSettings) -> _PoolTable:
             (
                 id_,
                 perceptual_hash,
-                numbers.setdefault(group_of(uri, path), len(numbers)),
+                numbers.setdefault((clip := clip_of(uri)) or group_of(uri, path), len(numbers)),
                 *_ROLES[role],
+                clip is not None,
             )
             for id_, perceptual_hash, role, uri, path in rows
         ),
-        "i8,i8,i8,?,?",
+        "i8,i8,i8,?,?,?",
     )
-    return _PoolTable(*(table[f"f{n}"].copy() for n in range(5)))
+    ids, hashes, groups, in_pool, validation, in_clip = (table[f"f{n}"].copy() for n in range(6))
+    for clip_number in np.flatnonzero(np.bincount(groups[in_clip]) > _ONLY_CLIP_SHARE * len(ids)):
+        in_clip[groups == clip_number], groups[groups == clip_number] = False, -1
+    return _PoolTable(ids, hashes, groups, in_pool, validation, in_clip)
 
 
 _ROLES = {"pool": (True, False), "validation": (False, True), "held-out": (False, False)}

@@ -1,17 +1,17 @@
 """Labels that came from files: annotations with no task, at most one accepted for each image."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import Any
 
 from sqlalchemy import Connection, insert, select, update
 
-from cereals_common.data.naming import Named
 from cereals_common.geometry.regions import Region
 from cereals_common.ledger.annotations import patch_columns
 from cereals_common.ledger.counters import changing
+from cereals_common.ledger.pool import ERASED
 from cereals_common.ledger.schema.pool import files, images, sources
 from cereals_common.ledger.schema.work import annotations, patches, tasks
 from cereals_common.ledger.task import SELECT_TASKS, Task
@@ -108,12 +108,12 @@ def vendors_regions(tx: Connection) -> Bought:
     return found
 
 
-def named_images(tx: Connection) -> Iterator[Named]:
-    """Every file that holds a usable image, keyed by the image's id."""
+def named_images(tx: Connection) -> list[tuple[str, str, int]]:
+    """List the source, path and image id of every file that holds a usable image."""
     query = select(sources.c.url, files.c.path, files.c.image_id).select_from(
         files.join(sources).join(images, images.c.id == files.c.image_id)
     )
-    return (Named(*row) for row in tx.execute(query.where(images.c.set_aside.is_(None))))
+    return [*tx.execute(query.where(images.c.set_aside.is_(None))).tuples()]
 
 
 def image_paths(tx: Connection) -> dict[int, tuple[str, str]]:
@@ -123,7 +123,7 @@ def image_paths(tx: Connection) -> dict[int, tuple[str, str]]:
         images.join(sources).outerjoin(files, now)
     )
     paths = {}
-    for row in tx.execute(query):
+    for row in tx.execute(query.where(~ERASED)):
         mark = (
             f".{row.sha256[:8]}{PurePosixPath(row.path).suffix}"
             if row.image_id not in (None, row.id)

@@ -16,9 +16,12 @@ from cereals_common.records import PoolImage
 IMAGE_COLUMNS = tuple(images.c[name] for name in PoolImage.__dataclass_fields__)
 """What `PoolImage(*row)` needs."""
 
+ERASED = images.c.path == ""
+"""True of an image that was erased: it has no name left, and is always set aside."""
+
 _IDS_PER_QUERY = 10_000
 _SET_ASIDE = union_all(
-    select(images.c.uri, images.c.set_aside).where(images.c.set_aside.is_not(None)),
+    select(images.c.uri, images.c.set_aside).where(images.c.set_aside.is_not(None), ~ERASED),
     select(sources.c.url + "/" + files.c.path, files.c.set_aside)
     .join_from(files, sources)
     .where(files.c.image_id.is_(None)),

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from cereals_common.data.formats.files import list_files, reading
 from cereals_common.data.formats.masks import NAMES_FILE, write_mask, write_names
 from cereals_common.data.images import IMAGE_SUFFIXES, decode
+from cereals_common.data.layout import Layout, Role, find_layout
 from cereals_common.data.outputs import mask_paths, replacing
-from cereals_common.data.roles import find_masks
 from cereals_common.errors import BadInputError, NotFoundError
 from cereals_common.models.segmenter import Segmenter
 from cereals_common.models.tiles import cut
@@ -29,20 +29,19 @@ def predict(model: Segmenter, pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
     return labels.cpu().numpy()
 
 
-def mask_targets(images: Path, settings: ImageSettings) -> dict[Path, str]:
-    """Map each image at or below a path to the name of the mask that is written for it."""
+def mask_targets(
+    images: Path, layout: Layout, max_pixels: int
+) -> tuple[dict[Path, str], dict[Role, list[str]]]:
+    """Map each image at or below a path to its mask's name; also return all the files by role."""
     source = images if images.is_dir() else images.parent
-    names = {path: path.relative_to(source).as_posix() for path in list_files(images)}
-    masks = find_masks(names.values(), lambda name: (source / name).read_bytes(), settings)
-    names = {
-        path: name
-        for path, name in names.items()
-        if path.suffix.lower() in IMAGE_SUFFIXES and (path == images or name not in masks)
-    }
-    if not names:
+    root, names = str(source.resolve()), [str(f.relative_to(source)) for f in list_files(images)]
+    layout = layout if images.is_dir() else Layout(images="*")
+    layout = find_layout(layout, root, names, lambda n: (source / n).read_bytes(), max_pixels)
+    files = layout.sort(root, names)
+    if not files["images"]:
         raise NotFoundError(f"{images} has no images ({', '.join(sorted(IMAGE_SUFFIXES))})")
-    sourced = [(str(source.resolve()), name) for name in names.values()]
-    return dict(zip(names, mask_paths(sourced), strict=True))
+    masks = mask_paths([(root, name) for name in files["images"]])
+    return {source / name: mask for name, mask in zip(files["images"], masks, strict=True)}, files
 
 
 def predict_files(

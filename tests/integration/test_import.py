@@ -10,7 +10,7 @@ from pycocotools.coco import COCO
 
 from cereals.vendor import robot
 from cereals_common.data.dataset import open_dataset
-from cereals_common.data.exporting import export_labels, labelled_images
+from cereals_common.data.exporting import export_labels
 from cereals_common.data.formats.cityscapes import TRAINING_NAMES
 from cereals_common.data.importing import import_labels
 from cereals_common.data.ingest import ingest
@@ -34,17 +34,11 @@ from tests.support.drawing import (
     flat,
     save,
 )
+from tests.support.importing import start, stored
 from tests.support.labeling import Office, blanket, office, planned  # noqa: F401
 from tests.support.servers import wait_for
 
 SQUARE = '<polygon label="A" points="1,1;4,1;4,4;1,4"/>'
-
-
-def start(folder, images, classes="abc", **labels):
-    save(folder / "cereals.yaml", {"labels": labels})
-    project = Project.create(folder, [(name, None) for name in classes])
-    ingest(project, str(images))
-    return project
 
 
 def noise(folder, *names, size_hw=(8, 8)):
@@ -52,12 +46,6 @@ def noise(folder, *names, size_hw=(8, 8)):
     for name in names:
         save(folder / name, random.integers(256, size=(*size_hw, 3), dtype=np.uint8))
     return folder
-
-
-def stored(project):
-    """Labels by file name."""
-    with project.ledger.read() as tx:
-        return {image.uri.rpartition("/")[2]: ids for image, ids in labelled_images(tx)}
 
 
 def masks_in(folder):
@@ -356,7 +344,8 @@ def test_published_coco_files_agree_with_pycocotools(shared, tmp_path, name):
     import_labels(project := start(tmp_path, folder), folder)
     expected = {}
     for theirs in map(COCO, folder.rglob("*.json")):
-        for entry in (entry for entry in theirs.anns.values() if entry["segmentation"]):
+        outlined = [entry for entry in theirs.anns.values() if entry["segmentation"]]
+        for entry in sorted(outlined, key=lambda entry: -int(theirs.annToMask(entry).sum())):
             inside = theirs.annToMask(entry) > 0
             labels = expected.setdefault(
                 theirs.imgs[entry["image_id"]]["file_name"], np.full(inside.shape, 255)
@@ -371,7 +360,7 @@ PUBLISHED = [
     ("datumaro/cityscapes_dataset/train_dataset", TRAINING_NAMES, CITY, {14: 3}),
     ("datumaro/cvat_dataset/for_images/export_project", ["label1"], "img0.jpg", {0: 8}),
     ("datumaro/cvat_dataset/for_images/export_task", ["label1"], "img0.jpg", {0: 8}),
-    ("yolo-seg/yolov8_segmentation", ["label_2", "label_4"], "1.jpg", {0: 1, 1: 14}),
+    ("yolo-seg/yolov8_segmentation", ["label_2", "label_4"], "1.jpg", {0: 10, 1: 5}),
 ]
 
 

@@ -9,7 +9,7 @@ from cereals_common.geometry.raster import covered, rasterise
 from cereals_common.geometry.regions import Region
 from cereals_common.records import PoolImage
 from cereals_common.settings import Settings
-from tests.support.drawing import cvat_document, encoded, save
+from tests.support.drawing import cvat_document, save
 
 MASK = np.tile(np.array([0, 0, 1, 1, 1, 1, 255, 255], np.uint8), (8, 1))
 
@@ -59,9 +59,6 @@ def test_incomplete_dataset_is_refused(tmp_path):
 
 def test_masks_that_would_be_misread_are_refused(tmp_path):
     save(tmp_path / "classes.txt", "a\nb\nc")
-    save(tmp_path / "masks/0.jpg", encoded(MASK, "JPEG"))
-    with pytest.raises(BadInputError, match="JPEG blurs labels"):
-        open_dataset(tmp_path, Settings())
     for number in range(5):
         save(tmp_path / f"images/{number}.png", shade(number))
         save(tmp_path / f"masks/{number}.png", (MASK == 1).astype(np.uint8) * 255)
@@ -69,7 +66,7 @@ def test_masks_that_would_be_misread_are_refused(tmp_path):
         open_dataset(tmp_path, Settings())
 
 
-@pytest.mark.parametrize(("kind", "clicks"), [("scenes", 150), ("objects", 100)])
+@pytest.mark.parametrize(("kind", "clicks"), [("scenes", 150), ("objects", 50)])
 def test_generated_scenes_are_seeded_and_fully_labelled(tmp_path, kind, clicks):
     generate_scenes(tmp_path / "one", 12, 0, kind)
     generate_scenes(tmp_path / "again", 1, 0, kind)

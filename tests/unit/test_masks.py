@@ -108,9 +108,60 @@ def test_classes_file_works_as_people_save_it(tmp_path):
 
 
 @pytest.mark.parametrize(
+    "text",
+    [
+        "__ignore__\nroad\nfire engine",
+        "# my classes\nroad  # paved\n// soon: bus\nfire engine,",
+        "Classes:\n- road\n- fire engine",
+        "class\nroad\nfire engine",
+        "road, fire engine",
+        "0 road\n1 fire engine\n255 void",
+        "1: fire engine\n0: road",
+        "0. road\n1. fire engine",
+        '0,"road"\n1,"fire engine"',
+        "road\t0\nfire engine\t1",
+        "road = 0\nfire engine = 1",
+        "road 0\nfire engine 1",
+        "My classes;;\nNote;Name;ID\nred;fire engine;1\n;road;0\n;;",
+    ],
+)
+def test_classes_may_have_numbers_comments_and_a_heading(tmp_path, text):
+    entries = read_classes(save(tmp_path / "classes.txt", text))
+    assert entries == [ClassEntry("road"), ClassEntry("fire engine")]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "128 64 128\troad",
+        "road (128, 64, 128)",
+        "0 road 128 64 128",
+        "0,road,#804080",
+        "#804080 road",
+        "road:128,64,128::",
+        "name,r,g,b\nroad,128,64,128",
+    ],
+)
+def test_a_class_may_have_its_colour_on_either_side(tmp_path, text):
+    assert read_classes(save(tmp_path / "classes.txt", text)) == [ClassEntry("road", "#804080")]
+
+
+@pytest.mark.parametrize("text", ["lane 1\nlane 2", "2 wheeler\n4 wheeler", "label\ncap", "0\n1"])
+def test_numbers_and_headings_that_are_names_stay(tmp_path, text):
+    assert [e.name for e in read_classes(save(tmp_path / "classes.txt", text))] == text.split("\n")
+
+
+def test_a_class_may_have_a_description(tmp_path):
+    path = save(tmp_path / "classes.txt", "road #804080 -- paved, with its kerbs; lane # 1")
+    assert read_classes(path) == [ClassEntry("road", "#804080", "paved, with its kerbs; lane # 1")]
+
+
+@pytest.mark.parametrize(
     ("content", "cause"),
     [
         ("\n \n", "0 classes"),
+        ("1 road\n2 car", "none is 0"),
+        ("0 road\n0 car", "same number"),
         ("road\nRoad", "'Road' twice"),
         ("road #ff00", "'#ff00' is not a colour"),
         ("café".encode("latin-1"), "save it as UTF-8"),

@@ -11,6 +11,7 @@ from cereals_common.data.formats import (
     label_studio,
     labelme,
     masks,
+    other_tools,
     voc,
     yolo,
 )
@@ -42,21 +43,26 @@ WRITERS: Mapping[str, Writer] = {"coco": coco.write, "cvat": cvat.write, "labelm
 
 
 def read_labels(
-    path: Path, files: Sequence[Path], name: str | None = None
+    path: Path,
+    files: Sequence[Path],
+    name: str | None = None,
+    mask_files: Sequence[Path] | None = None,
 ) -> tuple[str, LabelFiles]:
-    """Recognise the format of the files found at `path`; return its name and their entries."""
+    """Recognise the format of the files found at `path`; return its name and their entries.
+
+    Other formats come with masks of their own, so `mask_files` are the last resort.
+    """
     if name is not None and name not in READERS:
         raise UsageError(f"there is no format {name!r}; the formats are {', '.join(READERS)}")
-    # Other formats come with images and masks of their own, so masks are the last resort.
-    for names in [[name]] if name else [[n for n in READERS if n != "masks"], ["masks"]]:
-        selected = {n: own for n in names if (own := READERS[n].select(files))}
-        if len(selected) > 1:
-            kinds = " and ".join(f"{n} ({own[0].name})" for n, own in selected.items())
-            raise UsageError(f"{path} holds {kinds}; choose with --format or labels.format")
-        for format_name, own in selected.items():
-            return format_name, READERS[format_name].read(own)
-    jpeg = any(file.suffix.lower() in (".jpg", ".jpeg") for file in files)
-    raise BadInputError(
-        f"{path} holds no labels in the format {name or ', '.join(READERS)}"
-        + "; JPEG files are not read as masks, since JPEG blurs labels" * jpeg
-    )
+    names = [n for n in READERS if n != "masks" and name in (None, n)]
+    selected = {n: own for n in names if (own := READERS[n].select(files))}
+    if len(selected) > 1:
+        kinds = " and ".join(f"{n} ({own[0].name})" for n, own in selected.items())
+        raise UsageError(f"{path} holds {kinds}; choose with --format or labels.format")
+    for format_name, own in selected.items():
+        return format_name, READERS[format_name].read(own)
+    mask_files = masks.select(files) if mask_files is None else mask_files
+    if mask_files and name in (None, "masks"):
+        return "masks", masks.read(mask_files)
+    formats = f"in the format {name or ', '.join(READERS)}; name masks with --labels PATTERN"
+    raise BadInputError(f"{path}: {other_tools.advice(files) or f'it holds no labels {formats}'}")

@@ -73,4 +73,4 @@ def _mask(file: Path, size_hw: Size, context: ReadContext) -> Sequence[Shape]:
         names = masks.look_up(plain, table, "value", "Cityscapes has no such id")
         return [_class_id(name, context.legend) for name in names]
 
-    return brushes(masks.by_value(masks.open_mask(read_bytes(file), size_hw, context), ids_of))
+    return brushes(masks.open_mask(read_bytes(file), size_hw, context).translate(ids_of))

@@ -3,7 +3,7 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from pycocotools import mask as rle
 
-from cereals_common.data.formats import drawings, label_studio
+from cereals_common.data.formats import drawings, label_studio, other_tools
 from cereals_common.data.formats.drawings import ImageEntry, LabelFiles, ReadContext, Sheet, Size
 from cereals_common.data.formats.files import opening_with, read_json, reading
 from cereals_common.data.formats.legend import IGNORE
@@ -29,7 +29,9 @@ def select(files: Sequence[Path]) -> list[Path]:
     # Categories count only if they hide the rest: YOLO exports come with a short list of their own.
     opening = rb'(?s)"(images|annotations)"\s*:\s*\[|"categories"\s*:\s*\[.{12000}'
     lists = opening_with(files, ".json", opening)
-    return sorted({*lists} - {*label_studio.select(lists)})
+    return sorted(
+        {*lists} - {*label_studio.select(lists), *opening_with(lists, ".json", other_tools.V7)}
+    )
 
 
 def read(files: Sequence[Path]) -> LabelFiles:
@@ -44,7 +46,7 @@ def read(files: Sequence[Path]) -> LabelFiles:
                     raise BadInputError("it is COCO panoptic; export COCO instances, or masks")
                 if "category_id" in annotation:
                     by_image[annotation["image_id"]].append(annotation)
-                    outlines.add(bool(annotation.get("segmentation")))
+                    outlines.add(_has_outline(annotation))
             split = re.search(r"_((train|val|test)\w*)$", file.stem)
             folder = file.parent / (split[1] if split else "")
             for image in document["images"] if names else ():
@@ -74,9 +76,10 @@ def write(folder: Path, sheets: Iterable[Sheet], names: Sequence[str]) -> None:
             images.append(
                 {"id": image_id, "file_name": sheet.image, "height": height, "width": width}
             )
-            for shape in sheet.shapes:
+            for layer, shape in enumerate(sheet.shapes):
                 count += 1
-                annotation = {"id": count, "image_id": image_id} | _annotation(shape, sheet.size_hw)
+                annotation: dict[str, Any] = {"id": count, "image_id": image_id, "z_order": layer}
+                annotation |= _annotation(shape, sheet.size_hw)
                 file.write(f"{',' * (count > 1)}\n{json.dumps(annotation)}")
         file.write(f'\n], "images": {json.dumps(images)}}}\n')
 
@@ -87,27 +90,42 @@ def _shapes(
     names: Mapping[Any, str],
     size_hw: Size,
     context: ReadContext,
-) -> Iterator[Shape]:
+) -> list[Shape]:
     drawings.check_size((image.get("height"), image.get("width")), size_hw)
-    for annotation in sorted(annotations, key=lambda each: bool(each.get("segmentation"))):
+    boxes, objects = list[Shape](), []
+    for annotation in annotations:
         if annotation["category_id"] not in names:
             raise BadInputError(f"category {annotation['category_id']} is not listed")
-        outline = annotation.get("segmentation")
-        if not outline:
-            # The object is somewhere in its box, so none of the box may pass for background.
+        if not _has_outline(annotation):
             x, y, width, height = annotation.get("bbox") or (0, 0, 0, 0)
-            context.skipped["box"] += 1
-            yield drawings.rectangle(NO_LABEL, (x, y, x + width, y + height))
+            corners = [x, y, x + width, y + height] if width and height else []
+            boxes.append(drawings.unreadable("box", corners, size_hw, context))
             continue
         class_id = context.legend.class_id(names[annotation["category_id"]])
-        if isinstance(outline, list):
-            parts = outline if isinstance(outline[0], list) else [outline]
-            yield from (Polygon(class_id, (drawings.ring(part),)) for part in parts)
-            continue
-        drawings.check_size(outline["size"], size_hw)
-        runs = _runs(outline["counts"]) if isinstance(outline["counts"], str) else outline["counts"]
-        if brush := tight_brush(class_id, drawings.pixels_of(runs, size_hw[::-1]).T):
-            yield brush
+        parts = _outline(class_id, annotation["segmentation"], size_hw)
+        # COCO has no layers, but some tools add them.
+        layer = annotation.get("z_order", 0)
+        objects.append(((layer, -sum(map(drawings.area, parts))), parts))
+    shapes = [part for _, parts in sorted(objects, key=lambda each: each[0]) for part in parts]
+    return drawings.above_boxes(boxes, shapes, size_hw)
+
+
+def _has_outline(annotation: Mapping[str, Any]) -> bool:
+    outline = annotation.get("segmentation") or []
+    if isinstance(outline, dict):
+        return bool(outline.get("counts"))
+    nested = outline and isinstance(outline[0], list)
+    return max(map(len, outline if nested else [outline])) >= 6
+
+
+def _outline(class_id: int, outline: Any, size_hw: Size) -> list[Shape]:
+    if isinstance(outline, list):
+        parts = outline if isinstance(outline[0], list) else [outline]
+        return [Polygon(class_id, (drawings.ring(part),)) for part in parts]
+    drawings.check_size(outline["size"], size_hw)
+    runs = _runs(outline["counts"]) if isinstance(outline["counts"], str) else outline["counts"]
+    brush = tight_brush(class_id, drawings.pixels_of(runs, size_hw[::-1]).T)
+    return [brush] if brush else []
 
 
 def _runs(text: str) -> list[int]:
@@ -136,5 +154,5 @@ def _annotation(shape: Shape, size_hw: Size) -> dict[str, Any]:
         "segmentation": outline,
         "area": int(rle.area(runs)),
         "bbox": rle.toBbox(runs).tolist(),
-        "iscrowd": int(isinstance(outline, dict)),
+        "iscrowd": int(shape.class_id == NO_LABEL),  # trainers skip crowds
     }

@@ -1,7 +1,9 @@
 """CVAT for images 1.1."""
 
 import io
-from collections.abc import Iterable, Iterator, Sequence
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, tostring
@@ -21,6 +23,8 @@ from cereals_common.geometry.shapes import Brush, Polygon, Shape
 FILE = "annotations.xml"
 MAX_DEPTH = 32
 _OUTLINES = ("polygon", "mask", "ellipse")
+_NO_AREAS = ("tag", "points", "polyline", "skeleton", "attribute")
+_CORNER = re.compile(r"[xy][tb][lr]\d")  # of a cuboid
 
 
 def select(files: Sequence[Path]) -> list[Path]:
@@ -93,15 +97,22 @@ def _parse(file: Path) -> Element:
     return root
 
 
-def _shapes(image: Element, size_hw: Size, context: ReadContext) -> Iterator[Shape]:
+def _shapes(image: Element, size_hw: Size, context: ReadContext) -> list[Shape]:
+    """CVAT does not keep the order of drawing within a layer, so there the smaller lie on top."""
     drawings.check_size((image.get("height"), image.get("width")), size_hw)
-    for element in sorted(image, key=lambda element: int(element.get("z_order", 0))):
-        if element.tag not in (*_OUTLINES, "box"):
+    boxes, layers = [], defaultdict(list)
+    for element in image:
+        if element.tag in _NO_AREAS:
             context.skipped[element.tag] += 1
-            continue
-        if not (name := element.get("label")):
-            context.skipped["shape with no label"] += 1
-        yield _shape(element, context.legend.class_id(name or IGNORE), size_hw)
+        elif element.tag not in (*_OUTLINES, "box"):
+            corners = [float(n) for key, n in element.items() if _CORNER.fullmatch(key)]
+            boxes.append(drawings.unreadable(element.tag, corners, size_hw, context))
+        else:
+            if not (name := element.get("label")):
+                context.skipped["shape with no label"] += 1
+            shape = _shape(element, context.legend.class_id(name or IGNORE), size_hw)
+            layers[int(element.get("z_order", 0))].append(shape)
+    return [*boxes, *(s for z in sorted(layers) for s in drawings.largest_first(layers[z]))]
 
 
 def _shape(element: Element, class_id: int, size_hw: Size) -> Shape:

@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 
 from cereals_common.data.formats.legend import Legend
 from cereals_common.errors import BadInputError
-from cereals_common.geometry.raster import from_runs
-from cereals_common.geometry.shapes import Polygon, Shape, check_shapes
+from cereals_common.geometry.raster import bounds, covered, from_runs
+from cereals_common.geometry.regions import Region
+from cereals_common.geometry.shapes import Brush, Polygon, Shape, check_shapes
 from cereals_common.records import NO_LABEL
 from cereals_common.settings.data import ImageSettings
 
@@ -24,14 +25,28 @@ Size = tuple[int, int]
 
 
 @dataclass(frozen=True)
+class MaskSurvey:
+    """What has been met in a set's masks, some of which can only be judged together."""
+
+    sources: set[str] = field(default_factory=set)
+    """How their values were read, in words."""
+    only_black_and_white: list[bool] = field(default_factory=list)
+    """For each mask of class ids that holds white, whether black is all that it holds besides."""
+    whites: set[int] = field(default_factory=set)
+    palette: set[tuple[int, str]] = field(default_factory=set)
+    """The palette indices that were taken for values, with their colours."""
+    blends: set[str] = field(default_factory=set)
+    """Undeclared values and colours, which were taken for anti-aliasing."""
+
+
+@dataclass(frozen=True)
 class ReadContext:
     """What readers need, and their tally of the shapes that they leave out."""
 
     legend: Legend
     max_pixels: int = ImageSettings().max_pixels
     skipped: Counter[str] = field(default_factory=Counter)
-    values: set[int] = field(default_factory=set)
-    """Those met in masks that were read by value, not by colour or by name."""
+    survey: MaskSurvey = field(default_factory=MaskSurvey)
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +61,8 @@ class ImageEntry:
     """Whether undrawn pixels are background, as opposed to unlabelled."""
     alias: str = ""
     """Another name for the image, to try when the first finds none."""
+    accidental_order: bool = False
+    """Whether the shapes are in the order of drawing, which their author may never have seen."""
 
     def shapes(self, size_hw: Size, context: ReadContext) -> list[Shape]:
         """Build and check the shapes, lowest first; none if nobody drew. Call within `reading`."""
@@ -99,6 +116,54 @@ def boxes_only(file: Path) -> BadInputError:
         f"{file}: it has boxes only, which do not say which pixels are the object; "
         "export polygons or masks"
     )
+
+
+def area(shape: Shape) -> float:
+    """Return a brush's pixel count, or the area within a polygon's first ring."""
+    if isinstance(shape, Brush):
+        return float(np.count_nonzero(shape.inside))
+    x, y = shape.rings[0].T
+    return (
+        abs(float(x[1:] @ y[:-1] - y[1:] @ x[:-1] + x[0] * y[-1] - y[0] * x[-1])) / 2
+        if len(x)
+        else 0
+    )
+
+
+def largest_first(shapes: Iterable[Shape]) -> list[Shape]:
+    """Order shapes that have no layers, so that the smaller lie on top."""
+    return sorted(shapes, key=lambda shape: -area(shape))
+
+
+def uncover(shapes: Sequence[Shape], size_hw: Size) -> list[Shape]:
+    """Move each shape that a larger, later one of another class would wholly hide to the top."""
+    boxes = np.array([(b.top, b.left, -b.bottom, -b.right) for b in map(bounds, shapes)])
+    ids, hidden = np.array([shape.class_id for shape in shapes]), {}
+    for at, shape in enumerate(shapes):
+        around = (boxes[at:] <= boxes[at]).all(axis=1) & (ids[at:] != ids[at])
+        above = [shapes[at + n] for n in np.flatnonzero(around & (ids[at:] != NO_LABEL)).tolist()]
+        if above and (box := bounds(shape).overlap(Region.whole(size_hw))):
+            own = covered([shape], box)
+            if any(covered([o], box)[own].all() and area(o) > 1.5 * area(shape) for o in above):
+                hidden[at] = shape
+    shown = [shape for at, shape in enumerate(shapes) if at not in hidden]
+    return shown + largest_first(hidden.values())
+
+
+def above_boxes(boxes: Sequence[Shape], shapes: list[Shape], size_hw: Size) -> list[Shape]:
+    """Lay shapes over the boxes of unreadable areas, except over a box that one would swallow."""
+    drawn = [s for s in shapes if isinstance(s, Brush) or len(s.rings[0]) > 2] if boxes else ()
+    return uncover([*boxes, *drawn], size_hw) if boxes else shapes
+
+
+def unreadable(kind: str, corners: Any, size_hw: Size, context: ReadContext) -> Polygon:
+    """Count an area that cannot be read, and return an unlabelled box around its points.
+
+    Without points it may be anywhere, so the box is the whole image.
+    """
+    context.skipped[kind] += 1
+    points = ring(corners if len(corners) else [0, 0, *size_hw[::-1]])
+    return rectangle(NO_LABEL, [points.min(axis=0), points.max(axis=0)])
 
 
 def ring(numbers: Any) -> NDArray[np.float64]:

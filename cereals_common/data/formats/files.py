@@ -66,7 +66,9 @@ def read_json(path: Path) -> Any:
     return json.loads(read_text(path))
 
 
-def opening_with(files: Iterable[Path], suffix: str, pattern: bytes) -> list[Path]:
+def opening_with(
+    files: Iterable[Path], suffix: str | tuple[str, ...], pattern: bytes
+) -> list[Path]:
     """The files with a suffix whose first few kilobytes hold a pattern."""
     found = []
     for path in files:
@@ -108,7 +110,7 @@ def unpacked(path: Path) -> Iterator[Path]:
         return
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch, "unpacked", path.name)  # deep enough that `nearest` stays within
-        with reading(path), zipfile.ZipFile(path) as archive:
+        with reading(path), _open_archive(path) as archive:
             # `zipfile` never writes more than a member declares, nor outside the folder.
             count, size = len(archive.infolist()), sum(m.file_size for m in archive.infolist())
             room = min(MAX_ARCHIVE_BYTES, shutil.disk_usage(scratch).free // 2)
@@ -118,8 +120,17 @@ def unpacked(path: Path) -> Iterator[Path]:
                     f"it unpacks to {size:,} bytes in {count:,} files, and the limits for it are "
                     f"{room:,} and {MAX_ARCHIVE_FILES:,}; if you trust it, unpack it yourself"
                 )
-            archive.extractall(folder)
+            for member in archive.infolist():
+                member.filename = member.filename.replace("\\", "/")  # as Windows tools write
+            archive.extractall(folder, archive.infolist())
         yield folder
+
+
+def _open_archive(path: Path) -> zipfile.ZipFile:
+    try:  # `zip` and macOS write UTF-8 names without saying so
+        return zipfile.ZipFile(path, metadata_encoding="utf-8")
+    except UnicodeDecodeError:
+        return zipfile.ZipFile(path)
 
 
 def _is_visible(name: str) -> bool:

@@ -23,6 +23,8 @@ from cereals_common.geometry.tracing import tight_brush
 StudioResult = Mapping[str, Any]
 
 _OUTLINES = ("polygon", "brush", "ellipse", "magicwand")
+_AREAS = (*_OUTLINES, "rectangle")
+_ATTRIBUTES = ("", "choices", "textarea", "rating", "number", "taxonomy", "datetime")
 _LENGTH_BITS = (3, 4, 8, 16)
 
 
@@ -45,8 +47,9 @@ def read(files: Sequence[Path]) -> LabelFiles:
                 kinds |= {_kind(result) for result in results}
                 classes |= {*_names(results).values()}
                 upload = task.get("file_upload") or ""
+                build = partial(shapes_of, results)
                 found.append(
-                    ImageEntry(file, _image(task), partial(shapes_of, results), alias=upload)
+                    ImageEntry(file, _image(task), build, alias=upload, accidental_order=True)
                 )
     if "rectangle" in kinds and kinds.isdisjoint(_OUTLINES):
         raise drawings.boxes_only(files[0])
@@ -58,11 +61,14 @@ def shapes_of(
 ) -> Iterator[Shape]:
     """Convert one Label Studio annotation's results to shapes."""
     names, scale = _names(results), np.divide(size_hw[::-1], 100)
+    for result in results:
+        if (kind := _kind(result)) == "keypoint":
+            context.skipped[kind] += 1
+        elif kind not in (*_AREAS, *_ATTRIBUTES) and "original_width" in result:
+            yield drawings.unreadable(kind, [], size_hw, context)
     for index, result in enumerate(results):
         kind, value = _kind(result), result.get("value", {})
-        if kind not in (*_OUTLINES, "rectangle"):
-            if kind and "original_width" in result:
-                context.skipped[kind] += 1
+        if kind not in _AREAS:
             continue
         if (name := names.get(result.get("id", index))) is None:
             context.skipped["shape with no label"] += 1

@@ -19,7 +19,16 @@ from cereals_common.geometry.raster import clip
 from cereals_common.geometry.regions import Region
 from cereals_common.geometry.shapes import Brush, Polygon, Shape
 
-_AREAS = ("polygon", "oriented_rectangle", "rectangle", "circle", "mask")
+_AREAS = (
+    "polygon",
+    "oriented_rectangle",
+    "rotation",
+    "quadrilateral",
+    "rectangle",
+    "circle",
+    "mask",
+)
+_NO_AREAS = ("point", "points", "line", "linestrip")
 
 
 def select(files: Sequence[Path]) -> list[Path]:
@@ -39,9 +48,8 @@ def read(files: Sequence[Path]) -> LabelFiles:
                 if stated.stem == file.stem
                 else file.with_suffix("")
             )
-            found.append(
-                ImageEntry(file, str(image), partial(_shapes, file), alias=stated.as_posix())
-            )
+            build, alias = partial(_shapes, file), stated.as_posix()
+            found.append(ImageEntry(file, str(image), build, alias=alias, accidental_order=True))
     return LabelFiles(found, sorted(classes))
 
 
@@ -93,10 +101,13 @@ def _outline(shape: Shape, size_hw: Size) -> dict[str, Any] | None:
 def _shapes(file: Path, size_hw: Size, context: ReadContext) -> Iterator[Shape]:
     document = read_json(file)  # again, since it may embed its whole image
     drawings.check_size((document.get("imageHeight"), document.get("imageWidth")), size_hw)
-    for shape in document["shapes"]:
-        kind = shape.get("shape_type") or "polygon"
-        if kind not in _AREAS:
+    kinds = [(shape.get("shape_type") or "polygon", shape) for shape in document["shapes"]]
+    for kind, shape in sorted(kinds, key=lambda pair: pair[0] in _AREAS):
+        if kind in _NO_AREAS:
             context.skipped[kind] += 1
+            continue
+        if kind not in _AREAS:
+            yield drawings.unreadable(kind, shape.get("points") or [], size_hw, context)
             continue
         class_id, points = (
             context.legend.class_id(str(shape["label"])),
@@ -110,7 +121,7 @@ def _shapes(file: Path, size_hw: Size, context: ReadContext) -> Iterator[Shape]:
             with decoding():
                 mask = open_header(base64.b64decode(shape["mask"]), context.max_pixels)
                 inside = np.asarray(mask.convert("L")) > 0
-            left, top = map(int, points[0])
+            left, top = map(round, points[0].tolist())
             yield Brush(class_id, Region.whole(inside.shape).shifted(top, left), inside)
         else:
             yield Polygon(class_id, (points,))

@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 from difflib import get_close_matches
 
+from cereals_common.data.formats.classes import IGNORE as IGNORE
 from cereals_common.data.formats.classes import ClassEntry, folded
 from cereals_common.errors import BadInputError, UsageError
 from cereals_common.records import NO_LABEL
 from cereals_common.settings.data import LabelSettings
 
-IGNORE = "__ignore__"
-"""The name that marks pixels with no label in object formats, as in LabelMe."""
 BACKGROUNDS = ("background", "_background_")
 
 
@@ -36,6 +35,11 @@ class Legend:
         self.colours = {entry.colour: n for n, entry in enumerate(classes) if entry.colour}
         self.colours |= {colour: self._declared(to) for colour, to in settings.colours.items()}
         self.has_colour_map = bool(settings.colours)
+
+    @property
+    def spellings(self) -> tuple[str, ...]:
+        """Every name that means a class or no label, the longest first."""
+        return tuple(sorted(self._ids, key=len, reverse=True))
 
     def __contains__(self, name: str) -> bool:
         return folded(name) in self._ids

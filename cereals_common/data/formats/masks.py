@@ -1,28 +1,29 @@
 """Masks: images whose pixels are class ids, declared values or declared colours."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence, Set
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from itertools import combinations
 from pathlib import Path
 from typing import Any, TypeVar
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
-from cereals_common.data.formats.classes import read_classes
+from cereals_common.data.formats.classes import IGNORE, ClassEntry, folded, read_class_table
 from cereals_common.data.formats.drawings import (
     ImageEntry,
     LabelFiles,
+    MaskSurvey,
     ReadContext,
     Size,
     check_size,
 )
-from cereals_common.data.formats.files import nearest, read_bytes
-from cereals_common.data.formats.legend import IGNORE, Legend
-from cereals_common.data.images import decoding, encode_png, open_header
-from cereals_common.data.naming import MASK_SUFFIXES, is_mask
+from cereals_common.data.formats.files import read_bytes, read_text
+from cereals_common.data.formats.legend import BACKGROUNDS, Legend, name_of
+from cereals_common.data.formats.mask_pixels import MASK_SUFFIXES, Mask, decode_mask, sharpen
+from cereals_common.data.images import encode_png
 from cereals_common.data.outputs import RECORD
 from cereals_common.errors import BadInputError
 from cereals_common.geometry.shapes import Shape
@@ -32,160 +33,247 @@ from cereals_common.records import NO_LABEL
 EntryT = TypeVar("EntryT")
 
 NAMES_FILE = "class_names.txt"
-TRANSPARENT = "transparent"
-_NO_LABEL_VALUES = {NO_LABEL: NO_LABEL, 65535: NO_LABEL}
+_TOOLS_LISTS = (NAMES_FILE, "_classes.csv", "label_colors.txt")
+_OTHER_LISTS = (
+    *("id2label.json", "class_dict.csv", "labels_class_dict.csv", "classes.csv", "dataset.json"),
+    *("label_names.txt", "labels.txt", "classes.txt"),
+)
+"""Names under which people keep other things too."""
+CLASS_LISTS = (*_TOOLS_LISTS, *_OTHER_LISTS)
+_WHITES = (NO_LABEL, 65535)
+_LEAST_GAP = 32
+"""Declared values or colours must be this far apart to be told from each other through blur."""
+
+
+class _BlurredError(BadInputError):
+    """A mask has values that are not declared, and that may be blends of those that are."""
+
+
+@dataclass(frozen=True)
+class ClassList:
+    """A list of classes that lies with some masks."""
+
+    file: Path
+    entries: Mapping[int, ClassEntry]
+    is_ours: bool = False
+
+    def applies(self, legend: Legend) -> bool:
+        """Whether it says what the masks' values mean. Maps in the settings overrule it."""
+        names = [folded(entry.name) for entry in self.entries.values()]
+        if self.is_ours or legend.values or legend.has_colour_map:
+            return self.is_ours
+        objects = [name for name in map(folded, legend.names) if name not in BACKGROUNDS]
+        if names == objects and 0 in self.entries:  # the project's order, less its background
+            return len(names) == len(legend.names)
+        return self.file.name in _TOOLS_LISTS or any(name in legend for name in names)
+
+
+@dataclass(frozen=True)
+class _Tables:
+    """The class, as an id or a name, of each value and colour."""
+
+    values: Mapping[Any, int | str]
+    colours: Mapping[Any, int | str]
+    source: str
+    value_fix: str
+    are_ids: bool = True
 
 
 def select(files: Sequence[Path]) -> list[Path]:
-    """The files that are named like masks, or failing that all that could be."""
-    possible = [file for file in files if file.suffix.lower() in MASK_SUFFIXES]
-    possible = [file for file in possible if "SegmentationObject" not in file.parts]  # instances
-    if len(possible) == len(files) - 1 and any(file.name == NAMES_FILE for file in files):
-        return possible  # an export, whose masks are named like their images
-    shared = len(os.path.commonpath(possible)) if possible else 0
-    return [file for file in possible if is_mask(str(file)[shared:])] or possible
+    """Return the files that could be masks. Which of them are is the layout's to say."""
+    return [file for file in files if file.suffix.lower() in MASK_SUFFIXES]
 
 
 def read(files: Sequence[Path]) -> LabelFiles:
-    listed = next(nearest(Path(os.path.commonpath([f.parent for f in files])), NAMES_FILE), None)
-    names = [entry.name for entry in read_classes(listed)] if listed else []
-    ours = bool(listed and listed.with_name(RECORD).exists())
-    build = partial(_shapes, names, ours)
-    return LabelFiles(
-        [ImageEntry(f, str(f.with_suffix("")), partial(build, f), False) for f in files], names
-    )
+    top = Path(os.path.commonpath({file.parent for file in files}))
 
+    @cache
+    def class_list(folder: Path) -> ClassList | None:
+        last = folder == [top, *top.parents][:3][-1]
+        return _class_list(folder) or (None if last else class_list(folder.parent))
 
-def check_two_tone(masks: Iterable[Set[int]], legend: Legend) -> None:
-    """Refuse black and white masks, whose objects would pass for unlabelled, by their values."""
-    met = set[int]()
-    for values in masks:
-        met |= values
-        if legend.values or met - {0, NO_LABEL}:
-            return
-    if met == {0, NO_LABEL}:
-        ids = ", ".join(f"{value}: {name}" for value, name in enumerate(legend.names))
-        black, *others = legend.names
-        raise BadInputError(
-            "the masks hold only 0 and 255, which may mean a class or no label; set labels.values "
-            f"to {{0: {black}, 255: {others[0] if len(others) == 1 else 'CLASS'}}}, "
-            f"or if the values are class ids to {{{ids}, 255: null}}"
-        )
+    lists = [class_list(file.parent) for file in files]
+    entries = [
+        ImageEntry(file, str(file.with_suffix("")), partial(_shapes, listed, file), False)
+        for file, listed in zip(files, lists, strict=True)
+    ]
+    return LabelFiles(entries, [e.name for e in lists[0].entries.values()] if lists[0] else [])
 
 
 def write_names(folder: Path, names: Sequence[str]) -> None:
-    """Say which class each id of a folder's masks is."""
+    """Write the file that says which class each id of a folder's masks is."""
     (folder / NAMES_FILE).write_text("".join(f"{name}\n" for name in names), "utf-8")
 
 
 def write_mask(path: Path, labels: NDArray[np.uint8]) -> None:
-    """A grey PNG of class ids, with any folders that it needs."""
+    """Write a grey PNG of class ids, making any folders that it needs."""
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(encode_png(labels))
 
 
-def read_mask(data: bytes, size_hw: Size, context: ReadContext) -> NDArray[np.uint8]:
-    """Class ids from a grey, palette, 16-bit or colour mask of the given size."""
+def open_mask(data: bytes, size_hw: Size, context: ReadContext) -> Mask:
+    """Decode a mask, refusing one of another size than its image."""
+    mask = decode_mask(data, context.max_pixels)
+    check_size(mask.pixels.shape, size_hw)
+    return mask
+
+
+def read_mask(
+    data: bytes, size_hw: Size, context: ReadContext, listed: ClassList | None = None
+) -> NDArray[np.uint8]:
+    """Return the class ids of a mask of any kind, by the settings' maps or its list of classes."""
     mask, legend = open_mask(data, size_hw, context), context.legend
-    if mask.mode in ("RGB", "RGBA"):
-        return by_colour(mask, partial(_ids_of_colours, context))
-    if mask.mode == "P" and not legend.values:
-        return by_value(mask, partial(_ids_of_palette, context, mask.getpalette() or []))
-    if mask.mode == "1" and NO_LABEL not in legend.values:
-        mask = mask.convert("L").point(lambda value: value // 255)
-    return by_value(mask, partial(_ids_of_values, context))
+    listed = listed if listed and listed.applies(legend) else None
+    tables = _tables(legend, listed)
+    # An export of ours may hold nothing but class 0 and no label.
+    survey = MaskSurvey() if listed and listed.is_ours else context.survey
+    context.survey.sources.add(tables.source)
+    try:
+        if mask.is_jpeg:
+            raise _BlurredError(
+                "it is a JPEG, which blurs labels, and holds more than the declared colours; give "
+                "each a class under labels.colours or labels.values, as in {0: A, 255: B}"
+            )
+        return mask.translate(partial(_ids, mask, tables, legend, survey))
+    except _BlurredError:
+        declared = _declared_colours(mask, tables, legend)
+        if not declared or (labels := sharpen(mask, declared)) is None:
+            raise
+    context.survey.sources.add("blurred pixels go to the nearest class, or get no label")
+    return labels
 
 
-def open_mask(data: bytes, size_hw: Size, context: ReadContext) -> Image.Image:
-    with decoding():
-        mask = open_header(data, context.max_pixels)
-        check_size(mask.size[::-1], size_hw)
-        if mask.format in ("JPEG", "MPO"):
-            raise BadInputError("it is a JPEG, which blurs labels; export masks as PNG")
-        mask.load()
-        return mask
+def check_survey(survey: MaskSurvey, legend: Legend) -> None:
+    """Refuse masks that, taken together, can be read in two ways."""
+    if survey.only_black_and_white.count(True) > survey.only_black_and_white.count(False):
+        white, (black, *others) = max(survey.whites), legend.names
+        ids = ", ".join(f"{value}: {name}" for value, name in enumerate(legend.names))
+        raise BadInputError(
+            f"{survey.only_black_and_white.count(True):,} of the masks hold only 0 and {white}, "
+            "which may mean a class or no label; set labels.values to "
+            f"{{0: {black}, {white}: {others[0] if len(others) == 1 else 'CLASS'}}}, "
+            f"or if the values are class ids to {{{ids}, {white}: null}}"
+        )
+    indices, colours = {n for n, _ in survey.palette}, {colour for _, colour in survey.palette}
+    if len(indices) < len(survey.palette):
+        raise BadInputError(
+            "the masks' palettes differ, so their indices are not class ids; give each colour a "
+            f"class or null under labels.colours: {', '.join(sorted(colours)[:32])}"
+        )
+    if 0 < len(survey.blends) < 3:  # blur makes more
+        look_up(sorted(survey.blends), {}, "value or colour", "give each a class or null")
 
 
-def by_value(mask: Image.Image, ids_of: Callable[[list[int]], list[int]]) -> NDArray[np.uint8]:
-    """Translate each distinct value or palette index."""
-    single = mask.convert("L") if mask.mode in ("1", "LA") else mask
-    if len(single.getbands()) > 1:
-        raise BadInputError(f"it is a {mask.mode} image, where one value a pixel was expected")
-    return _translate(np.asarray(single), ids_of)
-
-
-def by_colour(mask: Image.Image, ids_of: Callable[[list[str]], list[int]]) -> NDArray[np.uint8]:
-    """Translate each distinct colour, given as #rrggbb or `TRANSPARENT`."""
-
-    def colour(rgba: int) -> str:
-        return f"#{rgba.to_bytes(4, 'little')[:3].hex()}" if rgba >> 24 else TRANSPARENT
-
-    packed = np.asarray(mask.convert("RGBA")).view("<u4")[..., 0]
-    return _translate(packed, lambda values: ids_of([*map(colour, values)]))
-
-
-def look_up(found: Sequence[Any], table: Mapping[Any, EntryT], kind: str, fix: str) -> list[EntryT]:
-    """The table's entry for each thing found; an error names those that it lacks."""
+def look_up(
+    found: Sequence[Any],
+    table: Mapping[Any, EntryT],
+    kind: str,
+    fix: str,
+    error: Callable[[str], Exception] = BadInputError,
+) -> list[EntryT]:
+    """Return the table's entry for each key found, or raise an error that names those it lacks."""
     if unknown := [str(key) for key in found if key not in table]:
         more = f" and {len(unknown) - 8} more (is it a photo, or blurred?)" * (len(unknown) > 8)
-        raise BadInputError(f"undeclared {kind} {', '.join(unknown[:8])}{more}; {fix}")
+        raise error(f"undeclared {kind} {', '.join(unknown[:8])}{more}; {fix}")
     return [table[key] for key in found]
 
 
 def _shapes(
-    names: Sequence[str], ours: bool, file: Path, size_hw: Size, context: ReadContext
+    listed: ClassList | None, file: Path, size_hw: Size, context: ReadContext
 ) -> list[Shape]:
-    """Ids follow the names that come with them. The settings' maps are for other tools' masks."""
-    data, legend = read_bytes(file), context.legend
-    if names and (ours or not (legend.values or legend.has_colour_map)):
-        mask = open_mask(data, size_hw, context)
-        if mask.mode in ("L", "P"):
-            return [*brushes(by_value(mask, partial(_ids_of_names, legend, names)))]
-    return [*brushes(read_mask(data, size_hw, context))]
+    return [*brushes(read_mask(read_bytes(file), size_hw, context, listed))]
 
 
-def _ids_of_names(legend: Legend, names: Sequence[str], values: list[int]) -> list[int]:
-    table = dict(enumerate(names)) | {NO_LABEL: IGNORE}
-    return [*map(legend.class_id, look_up(values, table, "value", f"add it to {NAMES_FILE}"))]
+def _class_list(folder: Path) -> ClassList | None:
+    if (folder / RECORD).exists() and (file := folder / NAMES_FILE).is_file():
+        return ClassList(file, dict(enumerate(map(ClassEntry, read_text(file).splitlines()))), True)
+    for file in filter(Path.is_file, (folder / name for name in CLASS_LISTS)):
+        try:
+            if entries := read_class_table(file):
+                return ClassList(file, entries)
+        except BadInputError:
+            if file.name in _TOOLS_LISTS:
+                raise
+    return None
 
 
-def _translate(pixels: NDArray[Any], ids_of: Callable[[list[Any]], list[int]]) -> NDArray[np.uint8]:
-    if pixels.dtype == np.uint8:
-        present = np.flatnonzero(cv2.calcHist([pixels], [0], None, [256], [0, 256]))
-        table = np.zeros(256, np.uint8)
-        table[present] = ids_of(present.tolist())
-        return np.asarray(cv2.LUT(pixels, table), np.uint8)
-    flat = pixels.ravel()
-    starts = np.flatnonzero(np.concatenate([[True], flat[1:] != flat[:-1]]))
-    present, which = np.unique(flat[starts], return_inverse=True)
-    ids = np.array(ids_of(present.tolist()), np.uint8)[which]
-    return ids.repeat(np.diff(starts, append=flat.size)).reshape(pixels.shape)
+def _tables(legend: Legend, listed: ClassList | None) -> _Tables:
+    no_label = dict.fromkeys(_WHITES, NO_LABEL)
+    fix = "give each a class or null under labels.values"
+    if listed:
+        names = {value: entry.name for value, entry in listed.entries.items()}
+        colours = {e.colour: e.name for e in listed.entries.values() if e.colour}
+        source, fix = f"classes are as named in {listed.file.name}", f"add it to {listed.file.name}"
+        by_id = {colour: name_of(n, legend.names) for colour, n in legend.colours.items()}
+        return _Tables(no_label | names, {} if listed.is_ours else colours or by_id, source, fix)
+    if legend.values:
+        return _Tables(
+            no_label | legend.values, legend.colours, "labels.values applies", fix, False
+        )
+    ids = {n: n for n in range(len(legend.names))}
+    source = "labels.colours applies" if legend.has_colour_map else "values are class ids"
+    fix = f"class ids run from 0 to {len(ids) - 1}, so {fix}"
+    return _Tables(no_label | ids, legend.colours, source, fix)
 
 
-def _ids_of_values(context: ReadContext, values: list[int]) -> list[int]:
-    legend = context.legend
-    context.values.update(values)
-    table = _NO_LABEL_VALUES | (legend.values or {n: n for n in range(len(legend.names))})
-    ids = "" if legend.values else f"class ids run from 0 to {len(legend.names) - 1}, so "
-    return look_up(values, table, "value", f"{ids}give each a class or null under labels.values")
+def _ids(
+    mask: Mask, tables: _Tables, legend: Legend, survey: MaskSurvey, present: list[Any]
+) -> list[int]:
+    """Return the class of each distinct value of a mask, noting in `survey` what may be unsound."""
+    keys = _keys(mask, tables, legend, survey, present)
+    if isinstance(keys[0], str):
+        table, kind = {**tables.colours, IGNORE: NO_LABEL}, "colour"
+        fix = "give each a class or null under labels.colours"
+    else:
+        table, kind, fix = {**tables.values}, "value", tables.value_fix
+        whites = {*keys} & {*_WHITES}
+        if tables.are_ids and whites and table[max(whites)] == NO_LABEL and len(keys) > 1:
+            survey.whites.update(whites)
+            survey.only_black_and_white.append({*keys} == {0, *whites})
+    survey.blends.update([str(key) for key in keys if key not in table][:8])
+    found = look_up(keys, table, kind, fix, _BlurredError)
+    return [legend.class_id(each) if isinstance(each, str) else each for each in found]
 
 
-def _ids_of_colours(context: ReadContext, colours: list[str]) -> list[int]:
-    legend = context.legend
-    table = legend.colours | {TRANSPARENT: NO_LABEL}
-    if (legend.values or not legend.colours) and all(c[1:] == c[1:3] * 3 for c in colours):
-        return _ids_of_values(context, [int(colour[1:3], 16) for colour in colours])
-    return look_up(colours, table, "colour", "give each a class or null under labels.colours")
-
-
-def _ids_of_palette(context: ReadContext, palette: list[int], indices: list[int]) -> list[int]:
-    """Indices are class ids, unless a colour map or a class's declared colour says otherwise."""
-    legend = context.legend
-    colours = {n: f"#{bytes(palette[3 * n : 3 * n + 3]).hex()}" for n in indices if n != NO_LABEL}
+def _keys(
+    mask: Mask, tables: _Tables, legend: Legend, survey: MaskSurvey, present: list[Any]
+) -> list[Any]:
+    """Say what to look up for each distinct value: itself, its grey level or its colour."""
+    if mask.is_binary and NO_LABEL in legend.values and 1 not in legend.values:
+        return [NO_LABEL * value for value in present]
+    if not (mask.is_colour or mask.palette):
+        return present
+    colours = [mask.colour(value) for value in present]
+    levels = [int(colour[1:3], 16) for colour in colours]
+    if mask.is_colour:
+        grey = all(colour[1:] == colour[1:3] * 3 for colour in colours)
+        return levels if grey and not (tables.colours and tables.are_ids) else colours
     agree = [
-        legend.colours[colour] == n for n, colour in colours.items() if colour in legend.colours
+        tables.colours[colour] == tables.values.get(index)
+        for index, colour in zip(present, colours, strict=True)
+        if colour in tables.colours
     ]
-    if all(agree) and (agree or not legend.has_colour_map):
-        return _ids_of_values(context, indices)
-    ids = dict(zip(colours, _ids_of_colours(context, [*colours.values()]), strict=True))
-    return [ids.get(index, NO_LABEL) for index in indices]
+    if tables.are_ids and not (all(agree) and (agree or not legend.has_colour_map)):
+        void = present[-1] == NO_LABEL and colours[-1] not in tables.colours
+        return [*colours[:-1], IGNORE] if void else colours
+    # Converters keep a grey mask's levels, but number them as they like.
+    if mask.palette[::3] == mask.palette[1::3] == mask.palette[2::3]:
+        by_index = tables.are_ids and (present, levels) == ([0, 1], [0, NO_LABEL])
+        known = [all(key in tables.values for key in keys) for keys in (levels, present)]
+        if not by_index and (known[0] or not known[1]):
+            return levels
+    survey.palette.update(zip(present, colours, strict=True))
+    return present
+
+
+def _declared_colours(mask: Mask, tables: _Tables, legend: Legend) -> dict[tuple[float, ...], int]:
+    """Return the class of each declared grey or colour, if blur could not confuse them."""
+    declared: dict[tuple[float, ...], int | str]
+    if legend.values:
+        declared = {(value,) * 3: class_id for value, class_id in legend.values.items()}
+    else:
+        declared = {(*bytes.fromhex(c[1:]),): to for c, to in tables.colours.items()}
+    gaps = [abs(np.subtract(*pair)).max() for pair in combinations(declared, 2)]
+    if not gaps or (min(gaps) < _LEAST_GAP and mask.pixels.dtype.kind != "f"):
+        return {}
+    return {k: legend.class_id(to) if isinstance(to, str) else to for k, to in declared.items()}

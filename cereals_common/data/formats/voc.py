@@ -13,7 +13,7 @@ from cereals_common.geometry.shapes import Shape
 from cereals_common.geometry.tracing import brushes
 from cereals_common.settings.data import normal_colour
 
-_VOID = {"#e0e0c0": IGNORE, masks.TRANSPARENT: IGNORE}
+_VOID = {"#e0e0c0": IGNORE}
 
 
 def select(files: Sequence[Path]) -> list[Path]:
@@ -53,12 +53,13 @@ def _names_by_colour(root: Path) -> dict[str, str]:
 def _shapes(
     file: Path, names: Mapping[str, str], size_hw: Size, context: ReadContext
 ) -> list[Shape]:
-    seen: list[str] = []
+    mask, seen = masks.open_mask(read_bytes(file), size_hw, context), list[str]()
 
-    def ids_of(colours: list[str]) -> list[int]:
+    def ids_of(values: list[int]) -> list[int]:
+        colours = [*map(mask.colour, values)]
         seen.extend(masks.look_up(colours, _VOID | dict(names), "colour", "add it to labelmap.txt"))
         return [context.legend.class_id(name) for name in seen]
 
-    labels = masks.by_colour(masks.open_mask(read_bytes(file), size_hw, context), ids_of)
+    labels = mask.translate(ids_of)
     # CVAT writes a mask of plain background for each frame that nobody drew on.
     return [*brushes(labels)] if {*map(folded, seen)} - {*BACKGROUNDS} else []

@@ -8,14 +8,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from cereals.cli.commands import export
-from cereals.cli.terminal import JsonFlag, ProjectDir, print_json, progress, say
+from cereals.cli.commands.layouts import ImagePattern, LabelPattern, counted, passed_over
+from cereals.cli.terminal import JsonFlag, ProjectDir, print_json, print_table, progress, say
 
 if TYPE_CHECKING:
     from cereals_common.data.importing import Imported
 
 app = typer.Typer()
-app.add_typer(export.app)
 
 
 class _ShareMayBeLeftOut(TyperCommand):
@@ -56,11 +55,21 @@ def import_(
             help="Validate on these images and never train on them: on all, or on a share of them.",
         ),
     ] = None,
+    labels: LabelPattern = None,
+    images: ImagePattern = None,
+    dry_run: Annotated[
+        bool,
+        typer.Option(
+            "--dry-run",
+            help="Store nothing, and draw a contact sheet of the labels on their images.",
+        ),
+    ] = False,
     project: ProjectDir = Path(),
     as_json: JsonFlag = False,
 ) -> None:
     """Add existing labels to images in the pool. A corrected file replaces its earlier import."""
     from cereals_common.data.importing import import_labels
+    from cereals_common.data.sources import Patterns
     from cereals_common.project import Project
 
     with progress() as show:
@@ -70,18 +79,32 @@ def import_(
             format_name,
             validation or 0,
             lambda *count: show("reading labels", *count),
+            patterns=Patterns(labels, images),
+            dry_run=dry_run,
+            found=lambda found: say(f"Labels: {counted(found.layout)}", stderr=as_json),
         )
     if as_json:
         print_json(vars(done))
-    else:
-        say("\n".join(_describe(done, bool(validation))))
+        return
+    say("\n".join(_describe(done, bool(validation) and not dry_run)))
+    if labelled := sum(done.shares.values()):
+        shares = [*done.shares.items(), ("(no label)", max(0, round(1 - labelled, 9)))]
+        print_table(["class", "pixels"], [(name, _percent(share)) for name, share in shares])
+    if dry_run:
+        say(f"Nothing was stored. Check the labels in {done.contact_sheet}")
+
+
+def _percent(share: float) -> str:
+    return f"{share:.3%}" if 0 < share < 0.001 else f"{share:.1%}"
 
 
 def _describe(done: "Imported", validating: bool) -> Iterator[str]:
     yield (
-        f"Imported {done.format}: {done.new:,} images new, {done.replaced:,} replaced, "
-        f"{done.unchanged:,} unchanged."
+        f"{'Would import' if done.contact_sheet else 'Imported'} {done.format}: "
+        f"{done.new:,} images new, {done.replaced:,} replaced, {done.unchanged:,} unchanged."
     )
+    if done.values:
+        yield f"In the masks, {'; '.join(done.values)}."
     if done.undrawn_pixels == "unlabelled":
         yield "Undrawn pixels stay unlabelled; labels.background can name a class for them."
     elif done.undrawn_pixels:
@@ -93,12 +116,18 @@ def _describe(done: "Imported", validating: bool) -> Iterator[str]:
     if done.copies:
         yield f"{done.copies:,} images have other labels under a second name; the first counts."
     if done.skipped_shapes:
-        kinds = ", ".join(f"{kind} ({count:,})" for kind, count in done.skipped_shapes.items())
-        yield f"Left out, as they outline no area of a class: {kinds}."
+        yield (
+            f"Shapes left out: {counted(done.skipped_shapes)}. "
+            "Where one is an area, its pixels stay unlabelled."
+        )
     if done.absent_classes:
         yield f"These files label no pixel as {', '.join(done.absent_classes)}."
     if done.missing:
         some = ", ".join(done.missing[:3])
         yield f"Left out {len(done.missing):,} images that are not in the pool, such as {some}."
+    if done.other_pictures:
+        yield f"Left out {len(done.other_pictures):,} more, such as {done.other_pictures[0]}."
+    if done.passed_over:
+        yield passed_over(done.passed_over)
     if validating:
         yield f"{done.validation:,} are for validation; {done.held_out:,} more left the pool too."

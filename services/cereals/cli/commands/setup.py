@@ -1,12 +1,18 @@
 """Starting a project, and giving it images and classes."""
 
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from cereals.cli.commands.layouts import ImagePattern, LabelPattern, counted, passed_over
 from cereals.cli.terminal import JsonFlag, ProjectDir, print_json, print_table, progress, say
 from cereals_common.errors import UsageError
+
+if TYPE_CHECKING:
+    from cereals_common.data.ingest import Ingested
 
 app = typer.Typer()
 classes_app = typer.Typer(no_args_is_help=True)
@@ -23,6 +29,12 @@ _FIRST_SETTINGS = """\
 #   instructions: Label every pixel inside the outline.
 """
 _SHOWN = 10
+_ROLES = {
+    "images": "Images",
+    "videos": "Videos",
+    "labels": "Masks",
+    "extras": "Instances, overlays",
+}
 
 
 @app.command()
@@ -49,6 +61,7 @@ def init(
     if not (folder / SETTINGS_FILE).exists():
         folder.mkdir(parents=True, exist_ok=True)
         (folder / SETTINGS_FILE).write_text(_FIRST_SETTINGS)
+    say(f"Classes: {', '.join(f'{name} ({number})' for number, name in enumerate(known))}")
     say(f"{folder} is a project of {len(known)} classes. Next, in it: cereals ingest IMAGES")
 
 
@@ -58,34 +71,62 @@ def ingest(
     every: Annotated[
         int, typer.Option(min=1, metavar="N", help="Take every Nth frame of each folder.")
     ] = 1,
+    fps: Annotated[
+        float | None,
+        typer.Option(
+            min=0, max=1000, metavar="N", help="Take N frames a second of each video; 0 takes none."
+        ),
+    ] = None,
+    labels: LabelPattern = None,
+    images: ImagePattern = None,
     project: ProjectDir = Path(),
     as_json: JsonFlag = False,
 ) -> None:
-    """Add images to the pool. `cereals run` goes on watching their source."""
+    """Add images and videos' frames to the pool. `cereals run` goes on watching their source."""
     from cereals_common.data import ingest
+    from cereals_common.data.sources import Patterns
     from cereals_common.project import Project
 
     opened, url = Project.open(project), ingest.source_url(source, Path())
     with progress() as show:
+        report = partial(show, "reading images")
         found = ingest.ingest(
-            opened, url, every, retry=True, report=lambda *count: show("reading images", *count)
+            opened,
+            url,
+            every,
+            retry=True,
+            report=report,
+            patterns=Patterns(labels, images),
+            fps=fps,
         )
     if as_json:
         print_json(vars(found))
-        return
-    say(
+    else:
+        say("\n".join(_describe(found)))
+
+
+def _describe(found: "Ingested") -> Iterator[str]:
+    yield (
         f"{found.new:,} new images, {found.duplicates:,} duplicates, "
         f"{found.unchanged:,} already known, {len(found.set_aside):,} set aside"
     )
-    for path, reason in [*found.set_aside.items()][:_SHOWN]:
-        say(f"  {path}: {reason}")
+    yield from (f"  {path}: {reason}" for path, reason in [*found.set_aside.items()][:_SHOWN])
     if len(found.set_aside) > _SHOWN:
-        say("  `cereals status --set-aside` lists the rest")
+        yield "  `cereals status --set-aside` lists the rest"
+    for role, heading in _ROLES.items():
+        if role in found.layout:
+            yield f"{heading}: {counted(found.layout[role])}"
     if found.masks:
-        say(
-            f"Left out {len(found.masks):,} files that are named like masks, such as "
-            f"{found.masks[0]}; `cereals import` reads labels."
+        yield (
+            f"Left out {len(found.masks):,} files as masks; `cereals import` reads labels. "
+            "If that is wrong, --images PATTERN says which files are images."
         )
+    if found.between:
+        yield f"Left out {found.between:,} images between those taken."
+    if found.passed_over:
+        yield passed_over(found.passed_over)
+    for url, count in found.moved.items():
+        yield f"Followed {count:,} images that have moved here from {url}."
 
 
 @classes_app.command("list")

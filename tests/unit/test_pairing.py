@@ -1,15 +1,16 @@
 import pytest
 
-from cereals_common.data.naming import (
+from cereals_common.data.pairing import (
     Matcher,
     Named,
-    is_mask,
 )
 from cereals_common.errors import BadInputError
 
 
 def find(name, *paths):
-    found = Matcher(Named("/pool", path, key) for key, path in enumerate(paths)).find(name)
+    found = Matcher(Named("/pool", path, key) for key, path in enumerate(paths)).find(
+        name, any_ending=True
+    )
     return found and found.path
 
 
@@ -60,22 +61,3 @@ def test_ambiguous_name_is_refused_with_its_candidates(paths):
 
 def test_unknown_name_finds_nothing():
     assert find("/labels/b", "a.jpg", "bb.jpg") is None
-
-
-def test_masks_are_told_from_images_by_their_paths():
-    masks = [
-        "Tile 1/masks/a.png",
-        "trainannot/a.png",
-        "gtFine/val/x/a.png",
-        "a_mask.PNG",
-        "labels/val/a.tif",
-    ]
-    images = [
-        "masks/a.jpg",
-        "labels/images/a.png",
-        "to_label/a.png",
-        "night/a.png",
-        "unmask.png",
-        "vans/a.png",
-    ]
-    assert [path for path in masks + images if is_mask(path)] == masks
