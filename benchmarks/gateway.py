@@ -28,6 +28,7 @@ from sqlalchemy import insert, select
 sys.path.append(str(Path(__file__).parents[1]))
 
 from cereals.cli.terminal import print_table
+from cereals.v1.labeling_pb2 import ReadImageRequest
 from cereals.vendor.client import connect
 from cereals_common.data.ingest import ingest
 from cereals_common.ledger import charges, review, tasks, vendors
@@ -36,17 +37,16 @@ from cereals_common.project import Project
 from tests.support import large_ledger
 from tests.support.commands import write_settings
 from tests.support.gateway_process import GatewayProcess
-from tests.support.labeling import blanket, star
+from tests.support.labeling import blanket, lease_sheets, sheet, star
 from tests.support.servers import Postgres
 
-CLIENTS, IMAGES = 32, 1000
+CLIENTS, IMAGES, FRAMES = 32, 1000, 8
 
 
-def prepare(folder, url, count):
+def prepare(folder, url, count, total=None):
     """A project whose first images are real frames, as JPEG and then as PNG; and a token."""
-    write_settings(
-        folder, classes=["a", "b"], ledger={"url": url}, gateway={"requests_per_second": 1e6}
-    )
+    sections = {"ledger": {"url": url}, "gateway": {"requests_per_second": 1e6}}
+    write_settings(folder, classes=["a", "b"], budget={"total": total}, **sections)
     project = Project.create(folder)
     frames = Path(os.environ["CEREALS_TEST_DATA"], "data/large-frames").resolve()
     (folder / "png").mkdir()
@@ -97,6 +97,20 @@ def time_crops(client, suffixes, seconds):
     return figures
 
 
+def time_questions(project, client, seconds):
+    """The median ms for each picture of a question on a JPEG frame; no decoded image is reused."""
+    with project.ledger.begin() as tx:
+        frames = range(1, FRAMES + 1)
+        tasks.publish(tx, [sheet(*((frame, 500, 900) for frame in frames))], project.settings, 1)
+    [task], turns = lease_sheets(client).tasks, cycle(range(FRAMES))
+    figures = {}
+    for name in ("plain", "close_up", "context"):
+        view = ReadImageRequest.View.Value(f"VIEW_{name.upper()}")
+        read = partial(lambda view: client.image(task, next(turns), view), view)
+        figures[f"question_{name}_ms"] = np.median(hammer([read], seconds / 2)[1])
+    return figures
+
+
 def time_queries(project):
     """What `cereals status` and a page of review ask of the ledger."""
 
@@ -128,6 +142,7 @@ def measure(project, token, suffixes, seconds):
             "p99_ms": np.percentile(latencies, 99),
             "batched_tasks_per_second": 20 * batches,
             "empty_calls_per_second": empty,
+            **time_questions(project, clients[0], seconds / 5),
             **time_crops(clients[0], suffixes, seconds / 5),
             "counts_and_totals_ms": time_queries(project),
             "peak_mb": peak_mb(gateway.process.pid),
@@ -151,11 +166,14 @@ def main():
     parser.add_argument("--postgresql", action="store_true", help="in place of SQLite")
     parser.add_argument("--tasks", type=int, default=1_000_000)
     parser.add_argument("--seconds", type=float, default=10)
+    parser.add_argument("--budget", help="a total that leases reserve from, as '1e9 clicks'")
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         url = stack.enter_context(Postgres()).new_database() if options.postgresql else None
-        figures = measure(*prepare(Path(folder), url, options.tasks), options.seconds)
+        figures = measure(
+            *prepare(Path(folder), url, options.tasks, options.budget), options.seconds
+        )
     figures = {name: round(float(value), 1) for name, value in figures.items()}
     if options.json:
         print(json.dumps(figures))

@@ -3,8 +3,14 @@ import shutil
 
 import numpy as np
 import pytest
+from alembic import command
+from alembic.config import Config
+from sqlalchemy import MetaData, select
 
 from cereals_common.ledger import labels, models
+from cereals_common.ledger.database import Ledger
+from cereals_common.ledger.schema.work import campaign
+from cereals_common.ledger.upgrade import MIGRATIONS, upgrade
 from cereals_common.models.files import load_model
 from cereals_common.project import Project
 from cereals_common.scoring.predict import predict
@@ -38,3 +44,28 @@ def test_a_released_project_opens_whole_though_its_source_is_gone(saved, tmp_pat
         for c in np.unique(truth)
     ]
     assert np.mean(ious) == pytest.approx(miou, abs=0.02)
+
+
+def test_the_first_release_s_ledger_migrates_on_postgresql_and_keeps_its_margin(
+    postgres_url, tmp_path
+):
+    shutil.unpack_archive(SAVED[0], tmp_path)
+    saved, ledger = Ledger(tmp_path / "state/ledger.db"), Ledger(postgres_url)
+    with saved.read() as source, ledger.begin() as tx:
+        config = Config(attributes={"connection": tx})
+        config.set_main_option("script_location", str(MIGRATIONS))
+        command.upgrade(config, "0001")
+        tables = MetaData()
+        tables.reflect(tx)
+        for table in tables.sorted_tables:
+            if rows := source.execute(table.select()).mappings().all():
+                tx.execute(table.delete())
+                tx.execute(table.insert(), rows)
+    saved.close()
+    upgrade(ledger)
+    project = Project.open(tmp_path)
+    vars(project)["ledger"] = ledger
+
+    assert contents(project) == json.loads((tmp_path / "contents.json").read_text())
+    with ledger.read() as tx:
+        assert tx.scalar(select(campaign.c.margin)) == 32

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from cereals_common.records import Load, PoolImage
 
-_SMALL_PIXELS, _SMALL_KEPT = 6_000_000, 8
+_SMALL_PIXELS, _SMALL_KEPT = 6_000_000, 4
 
 
 class DecodedImages:
