@@ -15,7 +15,6 @@ from sqlalchemy import (
     Connection,
     Select,
     bindparam,
-    exists,
     func,
     select,
     true,
@@ -27,7 +26,7 @@ from cereals_common.ledger import charges
 from cereals_common.ledger.counters import changing
 from cereals_common.ledger.schema.base import Now
 from cereals_common.ledger.schema.work import campaign, tallies, tasks, vendors
-from cereals_common.ledger.task import OPEN, Task
+from cereals_common.ledger.task import OPEN, Task, any_task
 from cereals_common.settings.money import Budget, Figure, counted_figure
 
 if TYPE_CHECKING:
@@ -35,6 +34,7 @@ if TYPE_CHECKING:
 
 _LAST_SHARE = Decimal("0.1")
 """With more than this share of the total left, the last task's maximum is cut to what is left."""
+_IS_LEASED = tasks.c.expires_at.is_not(None)
 _LOCK = select(campaign.c.total).with_for_update(key_share=True)
 _COLUMNS: dict[Figure, tuple[Column[Any], Column[Any], Column[Any]]] = {
     "price": (tallies.c.spent, tasks.c.max_price, tasks.c.expected_price),
@@ -186,12 +186,13 @@ def is_spent(tx: Connection, settings: "Settings") -> bool:
     """Whether no lease is live, and the total can pay for none of the tasks that wait."""
     if not (total := charges.total_in_force(tx, settings)):
         return False
-    if tx.scalar(select(exists().where(tasks.c.expires_at > select(Now()).scalar_subquery()))):
+    last_expiry = select(func.max(tasks.c.expires_at)).where(_IS_LEASED).scalar_subquery()
+    if tx.scalar(select(last_expiry > Now())):
         return False
     room = Room.to_lease(tx, total, settings.price.currency)
-    waiting = exists().where(tasks.c.state.in_(OPEN))
-    payable = waiting.where(room.fitting(room.unspent, cut=room.may_cut))
-    any_waits, any_payable = tx.execute(select(waiting, payable)).one()
+    is_open = tasks.c.state.in_(OPEN)
+    payable = any_task(is_open, room.fitting(room.unspent, cut=room.may_cut))
+    any_waits, any_payable = tx.execute(select(any_task(is_open), payable)).one()
     return not any_payable if any_waits else room.unspent <= 0
 
 
@@ -203,7 +204,7 @@ def _paid_and_leased(figure: Figure) -> Select[Any, Any]:
     def counted(currency: Column[Any]) -> ColumnElement[bool]:
         return currency == bindparam("currency") if figure == "price" else true()
 
-    leased = counted(tasks.c.currency) & tasks.c.expires_at.is_not(None)
+    leased = counted(tasks.c.currency) & _IS_LEASED
     return select(
         select(func.sum(paid)).where(counted(tallies.c.currency)).scalar_subquery(),
         select(func.sum(maximum)).where(leased).scalar_subquery(),

@@ -12,7 +12,7 @@ from cereals_common.ledger import budget, charges, standings
 from cereals_common.ledger.counters import Counters
 from cereals_common.ledger.schema.base import Id, Now
 from cereals_common.ledger.schema.work import campaign, exclusions, tasks, vendors
-from cereals_common.ledger.task import SELECT_TASKS, Task
+from cereals_common.ledger.task import QUEUE_ORDER, SELECT_TASKS, Task, any_task
 from cereals_common.ledger.tasks import counts
 from cereals_common.tasks.refusals import Reason, RefusedError
 
@@ -44,9 +44,7 @@ _EXCLUDED = exists().where(
 )
 _CLAIM = _LOCKED.where(tasks.c.type == bindparam("type"), ~_EXCLUDED).limit(bindparam("count"))
 _CLAIM_LAPSED = _CLAIM.where(tasks.c.expires_at <= _NOW).order_by(tasks.c.expires_at)
-_CLAIM_QUEUED = _CLAIM.where(tasks.c.state == "queued").order_by(
-    *tasks.c["priority", "skips", "id"]
-)
+_CLAIM_QUEUED = _CLAIM.where(tasks.c.state == "queued").order_by(*QUEUE_ORDER)
 
 
 class Empty(Enum):
@@ -172,7 +170,7 @@ def _within_budget(
 
 def _why_none(tx: Connection, types: Sequence[str], settings: "Settings") -> Empty:
     def any_in(*states: str) -> Any:
-        return exists().where(tasks.c.state.in_(states), tasks.c.type.in_(types))
+        return any_task(tasks.c.state.in_(states), tasks.c.type.in_(types))
 
     query = select(campaign.c.is_over, any_in("held"), any_in("queued", "leased"))
     is_over, held, offered = tx.execute(query).one()

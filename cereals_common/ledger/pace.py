@@ -1,6 +1,6 @@
 """The times that vendors report, from which a project's own pace is fitted."""
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, func, select
 
 from cereals_common.ledger.annotations import EFFORT_COLUMNS, read_effort
 from cereals_common.ledger.schema.work import annotations, tasks
@@ -14,11 +14,11 @@ def timed(tx: Connection) -> list[tuple[Effort, float]]:
 
     Work that was capped, or began from a pre-label or from rejected work, is left out.
     """
-    recent = select(annotations.c.id).order_by(annotations.c.id.desc()).limit(_RECENT)
+    newest = tx.scalar(select(func.max(annotations.c.id))) or 0
     query = (
         select(annotations.c.verdict, annotations.c.seconds, *EFFORT_COLUMNS)
         .join_from(annotations, tasks)
-        .where(annotations.c.id.in_(recent), annotations.c.clicks <= tasks.c.max_clicks)
+        .where(annotations.c.id > newest - _RECENT, annotations.c.clicks <= tasks.c.max_clicks)
         .where(annotations.c.seconds > 0, annotations.c.shape_count.is_not(None))
         .where(tasks.c.prelabel.is_(None), tasks.c.rework_id.is_(None))
         .order_by(annotations.c.id)

@@ -9,14 +9,38 @@ from cereals_common.ledger import (
     activity,
     budget,
     charges,
+    classes,
     leases,
     models,
+    pace,
     pool,
     rounds,
     standings,
     tasks,
 )
 from cereals_common.settings import Settings
+from cereals_common.tasks.pace import fit_pace
+
+
+@dataclass(frozen=True)
+class ClassScore:
+    """The current model's IoU for a class; None where validation has none of it."""
+
+    name: str
+    iou: float | None
+
+
+@dataclass(frozen=True)
+class ModelScore:
+    """A trained model: what had been bought by then, and how good that made it."""
+
+    model: int
+    round: int
+    clicks: int
+    spent: Decimal
+    miou: float | None
+    miou_interval: tuple[float, float] | None
+    promoted: bool
 
 
 @dataclass(frozen=True)
@@ -45,11 +69,22 @@ class Status:
     concerns: list[standings.Concern]
     miou: float | None
     """The current model's."""
+    miou_interval: tuple[float, float] | None
+    """Its 95% interval."""
+    classes: list[ClassScore]
+    history: list[ModelScore]
+    not_promoted: str | None
+    """Why the latest model is not in use, if it is not."""
+    pace: dict[str, float]
+    """The seconds for an `answer` and for a `click`, each if vendors have timed enough of them."""
 
 
 def read(tx: Connection, settings: Settings) -> Status:
+    """Read all that `cereals status` shows."""
     now, totals = activity.get(tx), charges.totals(tx, settings)
     round_, model = rounds.latest(tx), models.current(tx)
+    trained, ious = models.history(tx), dict(enumerate(model.iou or ()) if model else ())
+    refused = trained and not trained[-1].promoted
     return Status(
         images=pool.count(tx),
         set_aside=pool.set_aside_count(tx),
@@ -69,4 +104,24 @@ def read(tx: Connection, settings: Settings) -> Status:
         holders=leases.holders(tx),
         concerns=standings.concerns(tx),
         miou=model.miou if model else None,
+        miou_interval=_interval(model) if model else None,
+        classes=[ClassScore(each.name, ious.get(each.id)) for each in classes.listing(tx)],
+        history=[
+            ModelScore(
+                m.id, m.after_round, m.clicks, Decimal(m.spent), m.miou, _interval(m), m.promoted
+            )
+            for m in trained
+        ],
+        not_promoted=models.why_not_promoted(trained[-1]) if refused else None,
+        pace=_measured_pace(tx),
     )
+
+
+def _interval(model: models.Model) -> tuple[float, float] | None:
+    return model.evaluation.interval if model.evaluation else None
+
+
+def _measured_pace(tx: Connection) -> dict[str, float]:
+    """The parts of the project's pace that vendors' times have moved from the published one."""
+    fitted, published = vars(fit_pace(pace.timed(tx))), vars(fit_pace([]))
+    return {name: fitted[name] for name in ("answer", "click") if fitted[name] != published[name]}

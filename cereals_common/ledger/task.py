@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 from decimal import Decimal
 from typing import Any
 
-from sqlalchemy import select
+from sqlalchemy import ColumnElement, select
 
 from cereals_common.geometry.regions import Region
 from cereals_common.ledger.pool import IMAGE_COLUMNS
@@ -112,3 +112,11 @@ def _around(parts: Sequence[Region]) -> Region:
 
 FIELDS = [field.name for field in fields(Task)[1:]]
 SELECT_TASKS = select(*IMAGE_COLUMNS, *(tasks.c[name] for name in FIELDS)).join_from(tasks, images)
+QUEUE_ORDER = tasks.c["priority", "skips", "id"]
+
+
+def any_task(*conditions: ColumnElement[bool]) -> ColumnElement[bool]:
+    """Whether any task meets conditions that name its state."""
+    # Asked with EXISTS, PostgreSQL may read the whole table; this order keeps it on the index.
+    first = select(tasks.c.id).where(*conditions).order_by(*tasks.c["state", "type"], *QUEUE_ORDER)
+    return first.limit(1).scalar_subquery().is_not(None)

@@ -14,7 +14,7 @@ from sqlalchemy import ColumnElement, Connection, delete, func, insert, select, 
 from cereals_common.errors import NotFoundError, UsageError
 from cereals_common.geometry.regions import Region
 from cereals_common.geometry.shapes import Polygon, Shape, dump_shapes
-from cereals_common.ledger import checks, pool
+from cereals_common.ledger import checks, labels, pool
 from cereals_common.ledger.budget import Room
 from cereals_common.ledger.counters import Counters, changing
 from cereals_common.ledger.schema import work
@@ -91,6 +91,7 @@ def offer(
     """
     with changing(tx) as counters:
         room = Room.to_publish(tx, settings)
+        new = [_as_answered(tx, task, task.answer_id) for task in new]
         new = [replace(t, priority=-first) for t in new if not room or room.could_lease(t)]
         if new:
             _insert(counters, new)
@@ -101,6 +102,7 @@ def offer(
 def queue_rest(counters: Counters, task: Task, rest: tuple[Candidate, ...]) -> None:
     """Queue the questions that a submission left out, as a new sheet on the same terms."""
     fresh: dict[str, Any] = {"lease_id": None, "vendor_id": None, "expires_at": None}
+    fresh["name"] = secrets.token_hex(8)
     fresh |= _terms(PlannedTask(rest[0].image_id, rest, task.type), task.rates)
     image = pool.get(counters.tx, rest[0].image_id)
     _insert(counters, [replace(task, **fresh, image=image, state="queued", rework_id=None)])
@@ -110,8 +112,13 @@ def requeue(counters: Counters, task: Task, settings: "Settings", rework_id: int
     """Queue a finished task again, or withdraw it if the budget could not pay; True if queued."""
     counters.write()
     room = Room.to_publish(counters.tx, settings)
-    fits = not room or room.could_lease(task)
-    counters.move(task, "queued" if fits else "withdrawn", rework_id=rework_id)
+    done = select(func.max(annotations.c.id)).filter_by(task_id=task.id)
+    again = _as_answered(
+        counters.tx, task, counters.tx.scalar(done.where(annotations.c.verdict != "late"))
+    )
+    fits = not room or room.could_lease(again)
+    changed = {name: new for name in FIELDS if (new := getattr(again, name)) != getattr(task, name)}
+    counters.move(task, "queued" if fits else "withdrawn", **changed, rework_id=rework_id)
     return fits
 
 
@@ -272,6 +279,7 @@ def _drafts(
         shown = _wide_margin(image, candidates) if margin is None else margin
         yield Task(
             image=image,
+            name=secrets.token_hex(8),
             rank=index + 1,
             kind=kind,
             currency=price.currency,
@@ -293,7 +301,6 @@ def _terms(
     if not (max_price := rates.price(task_type.effort_of(most))):
         raise UsageError("answers would be paid nothing, as clicks are; set price.per_answer")
     return rates._asdict() | {
-        "name": secrets.token_hex(8),
         "type": plan.type,
         "candidates": plan.candidates,
         "pixels": int(plan.pixels),
@@ -302,6 +309,17 @@ def _terms(
         "expected_clicks": expected,
         "expected_price": rates.price(task_type.effort_of(expected)),
     }
+
+
+def _as_answered(tx: Connection, task: Task, annotation_id: int | None) -> Task:
+    """Cut a sheet to the questions that an annotation answered; the rest went to a new sheet."""
+    answers = labels.answers(tx, [annotation_id] if annotation_id else [], usable_only=False)
+    by_point = {(c.image_id, c.region.top, c.region.left): c for c in task.candidates}
+    points = ((answer.image.id, answer.y, answer.x) for answer in answers)
+    kept = tuple(by_point[point] for point in points if point in by_point)
+    if not 0 < len(kept) < len(task.candidates):
+        return task
+    return replace(task, **_terms(PlannedTask(task.image.id, kept, task.type), task.rates))
 
 
 def _wide_margin(image: PoolImage, candidates: Sequence[Candidate]) -> int:

@@ -151,13 +151,16 @@ def test_bad_answers_are_refused_and_the_lease_stays(embedded):
     assert embedded.counts() == {"leased": 2}
 
 
-def test_a_rejected_sheet_is_asked_again_with_the_reason(embedded):
+def test_the_questions_of_rejected_answers_are_asked_again_with_the_reason(embedded):
     client = embedded.open().vendor()
     embedded.publish([sheet(*ROW)])
-    answer(client, lease_sheets(client).tasks[0], [0] * 4)
+    answer(client, lease_sheets(client).tasks[0], [0, None, 0, 0])
     embedded.do(review.reject, [1], "all the same", embedded.project.settings)
     assert (embedded.answers(), embedded.totals().spent) == ([], 0)
-    assert lease_sheets(client).tasks[0].rework.reason == "all the same"
+    again, rest = lease_sheets(client, 9).tasks
+    assert (again.rework.reason, again.max_price, rest.max_price) == ("all the same", "3", "1")
+    assert set(embedded.ask(tasks.asked).values()) == {1}
+    assert embedded.totals().reserved == 4
 
 
 def test_validation_sheets_look_like_any_other_and_their_answers_are_kept_apart(office):

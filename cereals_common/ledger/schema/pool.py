@@ -44,6 +44,7 @@ classes = Table(
     Column("id", Integer, primary_key=True, autoincrement=False),
     Column("name", Text, nullable=False, unique=True),
     Column("colour", Text, nullable=False),
+    Column("description", Text, nullable=False, server_default=""),
     CheckConstraint("id BETWEEN 0 AND 254", name="id"),
 )
 

@@ -59,7 +59,12 @@ class Labeling(LabelingServiceServicer):
             known = classes.listing(tx)
         terms, price = self._settings.tasks, self._settings.price
         return pb.Project(
-            classes=[pb.LabelClass(id=c.id, display_name=c.name, color=c.colour) for c in known],
+            classes=[
+                pb.LabelClass(
+                    id=c.id, display_name=c.name, color=c.colour, description=c.description
+                )
+                for c in known
+            ],
             instructions=terms.instructions,
             background_class_id=self._background,
             rate_card=replies.rate_card(price.currency, price.rates),

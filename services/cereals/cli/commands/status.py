@@ -1,5 +1,6 @@
 """Looking at a project, and holding it or letting it go on."""
 
+from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -11,10 +12,12 @@ from cereals.cli.terminal import JsonFlag, ProjectDir, print_json, print_table, 
 from cereals_common.errors import CerealsError
 
 if TYPE_CHECKING:
+    from cereals_common.ledger.status import Status
     from cereals_common.project import Project
 
 app = typer.Typer()
 _MOST_SET_ASIDE = 100_000
+_WEAKEST, _MOST_MODELS = 3, 30
 _TIME_UNITS = (("days", 86400), ("hours", 3600), ("minutes", 60), ("s", 1))
 
 
@@ -37,29 +40,45 @@ def status(
     if as_json:
         print_json(asdict(now) | ({"set_aside_files": dict(reasons)} if set_aside else {}))
         return
-    lines = {
-        "Images": f"{now.images:,}, and {now.set_aside:,} set aside",
-        "Rounds": f"{now.rounds} published" + (f", the next at {now.step}" if now.step else ""),
-        "Now": now.activity or f"{'paused, and ' * now.paused}not running; see `cereals run`",
-        "Tasks": ", ".join(f"{n:,} {state}" for state, n in now.tasks.items() if n) or "none",
-        "Clicks": f"{now.clicks:,}",
-    }
-    for heading, line in lines.items():
+    for heading, line in _lines(now):
         say(f"{heading:8}{line}")
-    for holder in now.holders:
-        say(
-            f"{'Leased':8}{holder.tasks:,} to {holder.vendor}, the oldest for "
-            f"{_duration(holder.oldest_seconds)}; the last expires in "
-            f"{_duration(holder.expires_in_seconds)}"
-        )
-    for concern in now.concerns:
-        say(f"{'Checks':8}{concern}")
-    if closed := now.tasks["skipped"]:
-        say(f"{'Skipped':8}{closed:,} closed by skips; `cereals reopen` offers them again")
     print_budget(totals, now.currency, now.budget_notices)
     print_rounds(opened)
     for uri, reason in reasons:
         say(f"{uri}: {reason}")
+
+
+def _lines(now: "Status") -> Iterator[tuple[str, str]]:
+    """Yield each line of the status that is not about money, with its heading."""
+    yield "Images", f"{now.images:,}, and {now.set_aside:,} set aside"
+    yield "Rounds", f"{now.rounds} published" + (f", the next at {now.step}" if now.step else "")
+    yield "Now", now.activity or f"{'paused, and ' * now.paused}not running; see `cereals run`"
+    if now.miou is not None:
+        yield "Model", f"mIoU {_score(now.miou, now.miou_interval)}"
+        known = sorted((c.iou, c.name) for c in now.classes if c.iou is not None)
+        yield "Weakest", ", ".join(f"{name} {100 * iou:.0f}" for iou, name in known[:_WEAKEST])
+    if now.not_promoted:
+        yield "Refused", now.not_promoted
+    yield "Tasks", ", ".join(f"{n:,} {state}" for state, n in now.tasks.items() if n) or "none"
+    for holder in now.holders:
+        oldest, end = _duration(holder.oldest_seconds), _duration(holder.expires_in_seconds)
+        times = f"the oldest for {oldest}; the last expires in {end}"
+        yield "Leased", f"{holder.tasks:,} to {holder.vendor}, {times}"
+    if closed := now.tasks["skipped"]:
+        yield "Skipped", f"{closed:,} closed by skips; `cereals reopen` offers them again"
+    for concern in now.concerns:
+        yield "Checks", str(concern)
+    yield "Clicks", f"{now.clicks:,}"
+    if now.pace:
+        each = ", ".join(f"{seconds:.1f} s for each {name}" for name, seconds in now.pace.items())
+        yield "Pace", f"{each}, by the times that vendors report"
+
+
+def _score(miou: float, interval: tuple[float, float] | None) -> str:
+    """An mIoU in points, with its interval if it has one."""
+    return f"{100 * miou:.1f}" + (
+        f" ({100 * interval[0]:.0f} to {100 * interval[1]:.0f})" if interval else ""
+    )
 
 
 def _duration(seconds: float) -> str:
@@ -69,21 +88,22 @@ def _duration(seconds: float) -> str:
 
 
 def print_rounds(project: "Project") -> None:
-    """A row for each model: what had been bought, and how good that made it."""
+    """Print a row for each recent model: what had been bought, and how good that made it."""
     from cereals_common.ledger import models, rounds
 
     with project.ledger.read() as tx:
         trained, by_number = models.history(tx), {r.number: r for r in rounds.history(tx)}
     rows = []
-    for model in trained:
+    for model in trained[-_MOST_MODELS:]:
         round_ = by_number.get(model.after_round)
+        interval = model.evaluation.interval if model.evaluation else None
         seconds = round_.scoring_seconds if round_ else 0
         notes = [round_.note if round_ else "", "" if model.promoted else "not promoted"]
         rows.append(
             [
                 model.after_round,
                 f"{model.clicks:,}",
-                None if model.miou is None else f"{100 * model.miou:.1f}",
+                None if model.miou is None else _score(model.miou, interval),
                 f"{round_.images_scored / seconds:,.1f}" if round_ and seconds else None,
                 "; ".join(filter(None, notes)),
             ]
