@@ -4,7 +4,7 @@ BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 PYTEST := $(WRAP) $(BIN)/pytest $(ARGS)
 
-.PHONY: install demo tools test test-faults test-install label-studio test-label-studio lint generate
+.PHONY: install demo tools test test-vendors test-faults test-install label-studio test-label-studio lint generate
 
 install: .venv/.installed
 
@@ -13,6 +13,10 @@ demo: install
 
 test: .venv/.dev tools
 	$(PYTEST)
+
+# A campaign with an honest vendor and four bad ones.
+test-vendors: .venv/.dev
+	$(PYTEST) -m long tests/acceptance/test_bad_vendors.py
 
 # Every part killed at every step of a round, gateways killed under load, and a sweep as a job.
 test-faults: .venv/.dev tools

@@ -6,6 +6,9 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_va
 
 from cereals_common.settings.section import Section
 
+QUESTION_SHARE = 0.2
+"""The share of a project's questions that measure its models, rather than train them."""
+
 
 class RoundSettings(Section):
     """When a round starts and what it scores."""
@@ -21,7 +24,7 @@ class RoundSettings(Section):
     max_scored: PositiveInt = 1_000_000
     """The most images scored in a round; later rounds go on through the rest of the pool."""
     rescan_minutes: PositiveFloat = 10
-    """How often the sources are searched for new images."""
+    """How often the sources are searched for new images, for each 100,000 files in them."""
 
 
 class ValidationSettings(Section):
@@ -37,6 +40,11 @@ class ValidationSettings(Section):
     max_drop: float = Field(default=0.05, ge=0, le=1)
     """A model is not promoted if, on the same labels, its mIoU is this much below the current
     one's, and as much again for each time that the labels have doubled since."""
+
+    def image_count(self, pool_size: int, by_questions: bool) -> int:
+        """How many images to hold out of a pool. Points are spread thinly, so they want more."""
+        share, most = (0.15, 300) if by_questions else (0.05, 100)
+        return min(max(round(share * pool_size), 2), most) if self.images is None else self.images
 
     @field_validator("group")
     @classmethod

@@ -47,7 +47,9 @@ class Campaign:
 
     def __init__(self, folder, scenes, stack, **sections):
         self.images = shutil.copytree(scenes / "train/images", folder / "images")
-        write_settings(folder, **{"budget": {"round": "150 clicks"}} | sections)
+        write_settings(
+            folder, **{"budget": {"round": "150 clicks"}, "tasks": {"check_share": 0}} | sections
+        )
         names = (scenes / "classes.txt").read_text().split()
         self.project = Project.create(folder, [(name, None) for name in names])
         self.dataset = open_dataset(scenes, self.project.settings)
@@ -161,6 +163,19 @@ def test_rounds_do_not_spin_on_skips(start):
     waiting = campaign.read(lambda tx: waiting_for(tx, campaign.project, rounds.latest(tx)))
 
     assert waiting.startswith("vendors skipped most of rounds 1 and 2")
+
+
+def test_a_validation_image_that_cannot_be_labelled_is_replaced(start):
+    campaign = start(validation={"images": 3})
+    campaign.coordinator.run(1)
+    with campaign.project.ledger.begin() as tx, changing(tx) as counters:
+        first = tx.scalar(select(work.tasks.c.id).filter_by(kind="validation"))
+        counters.move(tasks.get(tx, first), "skipped")
+    campaign.answer()
+    campaign.play(2)
+
+    assert len(campaign.read(holdout.validation_ids)) == 4
+    assert len(campaign.read(labels.current, True)) == 3
 
 
 def test_stale_tasks_are_withdrawn(start):

@@ -37,7 +37,9 @@ def direct_coordinator(project, kind=Coordinator):
 @contextmanager
 def robot_working(project, dataset):
     with project.ledger.begin() as tx:
-        token = vendors.add(tx, f"robot {len(vendors.listing(tx))}")
+        token = (
+            vendors.rotate if any(v.name == "robot" for v in vendors.listing(tx)) else vendors.add
+        )(tx, "robot")
     gateway, stop = gateway_server.start(project), threading.Event()
     thread = threading.Thread(target=robot.work, args=(gateway.address, token, dataset, stop))
     with ExitStack() as stack:

@@ -20,6 +20,7 @@ from cereals.cli.commands import (
     serve,
     setup,
     simulate,
+    sources,
     status,
     sweep,
     vendor,
@@ -36,7 +37,7 @@ app = typer.Typer(
     context_settings={"max_content_width": 120, "help_option_names": ["-h", "--help"]},
 )
 for module in (
-    *(setup, labels, export, run, status, budget, predict, inpaint),
+    *(setup, sources, labels, export, run, status, budget, predict, inpaint),
     *(simulate, sweep),
     *(bridge, batch, vendor, review, serve),
 ):

@@ -6,6 +6,7 @@ import threading
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from sqlalchemy import Connection
 
@@ -13,8 +14,9 @@ from cereals import metrics
 from cereals.coordinator import upkeep
 from cereals.coordinator.steps import INDEX_SECONDS, Steps
 from cereals_common.errors import CerealsError, CrashError, NotFoundError, UnavailableError
-from cereals_common.ledger import activity, budget, charges, pool, rounds, tasks
+from cereals_common.ledger import activity, budget, charges, pool, rounds, standings, tasks
 from cereals_common.ledger.rounds import Round
+from cereals_common.ledger.supervision import Supervisor
 from cereals_common.project import Project
 from cereals_common.round import Ending
 from cereals_common.strategies import strategy_of
@@ -23,6 +25,7 @@ log = logging.getLogger(__name__)
 _POLL_SECONDS = 0.5
 _LONGEST_RETRY_SECONDS = 60
 _MOST_CRASHES = 3
+_FILES_PER_RESCAN = 100_000
 
 
 class _Interrupted(Exception):
@@ -37,6 +40,8 @@ def report(project: Project, doing: str, done: int = 0, total: int = 0) -> None:
 
 @dataclass
 class Coordinator:
+    """Runs a project's rounds and watches its vendors, until `stop` is set."""
+
     project: Project
     steps: Steps
     stop: threading.Event
@@ -88,6 +93,10 @@ class Coordinator:
                 retry_seconds = min(2 * retry_seconds, _LONGEST_RETRY_SECONDS)
         return "stopped"
 
+    @cached_property
+    def _supervisor(self) -> Supervisor:
+        return Supervisor(self.project.ledger, self.project.settings)
+
     def _wait_after(self, error: Exception, seconds: int | None) -> None:
         """Report a failure and wait; without `seconds` for good, as a pod would only restart."""
         doing = f"waiting to try again: {error}"
@@ -102,8 +111,11 @@ class Coordinator:
         project = self.project
         if time.monotonic() >= self._rescan_at:
             self._say("looking for new images")
-            upkeep.rescan(project)
-            self._rescan_at = time.monotonic() + 60 * project.settings.round.rescan_minutes
+            periods = max(1, upkeep.rescan(project) / _FILES_PER_RESCAN)
+            self._rescan_at = (
+                time.monotonic() + 60 * project.settings.round.rescan_minutes * periods
+            )
+        self._supervisor.run()
         with project.ledger.read() as tx:
             round_, paused = rounds.latest(tx), activity.get(tx).paused
             under_way = round_ if round_ and round_.step != "published" else None
@@ -115,11 +127,7 @@ class Coordinator:
                 waiting = self._waiting_for(tx, round_)
             if not (waiting or under_way) and self._idle and self._idle[0] == self._standing(tx):
                 reason, out = self._idle[1], 0 if spent else open_tasks(tasks.counts(tx))
-                awaited = f"{out} tasks" if out else None
-                if not out and patient and reason is Ending.POOL_EXHAUSTED:
-                    awaited = "new images"
-                elif not out and forever and reason is Ending.BUDGET_SPENT:
-                    awaited = "`cereals budget set`"
+                awaited = _awaited(reason, out, patient, forever)
                 if not awaited:
                     self._say(reason)
                     return reason, False
@@ -194,11 +202,25 @@ class Coordinator:
             self._said = doing
 
     def _beat(self) -> None:
+        """Show that the coordinator is alive, and check vendors, whatever else it is doing."""
         while not self.stop.wait(activity.HEARTBEAT_SECONDS):
             with suppress(UnavailableError), self.project.ledger.begin() as tx:
                 activity.heartbeat(tx)
                 if not activity.get(tx).doing:  # as `cereals train` beside it leaves it
                     activity.report(tx, self._said)
+            try:
+                self._supervisor.run()  # vendors work on while a round trains
+            except CerealsError as error:
+                log.debug("checks wait: %s", error)
+
+
+def _awaited(ending: Ending, open_count: int, patient: bool, forever: bool) -> str | None:
+    """What could still change after a round that had nothing to publish; None if it is the end."""
+    if open_count:
+        return f"{open_count} tasks"
+    if patient and ending is Ending.POOL_EXHAUSTED:
+        return "new images"
+    return "`cereals budget set`" if forever and ending is Ending.BUDGET_SPENT else None
 
 
 def waiting_for(tx: Connection, project: Project, last: Round | None) -> str | None:
@@ -219,7 +241,10 @@ def waiting_for(tx: Connection, project: Project, last: Round | None) -> str | N
         )
     if back >= needed:
         return None
-    return f"waiting for vendors to return {needed - back} more of round {last.number}'s tasks"
+    suspended = sum(concern.suspended for concern in standings.concerns(tx))
+    return f"waiting for vendors to return {needed - back} more of round {last.number}'s tasks" + (
+        f"; {suspended} of them or their annotators are suspended" if suspended else ""
+    )
 
 
 def _mostly_skipped(counts: dict[str, int]) -> bool:

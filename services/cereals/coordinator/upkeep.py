@@ -11,13 +11,12 @@ from cereals_common.project import Project
 log = logging.getLogger(__name__)
 
 
-def rescan(project: Project) -> None:
-    """Ingest what is new in every source. One that is missing or refuses changes nothing."""
-    with project.ledger.read() as tx:
-        sources = {source.url: source.every for source in files.listing(tx)}
-    for source in project.settings.sources.values():
-        sources[source_url(source.url, project.folder)] = source.every
-    for url, every in sources.items():
+def rescan(project: Project) -> int:
+    """Ingest what is new in every source, and count the files. A missing one changes nothing."""
+    listed = 0
+    for url, every in _sources(project).items():
+        if url not in _sources(project):  # it was removed while the others were read
+            continue
         try:
             found = ingest(project, url, every)
         except UnavailableError:
@@ -25,8 +24,18 @@ def rescan(project: Project) -> None:
         except CerealsError as error:
             log.warning("%s", error)
             continue
+        listed += found.listed
         if found.new or found.set_aside:
             log.info("%s: %d new images, %d set aside", url, found.new, len(found.set_aside))
+    return listed
+
+
+def _sources(project: Project) -> dict[str, int]:
+    """Each source's URL, ingested or in the settings, with its step between the images taken."""
+    with project.ledger.read() as tx:
+        known = {source.url: source.every for source in files.listing(tx)}
+    declared = project.settings.sources.values()
+    return known | {source_url(source.url, project.folder): source.every for source in declared}
 
 
 def delete_old(project: Project) -> None:

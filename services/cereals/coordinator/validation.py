@@ -7,22 +7,19 @@ from numpy.typing import NDArray
 from sqlalchemy import Connection
 
 from cereals_common.geometry.regions import Region
-from cereals_common.ledger import charges, holdout, labels, models, pool, tasks
+from cereals_common.ledger import charges, checks, holdout, labels, models, pool, tasks
 from cereals_common.project import Project
 from cereals_common.quality.estimates import stratified_sample
 from cereals_common.records import Bought, Candidate, PlannedTask, PoolImage
 from cereals_common.round import Selector, round_seed
 from cereals_common.selection import sizing
 from cereals_common.settings import Settings
+from cereals_common.settings.rounds import QUESTION_SHARE
 from cereals_common.tasks.questions import sheets
 from cereals_common.tasks.types import TYPES
 
-_FOR_REGIONS, _FOR_QUESTIONS = (0.05, 100), (0.15, 300)
-"""The share of the pool to hold out, and the most images."""
-_FEWEST = 2
 _MOST_REPLACED = 2
 """Spoilt images are replaced until they are this many times the set, lest they empty the pool."""
-_QUESTION_SHARE = 0.2
 _MOST_CELLS = 20_000
 _SMALLEST_POOL = 8
 _BUDGET_SHARE = 0.1
@@ -36,7 +33,7 @@ def choose_validation(project: Project, by_questions: bool = False) -> None:
         held = {*holdout.validation_ids(tx)}
         # Labelled images are in the store, so they serve even once their files are gone.
         exists = held or labels.current(tx, validation=True)
-        spoilt = 0
+        spoilt = len(held & checks.unlabellable_validation(tx))
         if (exists and not spoilt) or settings.validation.images == 0:
             return
         ids, touched = (
@@ -59,12 +56,12 @@ def choose_validation(project: Project, by_questions: bool = False) -> None:
 def _image_count(
     tx: Connection, settings: Settings, ids: NDArray[np.int64], by_questions: bool
 ) -> int:
-    """How many validation images to have. Points are spread thinly, so they want more."""
-    if settings.validation.images is not None:
-        return settings.validation.images
-    share, most = _FOR_QUESTIONS if by_questions else _FOR_REGIONS
-    count = min(max(round(share * len(ids)), _FEWEST), most)
-    if by_questions or not (total := charges.total_in_force(tx, settings)):
+    """How many validation images to have; fewer where drawing them would eat the budget."""
+    count, total = (
+        settings.validation.image_count(len(ids), by_questions),
+        charges.total_in_force(tx, settings),
+    )
+    if by_questions or settings.validation.images is not None or not total:
         return count
     image = pool.get(tx, int(ids[0]))
     task = _task(image, settings.seed, sizing.vertex_density(0, 0, image.height * image.width))
@@ -92,7 +89,7 @@ def validation_questions(
         + sum(TYPES[t.type].expected_effort(t.candidates).answers for t in planned)
     )
     if (
-        count := int(others * _QUESTION_SHARE / (1 - _QUESTION_SHARE)) - own
+        count := int(others * QUESTION_SHARE / (1 - QUESTION_SHARE)) - own
     ) < settings.tasks.sheet_size:
         return []
     cells = selector.index().cells(images)
