@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from sqlalchemy import ColumnElement, Connection, func, select
 
 from cereals_common.errors import NotFoundError
+from cereals_common.ledger import labels, pool
 from cereals_common.ledger.pool import IMAGE_COLUMNS
 from cereals_common.ledger.schema.pool import images
-from cereals_common.ledger.schema.work import annotations, patches, tasks
+from cereals_common.ledger.schema.work import annotations, answers, patches, tasks
 from cereals_common.ledger.task import SELECT_TASKS, Task
-from cereals_common.records import PoolImage
+from cereals_common.records import Answer, PoolImage
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class TaskOutcome:
     task: Task
     annotation_id: int | None
     clicks: tuple[int, ...]
-    """The real ones, by region; empty without an annotation."""
+    """The real ones, by region; empty without an annotation, and for a sheet."""
 
     @property
     def information(self) -> float:
@@ -30,6 +31,18 @@ class TaskOutcome:
     @property
     def predicted_clicks(self) -> float:
         return sum(candidate.clicks for candidate in self.task.candidates)
+
+
+@dataclass(frozen=True)
+class AskedPoint:
+    """A question of a sheet. A class is None where there is no answer to show."""
+
+    image: PoolImage
+    y: int
+    x: int
+    class_id: int | None
+    known_class_id: int | None
+    """In a check, the answer that it is compared with."""
 
 
 @dataclass(frozen=True)
@@ -51,8 +64,43 @@ def ranked(tx: Connection, round_number: int, first: int, last: int) -> list[Tas
 
 def on_image(tx: Connection, image_id: int) -> list[TaskOutcome]:
     """The tasks that hold pixels of an image, by round and rank."""
-    found = _outcomes(tx, tasks.c.image_id == image_id)
+    found = _outcomes(tx, (tasks.c.image_id == image_id) & (tasks.c.type == "regions"))
     return [each for each in found if each.task.kind != "check" and each.task.state != "withdrawn"]
+
+
+def questions(tx: Connection, task: Task, annotation_id: int | None = None) -> list[AskedPoint]:
+    """A sheet's questions, or those that an annotation answers; nothing for a drawn task."""
+    if task.footprint:
+        return []
+
+    def answers_of(id_: int | None) -> list[Answer]:
+        return [*labels.answers(tx, [id_] if id_ else [], usable_only=False)]
+
+    known = {(each.image.id, each.y, each.x): each.class_id for each in answers_of(task.answer_id)}
+    given = [(each.image, each.y, each.x, each.class_id) for each in answers_of(annotation_id)]
+    asked = ((pool.get(tx, c.image_id), c.region.top, c.region.left, None) for c in task.candidates)
+    return [
+        AskedPoint(image, y, x, class_id, known.get((image.id, y, x)))
+        for image, y, x, class_id in given or asked
+    ]
+
+
+def answers_on(tx: Connection, image_id: int) -> list[tuple[int, int, int]]:
+    """The (y, x, class id) of the accepted answers about an image, checks left out."""
+    query = select(*answers.c["y", "x", "class_id"], *annotations.c["verdict", "is_check"])
+    rows = tx.execute(query.join_from(answers, annotations).where(answers.c.image_id == image_id))
+    return [(r.y, r.x, r.class_id) for r in rows if r.verdict == "accepted" and not r.is_check]
+
+
+def spread_over_pool(tx: Connection, count: int) -> list[PoolImage]:
+    """Up to `count` usable images that are not held out, at even steps through the ids."""
+    last = pool.newest_id(tx)
+    usable = select(*IMAGE_COLUMNS).where(images.c.role == "pool", images.c.set_aside.is_(None))
+    starts = (last * (2 * step + 1) // (2 * count) for step in range(count))
+    rows = (
+        tx.execute(usable.where(images.c.id >= at).order_by(images.c.id).limit(1)) for at in starts
+    )
+    return [*dict.fromkeys(PoolImage(*row) for found in rows for row in found)]
 
 
 def tasks_by_id(tx: Connection, ids: Sequence[int]) -> dict[int, Task]:
@@ -60,14 +108,17 @@ def tasks_by_id(tx: Connection, ids: Sequence[int]) -> dict[int, Task]:
 
 
 def labels_on(tx: Connection, image_id: int) -> list[int]:
-    """The ids of an image's accepted annotations, checks left out."""
+    """The ids of an image's accepted drawings, checks left out."""
     query = select(*annotations.c["id", "verdict", "is_check"]).filter_by(image_id=image_id)
-    return [row.id for row in tx.execute(query) if row.verdict == "accepted" and not row.is_check]
+    drawn = tx.execute(query.filter_by(answer_count=0))
+    return [row.id for row in drawn if row.verdict == "accepted" and not row.is_check]
 
 
-def entries(tx: Connection, first_id: int, limit: int) -> list[PoolEntry]:
-    """A page of the pool's images in id order, from `first_id`."""
+def entries(tx: Connection, first_id: int, limit: int, name: str | None = None) -> list[PoolEntry]:
+    """A page of the pool's images in id order, from `first_id`, whose paths contain `name`."""
     query = select(*IMAGE_COLUMNS, *images.c["path", "role", "set_aside"])
+    if name:
+        query = query.where(images.c.path.icontains(name, autoescape=True))
     rows = tx.execute(query.where(images.c.id >= first_id).order_by(images.c.id).limit(limit))
     return [PoolEntry(PoolImage(*row[:-3]), *row[-3:]) for row in rows]
 
@@ -84,7 +135,7 @@ def _outcomes(tx: Connection, where: ColumnElement[bool]) -> list[TaskOutcome]:
     # The verdict is tested here, lest the planner take its index over the tasks'.
     drawn = (
         select(*annotations.c["task_id", "id", "verdict"], patches.c.clicks)
-        .join_from(annotations, patches)
+        .outerjoin_from(annotations, patches)
         .where(annotations.c.task_id.in_([task.id for task in found]))
         .order_by(patches.c.position)
     )
@@ -92,5 +143,5 @@ def _outcomes(tx: Connection, where: ColumnElement[bool]) -> list[TaskOutcome]:
     for row in tx.execute(drawn):
         if row.verdict == "accepted":
             accepted[row.task_id] = row.id
-            clicks[row.task_id].append(row.clicks)
+            clicks[row.task_id] += [] if row.clicks is None else [row.clicks]
     return [TaskOutcome(task, accepted.get(task.id), tuple(clicks[task.id])) for task in found]

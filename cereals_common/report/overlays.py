@@ -31,6 +31,14 @@ class View:
         corner = np.clip((starts + ends - size) // 2, 0, size_hw - size)
         return cls(Region(*corner.tolist(), *(corner + size).tolist()), side)
 
+    @classmethod
+    def close_up(cls, y: int, x: int, size_hw: tuple[int, int]) -> "View":
+        """A view of a pixel with enough around it to tell its class."""
+        reach = max(min(size_hw) // 9, 16)
+        return cls.around(
+            [Region(y - reach, x - reach, y + reach + 1, x + reach + 1)], size_hw, 320
+        )
+
     @property
     def size_hw(self) -> tuple[int, int]:
         height, width = self.box.size_hw

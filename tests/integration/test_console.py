@@ -8,7 +8,8 @@ from cereals_common.data.ingest import ingest
 from cereals_common.errors import UnavailableError
 from cereals_common.geometry.regions import Region
 from cereals_common.geometry.shapes import Brush
-from cereals_common.ledger import activity, classes, review, rounds, summaries
+from cereals_common.ledger import activity, budget, classes, review, rounds, summaries
+from cereals_common.settings.money import Budget
 from tests.support.console import (
     FIRST,
     SECOND,
@@ -19,10 +20,11 @@ from tests.support.console import (
     play_round,
     send_form,
     start,
+    supervise,
     visitor,
     words,
 )
-from tests.support.labeling import blanket, embedded, office, polygon, square, tiles  # noqa: F401
+from tests.support.labeling import blanket, embedded, noise, office, polygon, refusal, square, tiles  # noqa: F401
 from tests.support.servers import free_port
 
 # ruff: noqa: F811
@@ -52,9 +54,12 @@ def test_overview_shows_quality_money_activity_and_set_aside_files(office):
     (office.project.folder / "secret-folder/empty.png").touch()
     ingest(office.project, str(office.project.folder / "secret-folder"))
     page = words(visitor(office).get("/"))
-    # Paid: 0.05 + 4 × 0.002. Reserved: 0.05 + (3 × 20 + 160 / 4) × 0.002.
+    # Paid: 0.05 + 4 × 0.002. Expected: 0.05 + 20 × 0.002.
     assert "mIoU 37.5%" in page
-    assert "Spent 0.058 USD 0.25 USD reserved Budget left 99.692 USD of 100.00 USD" in page
+    assert (
+        "Spent 0.058 USD 0.09 USD expected for open tasks Budget left 99.942 USD of 100.00 USD"
+        in page
+    )
     assert "a 50.0% b 25.0% c – newer than the model –" in page
     assert "Round 2 Scoring (3 of 10)" in page
     assert "Queued 1 Leased 0 Done 1" in page
@@ -70,7 +75,7 @@ def test_round_lists_regions_by_rank_with_predicted_and_real_clicks(office):
         "#1 done Information 1.5k Predicted clicks 10 Real clicks 4 "
         "#2 queued Information 750 Predicted clicks 20 Real clicks –"
     ) in page
-    assert "aiming at 50 clicks" in page and "Clicks 4 on 1,600 pixels" in page
+    assert "Expected 0.09 USD" in page and "Clicks 4 on 1,600 pixels" in page
 
 
 def test_long_lists_come_in_pages_that_leave_nothing_out(embedded):
@@ -165,8 +170,10 @@ def test_rejecting_needs_a_reason_reverses_the_charge_and_happens_once(office):
     play_round(open_office(office))
     label(office.vendor(), 1)
     client = visitor(office)
-    assert "Give the vendor a reason" in words(send_form(client, "/review/1/reject"), 400)
-    assert send_form(client, "/review/1/reject", reason="sloppy").headers["location"] == "/review"
+    assert "Give a reason" in words(send_form(client, "/review/1/reject"), 400)
+    rejected = send_form(client, "/review/1/reject", reason="sloppy").headers["location"]
+    assert "is rejected. Its task is offered again. Undo" in words(client.get(rejected))
+    assert "Paid Nothing 0.058 USD was reversed" in words(client.get("/review/1"))
     assert (office.totals().spent, office.counts()) == (0, {"queued": 2})
     assert "sloppy" in words(client.get("/review?show=rejected"))
     assert "is rejected" in words(send_form(client, "/review/1/reject", reason="again"), 409)
@@ -181,6 +188,7 @@ def test_quality_sums_each_annotator_and_vendor(office, monkeypatch):
     label(acme, 2, "ann")  # a task and a check
     label(acme, 2, "bob", class_id=1)
     office.do(review.reject, [4], "wrong class", office.project.settings)
+    supervise(office)
     page = words(client.get("/quality"))
     assert "acme 50.0% 2 5 20.0% 4 2.5 0.232 USD" in page
     assert "bob acme 0.0% 1 2 50.0% 4 2.5 ann acme 100.0% 1 3 0.0% 4 2.5" in page
@@ -195,14 +203,79 @@ def test_a_missed_speck_shows_as_error_on_small_segments(office):
     acme = office.vendor()
     speck = polygon(1, square(40, 40, 45, 45))  # 25 of the region's 1,600 pixels
     acme.submit(acme.lease(1).tasks[0], [blanket(), speck], "ann")
-    office.do(review.accept, 1)
+    office.do(review.accept, 1, office.project.settings)
     play_round(office, regions=[SECOND])
     label(acme, 2, "bob")
+    supervise(office)
     client = visitor(office)
     for who in ("vendor=acme", "vendor=acme&annotator=bob"):
         page = words(client.get(f"/review?{who}"))
         assert "0.5% – Up to 2% 100.0% Up to 10% – Up to 100% 0.0%" in page
     assert "segment size" not in words(client.get("/review?vendor=acme&annotator=ann"))
+
+
+def test_approval_gives_the_expected_price_and_releases_one_round(office):
+    play_round(open_office(office), regions=[FIRST], held=True)
+    play_round(office, regions=[SECOND], held=True)
+    client = visitor(office)
+    # 0.05 + 10 × 0.002, and 0.05 + (3 × 10 + 160 / 4) × 0.002.
+    assert "to cost 0.07 USD, and can cost 0.19 USD at most" in words(client.get("/rounds/2"))
+    assert send_form(client, "/rounds/2/approve").is_redirect
+    assert office.counts() == {"queued": 1, "held": 1}
+
+
+def test_a_rejection_says_when_the_budget_keeps_its_task_from_being_offered_again(embedded):
+    play_round(open_office(embedded), regions=[FIRST])
+    label(embedded.vendor(), 1)
+    embedded.do(budget.set_total, Budget.parse("0.01 USD"), embedded.project.settings)
+    client = visitor(embedded)
+    after = send_form(client, "/review/1/reject", reason="no").headers["location"]
+    assert "not offered again, as the budget has no room" in words(client.get(after))
+    assert "of 0.01 USD" in words(client.get("/"))
+
+
+def test_a_model_that_is_not_promoted_is_named_and_kept_off_the_curve(embedded):
+    play_round(open_office(embedded), add_model(embedded, 0, 4, 0.9, interval=(0.85, 0.93)))
+    add_model(embedded, 1, 8, 0.02, baseline_id=1, gain=-0.88)
+    reply = visitor(embedded).get("/")
+    page = words(reply)
+    assert "Model 2 is not in use" in page and "not used 2.0%" in page
+    assert "mIoU 90.0% likely 85.0% to 93.0%" in page and ", 2%</title>" not in reply.text
+
+
+def test_an_image_is_found_by_name_and_opens_on_the_round_that_picked_it(office):
+    play_round(open_office(office), regions=[FIRST])
+    play_round(office, regions=[])
+    office.add_image("100%_Second.png", noise(30, 40))
+    client = visitor(office)
+    assert "1 region in round 1" in words(client.get("/images/1"))
+    found = words(client.get("/images", params={"name": "%_second"}))
+    assert "100%_Second.png" in found and "first.png" not in found
+    assert "No file's name has" in words(client.get("/images?name=f_rst"))
+
+
+def test_late_work_offers_accept_only_while_it_can_be_accepted(embedded):
+    play_round(open_office(embedded), regions=[FIRST])
+    slow, client = embedded.vendor("slow"), visitor(embedded)
+    [task] = slow.lease(1).tasks
+    embedded.expire_leases()
+    label(embedded.vendor(), 1)
+    refusal(slow.submit, task, [blanket()])
+    assert ">Accept<" not in client.get("/review/2").text
+    assert "cannot be accepted while its task is done" in words(client.get("/review/2"))
+    send_form(client, "/review/1/reject", reason="no")
+    assert ">Accept<" in client.get("/review/2").text
+
+
+def test_the_overview_names_who_holds_tasks_and_closed_ones_can_be_reopened(office):
+    play_round(open_office(office, tasks={"max_skips": 1}))
+    acme, client = office.vendor(), visitor(office)
+    acme.skip(acme.lease(2).tasks[0], "too dark")
+    page = words(client.get("/"))
+    assert "acme holds 1 task" in page and "Reopen 1 skipped task" in page
+    assert "Reopen" in words(client.get("/tasks/1"))
+    assert send_form(client, "/reopen", task=1).is_redirect
+    assert office.counts() == {"queued": 1, "leased": 1}
 
 
 def test_wrong_addresses_are_explained(office):
@@ -215,6 +288,7 @@ def test_wrong_addresses_are_explained(office):
         ("/rounds/7", 404, "no round 7"),
         ("/rounds/one", 400, "'number' is wrong"),
         (f"/rounds/1?rank={10**30}", 400, "'rank' is wrong"),
+        ("/tasks/7", 404, "no task 7"),
         ("/review/7", 404, "no submission 7"),
         ("/review?vendor=nobody", 404, "no vendor 'nobody'"),
         ("/review?vendor=a&annotator=%00", 400, "'annotator' is wrong"),

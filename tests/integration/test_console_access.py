@@ -5,7 +5,7 @@ import time
 import httpx
 import pytest
 
-from cereals.console import access, images, overview, pictures, review, rounds, sessions
+from cereals.console import access, images, overview, pictures, quality, review, rounds, sessions
 from cereals_common.errors import UsageError
 from tests.support.console import open_office, play_round, send_form, start, visitor, words
 from tests.support.labeling import embedded  # noqa: F401
@@ -21,11 +21,13 @@ def held(embedded):
 
 def test_nothing_is_shown_or_changed_without_the_token(held):
     client = visitor(held, signed_in=False)
-    parts = access, overview, rounds, images, pictures, review
+    parts = access, overview, rounds, images, pictures, review, quality
     routes = [r for part in parts for r in part.router.routes if r.path != "/sign-in"]
     assert len(routes) > 10
     for route in routes:
-        path = re.sub(r"{\w+}", "1", route.path.replace("{kind}", "cost"))
+        path = re.sub(
+            r"{\w+}", "1", route.path.replace("{kind}", "cost").replace("{decision}", "suspend")
+        )
         for headers in ({}, {"Authorization": "Bearer wrong"}):
             assert "Sign in" in words(client.request(*route.methods, path, headers=headers), 401)
     assert "not this console's token" in words(client.post("/sign-in", data={"token": "é"}), 401)
@@ -67,6 +69,15 @@ def test_sessions_hold_on_any_replica_until_they_expire_or_the_token_changes(mon
     later = time.time() + sessions.SECONDS + 1
     monkeypatch.setattr(time, "time", lambda: later)
     assert not sessions.Sessions("token").is_live(session)
+
+
+def test_signing_out_ends_that_session_on_every_replica_and_no_other(held):
+    client, other, replica = visitor(held), visitor(held), visitor(held, signed_in=False)
+    replica.cookies.update(dict(client.cookies))
+    assert "Overview" in words(replica.get("/"))
+    assert send_form(client, "/sign-out").is_redirect
+    assert "Sign in" in words(replica.get("/"), 401)
+    assert "Overview" in words(other.get("/"))
 
 
 def test_signing_in_leads_on_only_within_the_console(held):

@@ -13,6 +13,8 @@ from PIL import Image
 from cereals.console import server
 from cereals_common.geometry.regions import Region
 from cereals_common.ledger import models, pool, rounds
+from cereals_common.ledger.supervision import Supervisor
+from cereals_common.quality.progress import Evaluation
 from cereals_common.records import Candidate, PlannedTask
 from cereals_common.round import Plan
 from cereals_common.selection.maps import Maps
@@ -22,7 +24,6 @@ from cereals_common.settings.scoring import Scoring
 from cereals_common.strategies import strategy_of
 from tests.support.labeling import MONEY, blanket
 
-MARKUP = "<img src=x onerror=alert(1)>\"'&"
 FIRST, SECOND = Region(40, 80, 80, 120), Region(200, 300, 240, 340)
 
 
@@ -62,7 +63,7 @@ def pixels(reply):
     return np.asarray(Image.open(io.BytesIO(reply.content)))
 
 
-def add_model(office, after_round, clicks, miou, iou=(0.5, 0.25, None)):
+def add_model(office, after_round, clicks, miou, iou=(0.5, 0.25, None), **known):
     settings = office.project.settings
     recipe = models.TrainingOrder(
         model=settings.model,
@@ -75,7 +76,8 @@ def add_model(office, after_round, clicks, miou, iou=(0.5, 0.25, None)):
     )
     model = office.do(models.add, recipe, after_round, clicks, 1600, Decimal(clicks) / 100)
     key = f"models/{model.id}/scoring"
-    office.do(models.finish, model.id, models.FitResult("models/final", key, miou, iou, None), 1)
+    fit = models.FitResult("models/final", key, miou, iou, None, Evaluation(**known))
+    office.do(models.finish, model.id, fit, 0.05)
     return model
 
 
@@ -112,6 +114,11 @@ def play_round(office, model=None, regions=(FIRST, SECOND), held=False):
     office.publish(planned, round_.number, held=held)
     chosen = {"model_id": model and model.id, "plan": plan.model_dump_json()}
     office.do(rounds.advance, round_, "published", **chosen)
+
+
+def supervise(office):
+    """Mark the checks, as the coordinator does."""
+    Supervisor(office.ledger, office.project.settings).run()
 
 
 def label(vendor, count, annotator="ann", class_id=0):

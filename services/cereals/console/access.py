@@ -4,9 +4,11 @@ import re
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Form, HTTPException, Response
+from fastapi.concurrency import run_in_threadpool
 
 from cereals.console.sessions import SECONDS
 from cereals.console.visit import Visit, Visiting, redirect
+from cereals_common.ledger import sessions as ended
 
 router = APIRouter()
 
@@ -17,12 +19,17 @@ async def require_sign_in(visit: Visiting) -> None:
     scheme, _, token = request.headers.get("authorization", "").partition(" ")
     if scheme.lower() == "bearer" and sessions.is_token(token):
         return
-    if not visit.session:
+    if not visit.session or await run_in_threadpool(_is_signed_out, visit, visit.session):
         raise HTTPException(401)
     if request.method != "GET":
         given = str((await request.form()).get("csrf_token"))
         if not sessions.is_csrf_token(given, visit.session):
             raise HTTPException(403, "this form is old, or another site sent it; reload its page")
+
+
+def _is_signed_out(visit: Visit, session: str) -> bool:
+    with visit.project.ledger.read() as tx:
+        return ended.has_ended(tx, session)
 
 
 def sign_in_page(visit: Visit, status: int, then: str = "/", wrong: bool = False) -> Response:
@@ -56,6 +63,9 @@ def sign_in(
 
 @router.post("/sign-out", dependencies=[Depends(require_sign_in)])
 def sign_out(visit: Visiting) -> Response:
+    if visit.session:
+        with visit.project.ledger.begin() as tx:
+            ended.end(tx, visit.session, SECONDS)
     response = redirect("/sign-in")
     response.delete_cookie(visit.site.sessions.cookie_name)
     return response

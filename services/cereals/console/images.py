@@ -6,7 +6,7 @@ from fastapi import APIRouter, Query, Response
 from sqlalchemy import Connection
 
 from cereals.console.rounds import find_round
-from cereals.console.visit import PAGE_SIZE, Number, Visiting
+from cereals.console.visit import PAGE_SIZE, Number, Text, Visiting
 from cereals_common.geometry.regions import Region
 from cereals_common.ledger import browsing, classes, models, rounds
 from cereals_common.report.overlays import View
@@ -14,6 +14,7 @@ from cereals_common.selection.shards import Shard
 
 router = APIRouter()
 _SIDE = 1024
+_ROUND_TABS = 5
 
 
 def shard_with(tx: Connection, number: int, image_id: int) -> Shard | None:
@@ -25,11 +26,11 @@ def shard_with(tx: Connection, number: int, image_id: int) -> Shard | None:
 
 
 @router.get("/images")
-def show_pool(visit: Visiting, first: Number = 1) -> Response:
+def show_pool(visit: Visiting, first: Number = 1, name: Text | None = None) -> Response:
     with visit.project.ledger.read() as tx:
-        entries = browsing.entries(tx, first, PAGE_SIZE + 1)
+        entries = browsing.entries(tx, first, PAGE_SIZE + 1, name)
     views = [View(Region.whole(entry.image.size_hw), 320) for entry in entries]
-    return visit.page("pool.html", entries=entries, views=views, first=first, page_size=PAGE_SIZE)
+    return visit.page("pool.html", entries=entries, views=views, first=first, name=name or None)
 
 
 @router.get("/images/{image_id}")
@@ -44,17 +45,18 @@ def show_image(
         # The rounds that retention keeps, and one under way.
         recent = [each.number for each in history[-settings.retention.rounds - 1 :]]
         mapped = [each for each in recent if shard_with(tx, each, image_id)]
-        number = number or max(mapped or recent, default=None)
+        outcomes = browsing.on_image(tx, image_id)
+        picked = [each.task.round_number for each in outcomes]
+        number = number or max(picked or mapped or recent, default=None)
         round_, plan = find_round(tx, number) if number else (None, None)
         has_maps = bool(number and shard_with(tx, number, image_id))
         own_model = round_.model_id if round_ and has_maps else None
-        outcomes = browsing.on_image(tx, image_id)
         return visit.page(
             "image.html",
             entry=entry,
             view=View(Region.whole(entry.image.size_hw), _SIDE),
             number=number,
-            numbers=sorted({*mapped, number or 0} - {0}),
+            numbers=sorted({*mapped, *picked[-_ROUND_TABS:], number or 0} - {0}),
             plan=plan,
             has_maps=has_maps,
             expired=bool(number and not rounds.shards_of(tx, number, holding=2**62)),
@@ -66,5 +68,6 @@ def show_image(
             picks=[r for o in outcomes if o.task.round_number == number for r in o.task.regions],
             others=[r for o in outcomes if o.task.round_number != number for r in o.task.regions],
             is_labelled=bool(browsing.labels_on(tx, image_id)),
+            answers=browsing.answers_on(tx, image_id),
             classes=classes.listing(tx),
         )

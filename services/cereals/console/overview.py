@@ -5,12 +5,24 @@ from collections.abc import Sequence
 from fastapi import APIRouter, Response
 
 from cereals.console.visit import Visiting
-from cereals_common.ledger import charges, classes, models, pool, rounds, status, summaries
+from cereals_common.ledger import (
+    budget,
+    charges,
+    classes,
+    leases,
+    models,
+    pool,
+    rounds,
+    standings,
+    status,
+    summaries,
+)
 from cereals_common.report import plots
 from cereals_common.report.figures import short_percent
 
 router = APIRouter()
 _SET_ASIDE_SHOWN = 100
+_ROUNDS_SHOWN = 50
 
 
 @router.get("/")
@@ -19,22 +31,28 @@ def overview(visit: Visiting) -> Response:
     with visit.project.ledger.read() as tx:
         now, trained = status.read(tx, settings), models.history(tx)
         scored = [(model, model.miou) for model in trained if model.miou is not None]
+        used = [(model, miou) for model, miou in scored if model.promoted]
         if settings.price.currency or settings.price.fee:
             unit = settings.price.currency or "clicks, with fees"
-            second = _miou_chart(f"Spend ({unit})", [(float(m.spent), miou) for m, miou in scored])
+            second = _miou_chart(f"Spend ({unit})", [(float(m.spent), miou) for m, miou in used])
         else:  # what is spent is the clicks over again
-            second = _miou_chart("Pixels", [(m.pixels, miou) for m, miou in scored])
+            second = _miou_chart("Pixels", [(m.pixels, miou) for m, miou in used if m.pixels])
         return visit.page(
             "overview.html",
             now=now,
-            budget=settings.budget.total,
-            left=charges.totals(tx, settings).left,
-            curves=[_miou_chart("Clicks", [(m.clicks, miou) for m, miou in scored]), second],
+            totals=charges.totals(tx, settings),
+            budget_notices=budget.notices(tx, settings),
+            concerns=standings.concerns(tx),
+            holders=leases.holders(tx),
+            not_promoted=[
+                models.why_not_promoted(last) for last in trained[-1:] if not last.promoted
+            ],
+            curves=[_miou_chart("Clicks", [(m.clicks, miou) for m, miou in used]), second],
             model=models.current(tx),
             classes=classes.listing(tx),
-            rounds=rounds.history(tx)[::-1],
+            rounds=rounds.history(tx)[::-1][:_ROUNDS_SHOWN],
             sums=summaries.by_round(tx, settings.price.currency),
-            miou_after={model.after_round: miou for model, miou in scored},
+            model_after={model.after_round: model for model, _ in scored},
             set_aside=pool.set_aside_reasons(tx, _SET_ASIDE_SHOWN),
         )
 

@@ -1,11 +1,11 @@
-"""A round's regions in rank order, and its approval."""
+"""A round's tasks in rank order, and its approval."""
 
 from fastapi import APIRouter, Response
 from sqlalchemy import Connection
 
 from cereals.console.visit import PAGE_SIZE, Number, Visiting, redirect
 from cereals_common.errors import CerealsError, NotFoundError
-from cereals_common.ledger import browsing, charges, rounds, tasks
+from cereals_common.ledger import browsing, charges, classes, rounds, tasks
 from cereals_common.report import plots
 from cereals_common.round import Plan
 
@@ -44,16 +44,22 @@ def show_round(visit: Visiting, number: Number, rank: Number = 1) -> Response:
             outcomes=outcomes,
             cost=plots.predicted_against_real(pairs) if pairs else None,
             rank=rank,
-            page_size=PAGE_SIZE,
+            classes=classes.listing(tx),
             last_rank=browsing.last_rank(tx, number),
         )
+
+
+@router.get("/tasks/{task_id}")
+def show_task(visit: Visiting, task_id: Number) -> Response:
+    with visit.project.ledger.read() as tx:
+        if not (task := browsing.tasks_by_id(tx, [task_id]).get(task_id)):
+            raise NotFoundError(f"there is no task {task_id}")
+        return visit.page("task.html", task=task, questions=browsing.questions(tx, task))
 
 
 @router.post("/rounds/{number}/approve")
 def approve(visit: Visiting, number: Number) -> Response:
     with visit.project.ledger.begin() as tx:
-        # A page left open must not approve a later round that nobody has looked at.
-        if not tasks.counts(tx, number)["held"]:
+        if not tasks.approve(tx, number):
             raise CerealsError(f"round {number} has no tasks waiting for approval")
-        tasks.approve(tx)
     return redirect(f"/rounds/{number}")

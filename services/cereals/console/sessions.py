@@ -1,4 +1,4 @@
-"""Signed, expiring sessions. Nothing is stored, so any replica knows them all."""
+"""Signed, expiring sessions, which any replica can check."""
 
 import hmac
 import secrets

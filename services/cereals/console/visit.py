@@ -4,7 +4,6 @@ import threading
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
-from decimal import Decimal
 from typing import Annotated, Any
 from urllib.parse import urlencode
 
@@ -15,17 +14,20 @@ from pydantic import Field
 from cereals.console.sessions import Sessions
 from cereals.scorer_client import PrelabelCall
 from cereals_common.geometry.shapes import Shape
+from cereals_common.ledger.review import MAX_REASON
 from cereals_common.project import Project
 from cereals_common.records import PoolImage
-from cereals_common.report.figures import count
+from cereals_common.report.figures import plural
 from cereals_common.report.overlays import View
 from cereals_common.report.pages import templates
-from cereals_common.settings.money import Budget, format_amount
+from cereals_common.settings.money import describe
 
 PAGE_SIZE = 48
 Prelabeller = Callable[[PrelabelCall], list[Shape]]
 Number = Annotated[int, Field(ge=1, le=2 * 10**9)]
 """An id or a rank that both databases can be asked for."""
+Text = Annotated[str, Field(pattern=r"^[^\x00]*$")]
+"""Text that both databases can be asked for."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,15 +84,11 @@ def _view_link(path: str, image: PoolImage, view: View, **query: Any) -> str:
     return link(path, **asdict(view.box), side=view.side, v=image.sha256[:12], **query)
 
 
-def _money(amount: Decimal, currency: str) -> str:
-    whole, point, fraction = format_amount(amount, currency).partition(".")
-    return f"{int(whole):,}{point}{fraction} {currency or 'clicks'}"
-
-
-def _budget(budget: Budget, currency: str) -> str:
-    if budget.unit == "money":
-        return _money(budget.amount, currency)
-    return f"{count(budget.amount)} {budget.unit}"
+def _duration(seconds: float) -> str:
+    """Format a time in its largest whole unit, such as "3 hours"."""
+    units = (86400, "day"), (3600, "hour"), (60, "minute")
+    size, unit = next((each for each in units if seconds >= each[0]), (1, "second"))
+    return plural(int(seconds // size), unit)
 
 
 def _moment(seconds: float) -> str:
@@ -98,5 +96,11 @@ def _moment(seconds: float) -> str:
 
 
 _TEMPLATES = templates("cereals.console")
-_TEMPLATES.globals |= {"link": link, "view_link": _view_link, "View": View}
-_TEMPLATES.filters |= {"money": _money, "budget": _budget, "moment": _moment}
+_TEMPLATES.globals |= {
+    "link": link,
+    "view_link": _view_link,
+    "View": View,
+    "page_size": PAGE_SIZE,
+    "max_reason": MAX_REASON,
+}
+_TEMPLATES.filters |= {"money": describe, "moment": _moment, "duration": _duration}

@@ -1,4 +1,4 @@
-// Every page works without this script. It adds the sign-in link, live figures and explanations.
+// Every page works without this script. It adds the sign-in link, live figures and conveniences.
 
 function signInFromLink() {
   const form = document.querySelector("#sign-in");
@@ -11,6 +11,7 @@ function signInFromLink() {
 async function refresh() {
   if (!document.hidden && getSelection().isCollapsed) {
     const reply = await fetch(location.href).catch(() => null);
+    if (reply?.status === 401) return location.reload();
     const page = new DOMParser().parseFromString(reply?.ok ? await reply.text() : "", "text/html");
     const [main, fresh] = [document, page].map((each) => each.querySelector("main"));
     document.querySelector("#stale").hidden = Boolean(fresh);
@@ -31,9 +32,16 @@ async function explainMissingPicture({ target }) {
   note.textContent = `Not shown: ${cause}`;
 }
 
+// The Photo, Blend or Overlay choice lasts from page to page.
+function rememberOverlay({ target }) {
+  if (target.name === "overlay") localStorage.setItem("overlay", target.id);
+}
+
+addEventListener("change", rememberOverlay);
 addEventListener("error", explainMissingPicture, true);
 addEventListener("hashchange", signInFromLink);
 addEventListener("DOMContentLoaded", () => {
   signInFromLink();
+  document.getElementById(localStorage.getItem("overlay"))?.click();
   if (document.querySelector("#stale")) setTimeout(refresh, 5000);
 });
