@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
+from urllib.parse import unquote
 
 import numpy as np
 from numpy.typing import NDArray
@@ -136,13 +137,17 @@ class LabelFolder:
             if image and not given and str(image) not in label_files:
                 return image
             loose = not entry.objects and "{stem}" not in given
-            loose &= bool(class_name) or name.rpartition("/")[0] not in literal
+            loose &= bool(class_name or given) or name.rpartition("/")[0] not in literal
             image = matcher.find(name, entry.alias, any_ending=loose)
             if loose and not image:  # IMAGE/masks/*.png, or IMAGE/CLASS.png
                 in_masks = words.has_role(entry.file.parent.name)
                 if in_masks or class_name or words.has_role(entry.file.stem):
                     image = matcher.find(str(entry.file.parents[in_masks]))
-            return None if image and not given and strangers.in_other_folder(name, image) else image
+            if not (image or given or entry.objects):
+                self._check_is_no_second_mask(name, matcher)
+            elif image and not given and strangers.in_other_folder(name, entry.file, image):
+                return None
+            return image
 
         for entry, (name, class_name) in zip(entries, names, strict=True):
             try:
@@ -169,7 +174,8 @@ class LabelFolder:
             name = f"{entry.file.parent}/{fields['stem']}" if "stem" in fields else entry.image
             return name, fields.get("class")
         if self.format != "masks":
-            return entry.image.replace("\\", "/"), None
+            link = self.format == "label-studio"
+            return (unquote(entry.image) if link else entry.image).replace("\\", "/"), None
         return entry.image, words.class_in(self._relative(entry.image), classes)
 
     def _pattern(self, file: Path, image: Named, class_name: str | None) -> tuple[str, str | None]:
@@ -179,7 +185,7 @@ class LabelFolder:
             return self.layout.labels or path, class_name
         *folders, name = path.split("/")
         if name.startswith(stem):
-            name = "{stem}" + re.sub(r"[ _-]*\(?\d{1,3}\)?(?=\.\w+$)", "", name[len(stem) :])
+            name = "{stem}" + words.NUMBER.sub("", file.stem[len(stem) :]) + file.suffix
         elif stem in folders:
             folders[folders.index(stem)] = "{stem}"
             name = name if class_name and class_name in name else f"*{file.suffix}"
@@ -187,6 +193,18 @@ class LabelFolder:
             name = words.series(name)
         pattern = "/".join([*folders, name])
         return pattern, class_name if class_name and class_name in pattern else None
+
+    def _check_is_no_second_mask(self, name: str, matcher: Matcher) -> None:
+        """Refuse `a_1.png` beside `a.png`, unless it has an image of its own outside the pool."""
+        first = words.NUMBER.sub("", name)
+        if name[len(first) : len(first) + 1] not in (*" _-(",) or not matcher.has(first):
+            return
+        image = Path(str(matcher.find(first)))
+        if not (self._own_copy(name) or image.with_stem(Path(name).name).exists()):
+            raise BadInputError(
+                f"it may be a second mask of {image.name}, or that of an image outside the pool; "
+                "join such masks with --labels '*.png', or leave them out with '{stem}.png'"
+            )
 
     def _by_class(self, pairing: Pairing, legend: Legend) -> list[Pair]:
         """Keep the classes that paths name only if the masks are two-tone, one file a class."""

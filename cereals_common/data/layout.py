@@ -28,6 +28,7 @@ Role = Literal["images", "videos", "labels", "extras", "others"]
 
 _PICTURES = (*MASK_SUFFIXES, *JPEG_SUFFIXES)
 _MOST_PATTERNS = 6
+_LAYER = re.compile("(.*/)?uncertainty/")
 
 
 @dataclass(frozen=True)
@@ -98,6 +99,7 @@ def find_layout(
     for path in sorted(path for path in paths if layout.role(root, path) is None):
         members[words.series(path)].append(path)
     outputs = tuple(p.removesuffix(NAMES_FILE) for p in paths if f"/{p}".endswith(f"/{NAMES_FILE}"))
+    outputs += tuple({m[0] for s in members if s.startswith(outputs) and (m := _LAYER.match(s))})
     prefix = "" if pool is None else f"{root.rpartition('/')[2]}/"
     hints = {series: words.hint(prefix, own[0], outputs) for series, own in members.items()}
     suspects = [s for s in members if hints[s].role != "images" or not s.endswith(JPEG_SUFFIXES)]
@@ -161,7 +163,9 @@ def look_at(paths: Iterable[str], read: Callable[[str], bytes], max_pixels: int)
 
 def describe(patterns: Iterable[str]) -> dict[str, int]:
     """Count files by pattern, with `*` for the folders that differ if there are many."""
-    counts = Counter(words.UPLOAD_MARKS.sub("*", pattern) for pattern in patterns)
+    counts = Counter[str]()
+    for pattern, count in Counter(patterns).items():
+        counts[words.readable(pattern)] += count
     if len(counts) > _MOST_PATTERNS:
         merged = Counter[str]()
         for pattern, count in counts.items():
@@ -186,7 +190,9 @@ def _judge(
     """Give a series its role, from its name, its pixels and the photos of the same names."""
     is_jpeg, is_blank = series.endswith(JPEG_SUFFIXES), look.flat == 1
     if hint.role == "previews":
-        return "extras" if hint.is_plain or photo_of() else "images"
+        if hint.is_plain or photo_of():
+            return "extras"
+        return "labels" if expected and look.is_mask else "images"
     if hint.role == "images":
         photo = None if expected or not look.is_mask else photo_of()
         if not photo:
@@ -195,10 +201,12 @@ def _judge(
         return "labels" if fits else "images"
     if look.is_mask and (hint.is_plain or expected or not (is_jpeg or is_blank)):
         return hint.role
-    if not (photo := photo_of() or (Look(False, 0) if expected else None)):
+    if not (photo := photo_of() or (Look(False, 0, look.size_hw) if expected else None)):
         return "images"
     # Blur leaves a detailed mask few solid areas, but it is still flatter than its photo.
-    blurred = look.solid > 0.5 or ((is_jpeg or look.is_grey) and look.flat > photo.flat + 0.15)
+    flatter = look.flat > min(2 * photo.flat + 0.04, photo.flat + 0.15)
+    blurred = look.solid > 0.5 or (flatter and (is_jpeg or look.is_grey or look.solid > 0.2))
+    blurred &= look.size_hw == photo.size_hw
     return hint.role if look.is_mask or (hint.is_plain and blurred) else "images"
 
 

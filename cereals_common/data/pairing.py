@@ -21,6 +21,7 @@ from cereals_common.records import PoolImage
 from cereals_common.settings.data import ImageSettings
 
 _FOLDERS_COMPARED = 4
+_DIGITS = re.compile(r"\d+")
 _COUNTER = re.compile(r"(frame|img|image)?[_-]?\d{1,6}")
 
 
@@ -107,12 +108,18 @@ class Strangers:
     is_photo: Callable[[Path], bool]
     _rivals: dict[tuple[str, str], list[Path]] = field(default_factory=dict)
 
-    def in_other_folder(self, name: str, image: Named) -> bool:
+    def in_other_folder(self, name: str, file: Path, image: Named) -> bool:
         """Whether the labels' own folders tell `clip2/1.png` from `clip1/1.jpg`."""
         given, own, stem = {*folders_of(name)}, {*folders_of(str(image))}, words.stem(image.path)
+        if given <= own or own <= given:
+            return False
         telling, repeats = self._telling
         crossed = (own - given) & telling and (given - own) & telling
-        return bool(crossed and (repeats or _COUNTER.fullmatch(words.bare(stem))))
+        stated = given - own - {*folders_of(str(file))}  # within the file, as COCO's names are
+        renumbered = {_DIGITS.sub("0", f) for f in stated} & {
+            _DIGITS.sub("0", f) for f in own - given
+        }
+        return bool((crossed or renumbered) and (repeats or _COUNTER.fullmatch(words.bare(stem))))
 
     def nearer_file(self, name: str, image: Named) -> Path | None:
         """Return a photo on disk that fits the name better: `val/1.jpg` for `val/masks/1.png`."""

@@ -27,10 +27,12 @@ _INSTANCES = _any_of(r"inst|instances?|instanceids|panoptic|parts|segmentationob
 _PREVIEW = _any_of(r"[a-z]*visuali[sz]ations?|viz|overlays?|previews?|depth|disparity")
 _FILLER = _any_of(r"train(ing)?|val(id|idation)?|test(ing)?|png|jpe?g|dir|tr|ts|\d*(st|nd)")
 _EXTENSION = re.compile(r"\.(jpe?g|jfif|png|tiff?|bmp|webp|gif|p[gp]m)$", re.IGNORECASE)
-_ENDING = re.compile(r"[ _.-]\d?[a-z]+(?=[ _(-]*\d{0,4}\)?$)", re.IGNORECASE)
+_ENDING = re.compile(r"([ _.-]\d?[a-z]+)([ _(-]*\d{1,4}\)?)?$", re.IGNORECASE)
 _FIRST_WORD = re.compile("[A-Za-z]*[ _-]?")
 _WORD_START = re.compile(r"[ _.-]+(?=\d?[^\W\d_]|\(?\d{1,3}\)?$)")
 _CHANNEL = re.compile(r"_0000$|(?<=\d)_(training|test)$")  # nnU-Net's and DRIVE's
+NUMBER = re.compile(r"[ _-]*\(?\d{1,3}\)?$")
+"""What tells an image's second mask from its first."""
 UPLOAD_MARKS = re.compile(r"^[0-9a-f]{8}(-|__)|_(jpe?g|png|bmp|webp|tiff?)\.rf\.[0-9a-z]+")
 """What Label Studio and Roboflow add to a file's name."""
 _FIELDS = re.compile(r"(\{[^/{}]*\}|\*\*/|\*)")
@@ -46,12 +48,13 @@ class Hint(NamedTuple):
 
 
 def hint(prefix: str, path: str, outputs: tuple[str, ...] = ()) -> Hint:
-    """Read a file's name, or else its nearest telling folder. `outputs` hold written masks."""
+    """Read a file's name, or else its nearest telling folder. `outputs` hold what exports wrote."""
     *folders, name = normal(prefix + series(path)).split("/")
     written = path.endswith(".png") and path.startswith(outputs)
-    layers = tuple(f"{folder}{layer}/" for folder in outputs for layer in ("origin", "uncertainty"))
-    if path.endswith(CONTACT_SHEET) or (written and path.startswith(layers)):
+    if path.endswith(CONTACT_SHEET) or (written and "uncertainty" in folders):
         return Hint("previews", True)
+    if written and "origin" in folders:  # an export's layer, or what a user calls their photos
+        return Hint("previews", path[: path.rfind("origin/")] + "uncertainty/" in outputs)
     name = name.rpartition(".")[0]
     for part in [name, *reversed(folders)]:
         rest = _FILLER.sub("", _PREVIEW.sub("", less_roles(part)))
@@ -72,8 +75,14 @@ def series(path: str) -> str:
     start, dot = path.rfind("/") + 1, path.rfind(".")
     name = path[start:dot]
     first = _FIRST_WORD.match(name)[0]  # type: ignore[index]
-    ending = found[0] if (found := _ENDING.search(name)) else ""
+    ending = found[1] + "*" * bool(found[2]) if (found := _ENDING.search(name)) else ""
     return f"{path[:start]}{first if has_role(first) else ''}{{stem}}{ending}{path[dot:].lower()}"
+
+
+def readable(pattern: str) -> str:
+    """Drop from a series' pattern what is only part of the stems, as `_part` is in `a_part_7`."""
+    counted = re.compile(r"(?<=\{stem\})[ _.-]\w+\*")
+    return UPLOAD_MARKS.sub("*", counted.sub(lambda m: m[0] * has_role(m[0]), pattern))
 
 
 @lru_cache(maxsize=4096)

@@ -130,6 +130,7 @@ POSE = "0 .5 .5 .4 .8 .5 .2 2 .35 .5 2 .65 .5 1 .5 .85 0"
 REFUSED = [
     ({"a.png": block(4, 255), "b.png": block(4)}, {}, "only 0 and 255"),
     ({"a.png": block(4, 255), "class_names.txt": "background\nroad"}, {}, "only 0 and 255"),
+    ({"a.png": np.dstack([block(4, 255)] * 4)}, {}, "only 0 and 255"),
     ({"a.png": block(4, 65535, dtype="u2")}, {}, "only 0 and 65535"),
     ({"a.png": paletted(TWO, RGB), "b.png": paletted(block(4), RGB[::2])}, {}, "palettes differ"),
     ({"a.jpg": TWO}, {}, "JPEG"),

@@ -179,6 +179,48 @@ def test_several_masks_of_an_image_are_joined_unless_they_compete(tmp_path, name
     assert (stored(project)["a.jpg"] == block(1) + block(30)).all()
 
 
+def test_a_numbered_mask_beside_the_first_is_asked_about(tmp_path):
+    write(tmp_path / "images/x.jpg", photo(1))
+    write(tmp_path / "masks/x.png", block(1)), write(tmp_path / "masks/x_1.png", block(30))
+    project, masks = start(tmp_path / "p", tmp_path / "images"), tmp_path / "masks"
+    with pytest.raises(BadInputError, match=r"x_1\.png: it may be a second mask"):
+        import_labels(project, masks)
+    for pattern, labels in [("*.png", block(1) + block(30)), ("{stem}.png", block(1))]:
+        import_labels(project, masks, patterns=Patterns(pattern))
+        assert (stored(project)["x.jpg"] == labels).all()
+
+
+@pytest.mark.parametrize(
+    ("photos", "masks", "layers"),
+    [
+        ("train/images", "train/masks", ["train/origin"]),
+        ("day", "out/day", ["out/origin/day", "out/uncertainty/day"]),
+        ("origin", "masks", []),
+    ],
+)
+def test_an_exports_layers_are_neither_images_nor_labels(tmp_path, project, photos, masks, layers):
+    root = tmp_path / "set"
+    save(root / ("out" if photos == "day" else "") / "class_names.txt", "x")
+    write(root / photos / "1.png", photo(1)), write(root / masks / "1.png", block(1))
+    for layer in layers:
+        write(root / layer / "1.png", block(1) if "origin" in layer else photo(2)[..., 0])
+    assert ingest(project, str(root)).layout["images"] == {f"{photos}/{{stem}}.png": 1}
+
+
+def test_roboflow_masks_find_the_originals(tmp_path):
+    write(tmp_path / "photos/a b.jpg", photo(1))
+    write(tmp_path / "train/a_b_jpg.rf.0f3a.jpg", photo(1))
+    write(tmp_path / "train/a_b_jpg.rf.0f3a_mask.png", block(1))
+    done = import_labels(start(tmp_path / "p", tmp_path / "photos"), tmp_path / "train")
+    assert done.new == 1
+
+
+def test_an_outgrown_classes_file_does_not_hide_a_new_class(tmp_path):
+    write(tmp_path / "images/a.jpg", photo(1)), write(tmp_path / "masks/a.png", block(1, 2))
+    save(tmp_path / "classes.txt", "a\nb")
+    assert import_labels(start(tmp_path / "p", tmp_path / "images"), tmp_path / "masks").shares["c"]
+
+
 def test_mask_of_a_missing_image_stays_off_one_with_a_shorter_name(tmp_path):
     write(tmp_path / "images/a.jpg", photo(1)), write(tmp_path / "images/b.jpg", photo(2))
     write(tmp_path / "masks/a_flipped.png", block(1)), write(tmp_path / "masks/b.png", block(1))
@@ -186,14 +228,16 @@ def test_mask_of_a_missing_image_stays_off_one_with_a_shorter_name(tmp_path):
     assert (done.new, done.missing) == (1, ["a_flipped"])
 
 
-@pytest.mark.parametrize("slash", "/\\")
-def test_labels_stay_off_another_clips_frame(tmp_path, slash):
+@pytest.mark.parametrize(
+    "files",
+    [("clip2/0001.jpg", "0002.jpg"), ("night\\0001.jpg", "clip1\\0002.jpg")],
+)
+def test_labels_stay_off_another_clips_frame(tmp_path, files):
     for n in (1, 2):
         write(tmp_path / f"clip1/000{n}.jpg", photo(n))
-    files = [f"clip2{slash}0001.jpg", f"clip1{slash}0002.jpg"]
     document = coco_document([(2, [flat(box(1, 1, 9, 9))])], SIZE, files=files)
     project = start(tmp_path / "p", tmp_path / "clip1")
-    assert import_labels(project, save(tmp_path / "x/x.json", document)).missing == files[:1]
+    assert import_labels(project, save(tmp_path / "x/x.json", document)).missing == [files[0]]
     assert stored(project) == {}
 
 

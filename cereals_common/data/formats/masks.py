@@ -62,9 +62,12 @@ class ClassList:
         names = [folded(entry.name) for entry in self.entries.values()]
         if self.is_ours or legend.values or legend.has_colour_map:
             return self.is_ours
-        objects = [name for name in map(folded, legend.names) if name not in BACKGROUNDS]
-        if names == objects and 0 in self.entries:  # the project's order, less its background
-            return len(names) == len(legend.names)
+        known = [*map(folded, legend.names)]
+        objects = [name for name in known if name not in BACKGROUNDS]
+        if names == objects != known and 0 in self.entries:  # the project's, less its background
+            return False
+        if [*self.entries] == [*range(len(names))] and names == known[: len(names)]:
+            return any(entry.colour for entry in self.entries.values())  # the project may have more
         return self.file.name in _TOOLS_LISTS or any(name in legend for name in names)
 
 
@@ -173,7 +176,9 @@ def look_up(
 ) -> list[EntryT]:
     """Return the table's entry for each key found, or raise an error that names those it lacks."""
     if unknown := [str(key) for key in found if key not in table]:
-        more = f" and {len(unknown) - 8} more (is it a photo, or blurred?)" * (len(unknown) > 8)
+        more = f" and {len(unknown) - 8} more (if it is blurred, declare only the pure ones)" * (
+            len(unknown) > 8
+        )
         raise error(f"undeclared {kind} {', '.join(unknown[:8])}{more}; {fix}")
     return [table[key] for key in found]
 
@@ -227,9 +232,10 @@ def _ids(
     else:
         table, kind, fix = {**tables.values}, "value", tables.value_fix
         whites = {*keys} & {*_WHITES}
-        if tables.are_ids and whites and table[max(whites)] == NO_LABEL and len(keys) > 1:
+        blank = len(keys) == 1 and (mask.clear is None or not mask.clear.any())
+        if tables.are_ids and whites and table[max(whites)] == NO_LABEL and not blank:
             survey.whites.update(whites)
-            survey.only_black_and_white.append({*keys} == {0, *whites})
+            survey.only_black_and_white.append({*keys} <= {0, *whites})
     survey.blends.update([str(key) for key in keys if key not in table][:8])
     found = look_up(keys, table, kind, fix, _BlurredError)
     return [legend.class_id(each) if isinstance(each, str) else each for each in found]

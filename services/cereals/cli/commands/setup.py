@@ -16,7 +16,9 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 classes_app = typer.Typer(no_args_is_help=True)
-app.add_typer(classes_app, name="classes", help="List, add or rename classes; ids never move.")
+app.add_typer(
+    classes_app, name="classes", help="List, add, rename or describe classes; ids never move."
+)
 
 _FIRST_SETTINGS = """\
 # Every setting has a default; docs/settings.md lists them all. To change one, remove its "#".
@@ -46,18 +48,21 @@ def init(
 ) -> None:
     """Start a project."""
     from cereals_common.data.formats.classes import read_classes
-    from cereals_common.ledger.classes import names
+    from cereals_common.ledger.classes import describe, names
     from cereals_common.project import Project
     from cereals_common.settings import SETTINGS_FILE
 
     entries = read_classes(classes)
     project = Project.create(folder, [(entry.name, entry.colour) for entry in entries])
-    with project.ledger.read() as tx:
+    with project.ledger.begin() as tx:
         if (known := names(tx)) != [entry.name for entry in entries]:
             raise UsageError(
                 f"{folder} is already a project, of {', '.join(known)}; "
                 "change its classes with `cereals classes`"
             )
+        for entry in entries:
+            if entry.description:
+                describe(tx, entry.name, entry.description)
     if not (folder / SETTINGS_FILE).exists():
         folder.mkdir(parents=True, exist_ok=True)
         (folder / SETTINGS_FILE).write_text(_FIRST_SETTINGS)
@@ -131,7 +136,7 @@ def _describe(found: "Ingested") -> Iterator[str]:
 
 @classes_app.command("list")
 def list_classes(project: ProjectDir = Path(), as_json: JsonFlag = False) -> None:
-    """Show each class's id, name and colour."""
+    """Show each class's id, name, colour and description."""
     from cereals_common.ledger import classes
     from cereals_common.project import Project
 
@@ -140,7 +145,9 @@ def list_classes(project: ProjectDir = Path(), as_json: JsonFlag = False) -> Non
     if as_json:
         print_json(listing)
     else:
-        print_table(["id", "name", "colour"], [[*entry.values()] for entry in listing])
+        print_table(
+            ["id", "name", "colour", "description"], [[*entry.values()] for entry in listing]
+        )
 
 
 @classes_app.command()
@@ -163,3 +170,14 @@ def rename(old: str, new: str, project: ProjectDir = Path()) -> None:
     with Project.open(project).ledger.begin() as tx:
         classes.rename(tx, old, new)
     say(f"{old} is now {new}")
+
+
+@classes_app.command("describe")
+def describe_class(name: str, text: str, project: ProjectDir = Path()) -> None:
+    """Set the guidance that annotators get with a class; '' removes it."""
+    from cereals_common.ledger import classes
+    from cereals_common.project import Project
+
+    with Project.open(project).ledger.begin() as tx:
+        classes.describe(tx, name, text)
+    say(f"{name} has {'a new' if text.strip() else 'no'} description")
