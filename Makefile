@@ -1,12 +1,17 @@
 # Each target makes what it needs inside this folder, without root.
 PYTHON ?= $(firstword $(shell command -v python3.11 || command -v python3.12 || true) python3)
+PROJECT ?= labelling
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 PYTEST := $(WRAP) $(BIN)/pytest $(ARGS)
 
-.PHONY: install demo tools test test-vendors test-faults test-install label-studio test-label-studio lint generate
+.PHONY: install label demo tools test test-vendors test-faults test-install label-studio test-label-studio lint generate
 
 install: .venv/.installed
+
+label: install
+	$(if $(IMAGES),,$(error Name your images: make label IMAGES=FOLDER CLASSES=FILE))
+	$(BIN)/cereals label "$(IMAGES)" $(if $(CLASSES),--classes "$(CLASSES)") --project "$(PROJECT)"
 
 demo: install
 	$(BIN)/cereals demo $(if $(DATASET),"$(DATASET)")

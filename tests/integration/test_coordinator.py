@@ -333,7 +333,7 @@ def test_rounds_end_within_the_total_budget(start):
         assert campaign.coordinator.run() == "budget spent"
 
     totals = campaign.read(charges.totals, campaign.project.settings)
-    assert Decimal(400) < totals.spent <= 600 and totals.reserved == 0
+    assert 540 <= totals.spent <= 600 and task_counts(campaign.project)["leased"] == 0
 
 
 def test_three_free_regions_make_three_tasks_and_an_exhausted_pool(start):

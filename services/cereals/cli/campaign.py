@@ -17,7 +17,7 @@ from cereals.telemetry import configure_logging, serve_metrics
 from cereals.vendor import robot
 from cereals_common.data.dataset import Dataset
 from cereals_common.errors import UsageError
-from cereals_common.ledger import pool, tasks, vendors
+from cereals_common.ledger import budget, pool, tasks, vendors
 from cereals_common.project import Project
 
 ROBOT = "robot"
@@ -68,8 +68,8 @@ def _run_to_a_model(coordinator: Coordinator, rounds: int | None) -> str:
     report(project, "waiting for the robot")
     while not coordinator.stop.wait(0.2):
         with project.ledger.read() as tx:
-            counts = tasks.counts(tx)
-        if not counts["queued"] + counts["leased"]:
+            counts, spent = tasks.counts(tx), budget.is_spent(tx, project.settings)
+        if spent or not counts["queued"] + counts["leased"]:
             report(project, "training")
             with project.ledger.exclusive("coordinator"):
                 retrain(project, coordinator.steps.fit)

@@ -13,6 +13,7 @@ from cereals.cli.commands import (
     budget,
     export,
     inpaint,
+    label,
     labels,
     predict,
     review,
@@ -37,7 +38,7 @@ app = typer.Typer(
     context_settings={"max_content_width": 120, "help_option_names": ["-h", "--help"]},
 )
 for module in (
-    *(setup, sources, labels, export, run, status, budget, predict, inpaint),
+    *(label, setup, sources, labels, export, run, status, budget, predict, inpaint),
     *(simulate, sweep),
     *(bridge, batch, vendor, review, serve),
 ):
@@ -56,7 +57,7 @@ def _options(
         bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
     ] = False,
 ) -> None:
-    """Label the regions that teach a segmentation model most per click. Try `cereals demo`."""
+    """Label what teaches a segmentation model most. Start with `cereals label` or `demo`."""
 
 
 def _interrupt(*_: object) -> None:
