@@ -139,7 +139,7 @@ def _outcomes(tx: Connection, where: ColumnElement[bool]) -> list[TaskOutcome]:
         .where(annotations.c.task_id.in_([task.id for task in found]))
         .order_by(patches.c.position)
     )
-    accepted, clicks = {}, defaultdict(list)
+    accepted, clicks = {}, defaultdict[int, list[int]](list)
     for row in tx.execute(drawn):
         if row.verdict == "accepted":
             accepted[row.task_id] = row.id
