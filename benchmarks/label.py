@@ -1,8 +1,8 @@
 """One sitting at `cereals label`, from a folder without labels to 95% of full supervision's mIoU.
 
 Chromium shows the real page, and a script presses the true class's key at a steady pace. The
-project sees only the set's training images. Its models are measured on the validation images, by a
-process of the lowest priority.
+project sees only the set's training images. Its models are measured on the validation images, by
+another process with a feature cache of its own.
 """
 
 import argparse
@@ -27,12 +27,18 @@ sys.path.append(str(Path(__file__).parents[1]))
 
 from cereals.cli.terminal import print_table, say
 from cereals_common.data.dataset import open_dataset
+from cereals_common.experiments.oracle import Oracle
 from cereals_common.geometry.raster import rasterise
 from cereals_common.geometry.regions import Region
+from cereals_common.learning.evaluation import evaluate
+from cereals_common.learning.features import FeatureCache
+from cereals_common.learning.tiles import TileReader
 from cereals_common.ledger import labels, models
+from cereals_common.models.files import load_model
 from cereals_common.project import Project
 from cereals_common.records import NO_LABEL
 from cereals_common.settings import Settings
+from cereals_common.storage.store import FolderStore
 from tests.support.commands import CEREALS
 from tests.support.servers import program
 
@@ -56,34 +62,20 @@ def dataset_at(path):
     return open_dataset(path, Settings())
 
 
-def truth(dataset, image, region):
-    return rasterise(dataset.answer(image, region), region)
+@cache
+def oracle_at(path, scratch):
+    cache = FeatureCache(scratch / "features", 1e10, images=Settings().images)
+    return Oracle(dataset_at(path), cache, FolderStore(scratch / "results"))
 
 
-def full_miou(path):
-    from cereals_common.experiments.oracle import Oracle, feature_cache
-    from cereals_common.storage.store import FolderStore
-
-    with tempfile.TemporaryDirectory() as scratch:
-        oracle = Oracle(dataset_at(path), feature_cache(Settings()), FolderStore(Path(scratch)))
-        return oracle.full(Settings()).miou
+def full_miou(*where):
+    return oracle_at(*where).full(Settings()).miou
 
 
-def miou_of(model_bytes, path):
-    import torch
-
-    from cereals_common.learning.evaluation import confusion, summarise
-    from cereals_common.models.files import load_model
-    from cereals_common.scoring.predict import predict
-
-    dataset, model, counts = dataset_at(path), load_model(model_bytes), 0
-    for image in dataset.val:
-        pair = (
-            truth(dataset, image, Region.whole(image.size_hw)),
-            predict(model, dataset.load(image)),
-        )
-        counts += confusion(*map(torch.from_numpy, pair), len(dataset.classes))
-    return summarise(counts).miou
+def miou_of(model_bytes, *where):
+    oracle, model = oracle_at(*where), load_model(model_bytes)
+    reader = TileReader(model, oracle.dataset.load, oracle.cache)
+    return evaluate(reader, oracle.validation, model, None, len(model.classes)).miou
 
 
 class Sitting:
@@ -103,7 +95,8 @@ class Sitting:
         due = time.monotonic() + pace
         sha256, y, x = stage.get_attribute("data-point").split()
         y, x = int(y), int(x)
-        class_id = truth(dataset_at(self.path), self.images[sha256], Region(y, x, y + 1, x + 1))
+        point = Region(y, x, y + 1, x + 1)
+        class_id = rasterise(dataset_at(self.path).answer(self.images[sha256], point), point)
         self.follow_model()
         time.sleep(max(due - time.monotonic(), 0))
         self.page.keyboard.press(" " if class_id == NO_LABEL else self.keys[class_id.item()])
@@ -119,7 +112,7 @@ class Sitting:
                 self.lags += [time.monotonic() - self.pressed[point] for point in points]
                 self.model_id, self.trained_on = model.id, self.trained_on | new
                 if not self.measuring and self.answers >= self.measured_at + MEASURE_EVERY:
-                    job = self.judge.submit(miou_of, self.project.model_bytes(), self.path)
+                    job = self.judge(miou_of, self.project.model_bytes())
                     self.measuring = job, self.answers, time.monotonic()
                     self.measured_at = self.answers
         if self.measuring and self.measuring[0].done():
@@ -129,7 +122,7 @@ class Sitting:
             say(f"{when[0]:,} answers: mIoU {job.result():.1%}", stderr=True)
 
 
-def sit(path, folder, pace, minutes, full, judge):
+def sit(path, folder, options, full, judge):
     (folder / "images").mkdir()
     for image in dataset_at(path).train:
         shutil.copy(image.uri, folder / "images" / f"{image.id}{Path(image.uri).suffix}")
@@ -156,10 +149,13 @@ def sit(path, folder, pace, minutes, full, judge):
             first = time.monotonic() - started
             page.evaluate(STOPWATCH)
             sitting, reached = Sitting(page, Project.open(folder / "project"), path, judge), None
-            while not reached and time.monotonic() < started + 60 * minutes:
-                sitting.answer(pace)
+            while not reached and time.monotonic() < started + 60 * options.minutes:
+                sitting.answer(options.pace)
                 reached = next((row for row in sitting.curve if row[2] >= LEVEL * full), None)
             waits = page.evaluate("waits")
+            if options.screenshot:
+                page.wait_for_selector("#stage[data-point]")
+                page.screenshot(path=options.screenshot, animations="disabled")
         finally:
             command.send_signal(signal.SIGINT)
             command.wait()
@@ -188,15 +184,20 @@ if __name__ == "__main__":
     parser.add_argument(
         "--full", type=float, help="Full supervision's mIoU, such as 0.7, if known."
     )
+    parser.add_argument("--screenshot", type=Path, help="Save the page as it is at the end.")
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
     path = options.dataset.resolve()
     with (
-        ProcessPoolExecutor(1, get_context("spawn"), os.nice, (19,)) as judge,
+        ProcessPoolExecutor(1, get_context("spawn")) as worker,
         tempfile.TemporaryDirectory() as scratch,
     ):
-        full = options.full or judge.submit(full_miou, path).result()
-        figures = sit(path, Path(scratch), options.pace, options.minutes, full, judge)
+
+        def judge(function, *arguments):
+            return worker.submit(function, *arguments, path, Path(scratch))
+
+        full = options.full or judge(full_miou).result()
+        figures = sit(path, Path(scratch), options, full, judge)
     if options.json:
         print(json.dumps(figures))
     else:
