@@ -97,7 +97,8 @@ class Vendor:
             sha256, top, left = (getattr(task.picture, f"source_{n}") for n in ("sha256", "y", "x"))
             image = next(each for each in self.dataset.train if each.sha256 == sha256)
             truth = self.dataset.answer(image, Region.whole(image.size_hw))
-            drawn = self.way(truth, len(self.dataset.classes), self.random)
+            polygons = [shape for shape in truth if isinstance(shape, Polygon)]
+            drawn = self.way(polygons, len(self.dataset.classes), self.random)
             backdrop = [rectangle(shape.class_id, (-9, -9, 9999, 9999)) for shape in drawn[:1]]
             shapes = wire.write_shapes(shape.shifted(-top, -left) for shape in backdrop + drawn)
             try:
