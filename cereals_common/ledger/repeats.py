@@ -14,7 +14,7 @@ from cereals_common.ledger.recent import Work
 from cereals_common.ledger.schema import work as tables
 from cereals_common.ledger.standings import Standing, Worker
 from cereals_common.ledger.task import OPEN, Task
-from cereals_common.quality.faults import Fault, is_doubtful
+from cereals_common.quality.faults import is_doubtful
 from cereals_common.settings import Settings
 
 _NEW_VENDOR, _NEW_ANNOTATOR = 40, 12
@@ -138,7 +138,7 @@ def _lacking(own: Sequence[Work], wanted: int, pending: Collection[int], alone: 
         min(each.judged or 0, _MOST_FROM_ONE_TASK) * (1 if each.independent or alone else _OWN_WORD)
         for each in own
     )
-    doubtful = is_doubtful(recent.count_faults(own)[Fault.WRONG])
+    doubtful = is_doubtful(recent.count_faults(own))
     coming = sum(min(each.classes, _MOST_FROM_ONE_TASK) for each in own if each.id in pending)
     return max(wanted - marked, _AT_A_TIME if doubtful else 0) - coming
 

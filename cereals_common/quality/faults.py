@@ -23,7 +23,7 @@ class Fault(Enum):
     UNSURE = 0.25, 0.5, "{share} of the last {of} tasks' labels were unsure"
     SKIPS = 0.25, 0.5, "skipped {bad} of the last {of} tasks"
     CAPPED = 0.25, 1.0, "{bad} of the last {of} tasks reached their maximum price"
-    OVERPRICED = 0.1, 0.5, "{bad} of {of} tasks took over twice another vendor's clicks"
+    OVERPRICED = 0.2, 0.5, "{bad} of {of} tasks took far more clicks than another vendor's"
     DISPUTED = 0.1, 1.0, "{bad} of {of} checked tasks differ from another's, with no majority"
 
     def __init__(self, usual: float, too_high: float, words: str) -> None:
@@ -95,6 +95,8 @@ def is_worthless(wrong: Count) -> bool:
     return wrong.bad > Fault.WRONG.too_high * wrong.of
 
 
-def is_doubtful(wrong: Count) -> bool:
+def is_doubtful(own: Counts) -> bool:
     """Whether checks so far look worse than usual, but are too few to be sure."""
-    return wrong.of < _MOST_TRIALS and wrong.evidence_over(0) >= _TO_WATCH
+    too_few = own[Fault.WRONG].of < _MOST_TRIALS
+    faults = Fault.WRONG, Fault.OVERPRICED
+    return too_few and any(own[fault].evidence_over(0) >= _TO_WATCH for fault in faults)

@@ -15,7 +15,7 @@ Labels = Sequence[NDArray[np.uint8]]
 _FEWEST_PIXELS = 16
 # How often a careful person gets a class wrong in a region, and at a point, where edges mislead.
 _USUAL_IN_REGIONS, _USUAL_AT_POINTS = 0.06, 0.12
-_SAME_RESULT = 0.9
+_SAME_RESULT, _DEAR, _FEWEST_CLICKS = 0.95, 1.5, 8
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class Judgement:
     disputed: bool = False
     """It differs from another, and nothing shows which of them is wrong."""
     overpriced: bool | None = None
-    """Whether it took over twice another vendor's clicks for the same result; None if unknown."""
+    """Whether it took far more clicks than another vendor for the same labels; None if unknown."""
 
 
 def found_near(
@@ -116,12 +116,9 @@ def judge(opinions: Sequence[Opinion], tolerance: int) -> dict[int, Judgement]:
         compared = [(o, m) for o in others if (m := mark(own.labels, o.labels, tolerance))]
         marks[own.id] = _best_mark(own, compared, tolerance)
         differing[own.id] = [o.id for o, m in compared if m.wrong > m.usual]
-        if prices := [
-            o.clicks
-            for o, m in compared
-            if o.vendor_id != own.vendor_id and m.agreement >= _SAME_RESULT and o.clicks
-        ]:
-            overpriced[own.id] = own.clicks > 2 * min(prices) + 4
+        rivals = (other for other, _ in compared if other.vendor_id != own.vendor_id)
+        if prices := [o.clicks for o in rivals if _comparable(own, o, tolerance)]:
+            overpriced[own.id] = own.clicks > _DEAR * min(prices) + 2
     at_fault = {id_ for id_, found in marks.items() if found.mark and found.mark.wrong}
     return {
         own.id: Judgement(None, disputed=True)
@@ -157,6 +154,17 @@ def _best_mark(own: Opinion, compared: Sequence[tuple[Opinion, Mark]], tolerance
         key=lambda each: (each.independent, each.mark and each.mark.judged),
         default=Judgement(None),
     )
+
+
+def _comparable(one: Opinion, two: Opinion, tolerance: int) -> bool:
+    """Whether two labellings give the same labels, and had enough to draw for price to differ.
+
+    Each must have what the other has, so that finding more objects is not taken for padding.
+    """
+    if not min(one.clicks, two.clicks) or max(one.clicks, two.clicks) <= _FEWEST_CLICKS:
+        return False
+    both_ways = mark(one.labels, two.labels, tolerance), mark(two.labels, one.labels, tolerance)
+    return all(found and found.agreement >= _SAME_RESULT for found in both_ways)
 
 
 def _voice(other: Opinion, judged: Opinion) -> Hashable:

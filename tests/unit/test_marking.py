@@ -78,6 +78,19 @@ def test_nobody_is_marked_wrong_on_one_word(labellings, expected):
     assert words == expected.split()
 
 
+def test_more_clicks_are_padding_only_if_they_give_the_same_labels():
+    careful = picture()
+    careful[0][28:36, 28:36] = 1
+
+    def overpriced(labels, clicks):
+        both = Opinion(1, 1, "", RIGHT, 10), Opinion(2, 2, "", labels, clicks)
+        return [each.overpriced for each in judge(both, 2).values()]
+
+    assert overpriced(picture(left=11), 20) == [False, True]
+    assert overpriced(picture(left=11), 14) == [False, False]
+    assert overpriced(careful, 20) == [None, None]
+
+
 def finding(fault, bad, of, peers=()):
     own = {fault: count(fault, [1] * bad + [0] * (of - bad))}
     found = assess(own, {fault: Count(*peers)})

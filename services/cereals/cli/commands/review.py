@@ -137,10 +137,12 @@ def quality(project: ProjectDir = Path(), json: JsonFlag = False) -> None:
     for vendor, staff in groupby(annotators, lambda each: each.vendor):
         for each in (replace(summaries.of_vendor(vendor, annotators), annotator="(all)"), *staff):
             agreement = None if each.agreement is None else f"{each.agreement:.1%}"
-            rows.append(
-                (vendor, each.annotator, each.submissions, each.capped, each.checks, agreement)
-            )
-    print_table(("vendor", "annotator", "submissions", "capped", "checks", "agreement"), rows)
+            clicks = round(each.clicks / max(each.submissions, 1))
+            counts = each.submissions, clicks, each.capped, each.checks
+            rows.append((vendor, each.annotator or "(unnamed)", *counts, agreement))
+    print_table(
+        ("vendor", "annotator", "submissions", "mean clicks", "capped", "checks", "agreement"), rows
+    )
     if not any(each.checks for each in annotators):
         say("No check has been marked yet. The coordinator sets and marks them as work comes back.")
     for concern in concerns:
