@@ -1,17 +1,20 @@
 """Checks: tasks whose labels are only compared, with a known answer or an earlier labelling."""
 
 import secrets
-from collections.abc import Collection, Sequence
+import zlib
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sqlalchemy import Connection, Row, func, null, select, text, update
+from sqlalchemy import Column, Connection, Row, func, null, select, text, update
 
 from cereals_common.geometry.regions import Region
-from cereals_common.ledger import labels
+from cereals_common.ledger import labels, pool
 from cereals_common.ledger.database import upsert
+from cereals_common.ledger.schema import work
 from cereals_common.ledger.schema.pool import images
 from cereals_common.ledger.schema.quality import marks
 from cereals_common.ledger.schema.work import annotations, tasks, vendors
@@ -27,6 +30,7 @@ BLANK = 0.9
 _STANDOFF = 4
 """With this many labellings and still no majority, the owner must decide."""
 _TRIES = 8
+_LABEL_COLUMNS = work.patches.c.labels, work.answers.c.class_id
 
 
 @dataclass(frozen=True)
@@ -94,16 +98,19 @@ def known_answer_like(
     )
 
 
-def summarise(tx: Connection, annotation_id: int, revision: int) -> None:
-    """Record how much of a submission can be marked, and how much of it is unsure."""
-    parts = [patch.labels for patch in labelled(tx, annotation_id)]
-    values = {
-        "revision": revision,
-        "classes": marking.count_classes(parts),
-        "unsure": marking.unsure_share(parts),
-    }
-    new = upsert(tx, marks).values(annotation_id=annotation_id, **values)
-    tx.execute(new.on_conflict_do_update(index_elements=["annotation_id"], set_=values))
+def summarise(tx: Connection, revisions: Mapping[int, int]) -> None:
+    """Record how much can be marked, and how much is unsure, of these revisions of submissions."""
+    new = upsert(tx, marks)
+    renewed = {name: new.excluded[name] for name in ("revision", "classes", "unsure")}
+    for ids in pool.batches(revisions):
+        drawn, answered = (_column_by_id(tx, column, ids) for column in _LABEL_COLUMNS)
+        rows = []
+        for id_ in ids:
+            own = [np.frombuffer(zlib.decompress(packed), np.uint8) for packed in drawn[id_]]
+            own += [np.array([class_id], np.uint8) for class_id in answered[id_]]
+            sums = {"classes": marking.count_classes(own), "unsure": marking.unsure_share(own)}
+            rows.append({"annotation_id": id_, "revision": revisions[id_], **sums})
+        tx.execute(new.on_conflict_do_update(index_elements=["annotation_id"], set_=renewed), rows)
 
 
 def mark(
@@ -195,6 +202,14 @@ def unlabellable_validation(tx: Connection) -> set[int]:
         for image_id, state, verdict, unsure in tx.execute(query)
         if state == "skipped" or (verdict == "accepted" and (unsure or 0) > BLANK)
     }
+
+
+def _column_by_id(tx: Connection, column: Column[Any], ids: Sequence[int]) -> dict[int, list[Any]]:
+    """Read a column of `patches` or `answers` for some annotations, grouped by annotation."""
+    key, found = column.table.c.annotation_id, defaultdict(list)
+    for annotation_id, value in tx.execute(select(key, column).where(key.in_(ids))):
+        found[annotation_id].append(value)
+    return found
 
 
 def _store(tx: Connection, annotation_id: int, judgement: Judgement) -> None:

@@ -1,6 +1,7 @@
 """Watching over vendors with no help from the owner: marking checks, and acting on the marks."""
 
 import logging
+import math
 import time
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -19,7 +20,7 @@ from cereals_common.quality.faults import Count, Counts, Fault, Finding
 from cereals_common.settings import Settings
 
 log = logging.getLogger(__name__)
-_LONGEST_REST_SECONDS = 30
+_BUSY_REST_SECONDS, _LONGEST_REST_SECONDS = 3, 30
 _SUSPENDED = "Withdrawn while the project looks at this work."
 
 
@@ -30,23 +31,25 @@ class Supervisor:
     ledger: Ledger
     settings: Settings
     _seen: object = field(default=None, init=False)
+    _ran_at: float = field(default=-math.inf, init=False)
 
     def run(self) -> None:
         with self.ledger.read() as tx:
-            period = time.monotonic() // _LONGEST_REST_SECONDS
-            state = tasks.counts(tx), recent.newest_lease(tx), period
-        if state != self._seen:
+            counts, rested = tasks.counts(tx), time.monotonic() - self._ran_at
+            state = counts, recent.newest_lease(tx)
+        # With much work to read, a run holds SQLite's write lock for tens of milliseconds.
+        least = _BUSY_REST_SECONDS if counts["done"] > recent.WINDOW // 2 else 0
+        if rested >= (least if state != self._seen else _LONGEST_REST_SECONDS):
             with self.ledger.begin() as tx:
                 supervise(tx, self.settings)
-            self._seen = state
+            self._seen, self._ran_at = state, time.monotonic()
 
 
 def supervise(tx: Connection, settings: Settings) -> None:
     """Mark new work, name and suspend those who fail, and publish the checks that are due."""
     with changing(tx):
         new = recent.unseen(tx)
-        for annotation_id, revision, _ in new:
-            checks.summarise(tx, annotation_id, revision)
+        checks.summarise(tx, {each.id: each.revision for each in new})
         unsettled = _mark(tx, new, settings)
         work = recent.by_worker(tx, standings.read(tx))
         if _update_standings(tx, work, settings):

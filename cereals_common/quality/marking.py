@@ -14,7 +14,7 @@ Labels = Sequence[NDArray[np.uint8]]
 
 _FEWEST_PIXELS = 16
 # How often a careful person gets a class wrong in a region, and at a point, where edges mislead.
-_USUAL_IN_REGIONS, _USUAL_AT_POINTS = 0.06, 0.12
+_USUAL_IN_REGIONS, _USUAL_AT_POINTS = 0.06, 0.15
 _SAME_RESULT, _DEAR, _FEWEST_CLICKS = 0.95, 1.5, 8
 
 
@@ -82,7 +82,9 @@ def count_classes(labels: Labels) -> int:
 
 def unsure_share(labels: Labels) -> float:
     """The mean share of a region, or of the answers, that is "unsure"."""
-    return float(np.mean([(part == NO_LABEL).mean() for part in labels]))
+    return sum(np.count_nonzero(part == NO_LABEL) / part.size for part in labels) / max(
+        len(labels), 1
+    )
 
 
 def mark(labels: Labels, reference: Labels, tolerance: int) -> Mark | None:
