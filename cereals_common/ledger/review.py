@@ -206,6 +206,8 @@ def undo(tx: Connection, annotation_id: int, settings: "Settings") -> Submission
             _set(tx, found, settings, trusted=False)
         elif found.verdict in ("rejected", "withdrawn"):
             task = tasks.get(tx, found.task_id, lock=True)
+            if not checks.labelled(tx, found.id):
+                raise CerealsError(f"submission {found.id} cannot be restored: its image is erased")
             if task.state in ("leased", "done") or _bought_again(tx, task):
                 raise CerealsError(
                     f"it is too late to restore submission {found.id}: its task has been given "
