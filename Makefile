@@ -1,11 +1,11 @@
 # Each target makes what it needs inside this folder, without root.
 PYTHON ?= $(firstword $(shell command -v python3.11 || command -v python3.12 || true) python3)
-PROJECT ?= labelling
+PROJECT ?= project
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 PYTEST := $(WRAP) $(BIN)/pytest $(ARGS)
 
-.PHONY: install label demo tools test test-vendors test-faults test-install label-studio test-label-studio lint generate
+.PHONY: install label demo tools test test-vendors test-cluster test-faults test-install label-studio test-label-studio lint generate
 
 install: .venv/.installed
 
@@ -26,6 +26,10 @@ test-vendors: .venv/.dev
 # Every part killed at every step of a round, gateways killed under load, and a sweep as a job.
 test-faults: .venv/.dev tools
 	$(PYTEST) -m '' tests/acceptance/test_faults.py tests/acceptance/test_ray_limits.py tests/integration/test_gateway_faults.py tests/integration/test_sweep.py
+
+# The chart on the cluster of KUBECONFIG, which needs the KubeRay operator; see docs/operations.md.
+test-cluster: .venv/.dev tools
+	$(PYTEST) -m long -v -s tests/acceptance/test_cluster.py
 
 # The demo, installed from a wheel and from git.
 test-install: .venv/.dev

@@ -10,7 +10,7 @@ import yaml
 from tests.support.models import TINY
 
 CEREALS = [sys.executable, "-m", "cereals"]
-FREE_PORTS = {"gateway": {"port": 0}, "console": {"port": 0}}
+FREE_PORTS = {"gateway": {"port": 0}, "console": {"port": 0}, "labeller": {"port": 0}}
 
 
 def cereals(*arguments, cwd=None, status=0, env=None):

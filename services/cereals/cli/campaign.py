@@ -4,7 +4,7 @@ from concurrent.futures import Future
 from contextlib import ExitStack
 from functools import partial
 
-from cereals.cli import wiring
+from cereals.cli import labelling, wiring
 from cereals.cli.commands.status import print_rounds
 from cereals.cli.terminal import progress, say
 from cereals.console import server as console_server
@@ -19,6 +19,7 @@ from cereals_common.data.dataset import Dataset
 from cereals_common.errors import UsageError
 from cereals_common.ledger import budget, pool, tasks, vendors
 from cereals_common.project import Project
+from cereals_common.strategies import strategy_of
 
 ROBOT = "robot"
 
@@ -40,10 +41,15 @@ def run_campaign(project: Project, rounds: int | None, answers: Dataset | None) 
             settings.metrics.host, settings.metrics.port, ProjectMetrics(project)
         )
         scorer = Future[ScorerClient]()
-        console = console_server.start(project, lambda call: scorer.result(60).prelabel(call))
+        report(project, "starting")
+        started.callback(report, project, "")
+        console = console_server.start(project, console_server.once_started(scorer))
         started.callback(console.stop)
         say(f"Console  {console.link}")
         say(f"Gateway  {gateway.address}")
+        if strategy_of(settings.selection).asks_questions and not answers:
+            page = labelling.serve(project, started)
+            say(f"Page     http://{page}/#TOKEN, for any vendor's token")
         say(f"Metrics  http://{settings.metrics.host}:{metrics.server_port}/metrics")
         show = started.enter_context(progress())
         configure_logging(json=False)  # only now does stderr print above the bar, not through it
