@@ -116,9 +116,10 @@ def find_layout(
             near = others[max(0, at - 4) : at + 4] + spread(others, 8)
             for other in (p for p in near if words.series(p) != series):
                 own = words.series(other)
-                if words.hint(prefix, other, outputs).role == "images":
+                if words.hint(prefix, other).role == "images":
                     seen = look(own, "" if own in members else other)
-                    if hints[series].role != "images" or not seen.is_mask:
+                    named = hints[series].role == "labels" and not other.startswith(outputs)
+                    if named or not seen.is_mask:
                         return seen
         return None
 

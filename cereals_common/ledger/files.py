@@ -42,7 +42,7 @@ def listing(tx: Connection) -> list[Source]:
 def image_counts(tx: Connection) -> dict[int, int]:
     """Count the usable images of each source, by its id."""
     query = select(images.c.source_id, func.count()).where(images.c.set_aside.is_(None))
-    return dict(tx.execute(query.group_by(images.c.source_id)).tuples().all())
+    return dict(tx.execute(query.group_by(images.c.source_id)).all())
 
 
 def add_source(tx: Connection, url: str, every: int) -> Source:
@@ -54,7 +54,7 @@ def add_source(tx: Connection, url: str, every: int) -> Source:
 def stamps(tx: Connection, source: Source) -> Iterator[tuple[str, str]]:
     """Yield each of a source's paths, with the size and time that it had when it was read."""
     query = select(files.c.path, files.c.stamp).where(files.c.source_id == source.id)
-    for rows in tx.execute(query.execution_options(yield_per=10_000)).tuples().partitions():
+    for rows in tx.execute(query.execution_options(yield_per=10_000)).partitions():
         yield from rows
 
 

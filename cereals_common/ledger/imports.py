@@ -113,7 +113,7 @@ def named_images(tx: Connection) -> list[tuple[str, str, int]]:
     query = select(sources.c.url, files.c.path, files.c.image_id).select_from(
         files.join(sources).join(images, images.c.id == files.c.image_id)
     )
-    return [*tx.execute(query.where(images.c.set_aside.is_(None))).tuples()]
+    return [*tx.execute(query.where(images.c.set_aside.is_(None)))]
 
 
 def image_paths(tx: Connection) -> dict[int, tuple[str, str]]:
