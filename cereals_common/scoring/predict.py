@@ -1,6 +1,6 @@
 """A model's labels for every pixel of an image, or of a folder of images."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -13,18 +13,27 @@ from cereals_common.data.images import IMAGE_SUFFIXES, decode
 from cereals_common.data.layout import Layout, Role, find_layout
 from cereals_common.data.outputs import mask_paths, replacing
 from cereals_common.errors import BadInputError, NotFoundError
+from cereals_common.geometry.regions import Region
 from cereals_common.models.segmenter import Segmenter
 from cereals_common.models.tiles import cut
+from cereals_common.records import NO_LABEL
 from cereals_common.settings.data import ImageSettings
 from cereals_common.storage.prefetch import ahead
 
 
 @torch.inference_mode()
-def predict(model: Segmenter, pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
-    """Class ids (H, W) for RGB pixels (H, W, 3), made in the tiles that validation uses."""
+def predict(
+    model: Segmenter, pixels: NDArray[np.uint8], within: Sequence[Region] = ()
+) -> NDArray[np.uint8]:
+    """Class ids (H, W) for RGB pixels (H, W, 3), made in the tiles that validation uses.
+
+    Given regions `within`, the tiles that touch none of them stay `NO_LABEL`.
+    """
     batch = model.as_batch(pixels)
-    labels = torch.empty(batch.shape[2:], dtype=torch.uint8, device=model.device)
+    labels = torch.full(batch.shape[2:], NO_LABEL, dtype=torch.uint8, device=model.device)
     for tile in cut((batch.shape[2], batch.shape[3]), model.tile_side):
+        if within and not any(tile.overlap(region) for region in within):
+            continue
         labels[tile.slices] = model.label(model.encode(batch[:, :, *tile.slices]), tile.size_hw)[0]
     return labels.cpu().numpy()
 
