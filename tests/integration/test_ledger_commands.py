@@ -16,7 +16,7 @@ def test_the_budget_is_changed_by_command_and_a_changed_setting_is_reported(embe
     write_settings(folder, **MONEY | {"budget": {"total": "8 USD"}})
 
     shown = cereals("status", cwd=folder)
-    assert "Budget  100.00 USD, of which 99.942 USD is left" in shown
+    assert "Budget  100.00 USD, with 99.942 USD left" in shown
     assert "about 0.28 USD for the open tasks, and at most 0.568 USD" in shown
     assert "8.00 USD in the settings, which is NOT YET IN FORCE" in shown
 

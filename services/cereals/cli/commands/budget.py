@@ -60,7 +60,7 @@ def print_budget(totals: "Totals", currency: str, notices: list[str]) -> None:
     if totals.reserved:
         expected, most = (describe(each, currency) for each in (totals.expected, totals.most))
         say(f"{'To pay':8}about {expected} for the open tasks, and at most {most}")
-    left = f"{totals.total}, of which {totals.left} is left" if totals.total else "no total is set"
+    left = f"{totals.total}, with {totals.left} left" if totals.total else "no total is set"
     say(f"{'Budget':8}{left}")
     for notice in notices:
         say(f"{'':8}{notice}")
