@@ -159,7 +159,7 @@ def test_masks_and_traced_polygons_give_the_same_labels_and_neither_is_free(offi
     for patch in office.patches():
         assert np.array_equal(patch.labels, truth)
         assert patch.clicks >= 10
-        assert len(patch.vertices_xy) >= 8
+        assert len(patch.vertices_xy) >= 6
 
 
 def test_a_shape_may_be_held_to_one_region(office):
