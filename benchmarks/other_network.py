@@ -3,7 +3,7 @@
 cereals demo DATASET --project P --rounds N     # with `selection: {strategy: questions}` in P
 cereals inpaint --project P
 cereals export OUT --format dataset --inpainted --project P
-python benchmarks/other_network.py DATASET OUT [--steps 600] [--seeds 1] [--json]
+python benchmarks/other_network.py DATASET OUT [--steps 500] [--seeds 1] [--json]
 
 Both sides get the same network, crops and steps: segmentation-models-pytorch's U-Net on an ImageNet
 ResNet-18. Both are measured once, at the end, on the set's own validation images and labels.
@@ -27,6 +27,7 @@ from cereals_common.records import NO_LABEL
 from cereals_common.settings import Settings
 
 CROP, BATCH, LEARNING_RATE = 128, 8, 1e-3
+SIDES = ("exported", "true")
 
 
 def pairs(dataset, images):
@@ -85,14 +86,16 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("dataset", type=Path)
     parser.add_argument("export", type=Path)
-    parser.add_argument("--steps", type=int, default=600)
+    parser.add_argument("--sides", nargs="+", choices=SIDES, default=SIDES)
+    parser.add_argument("--steps", type=int, default=500)
     parser.add_argument("--seeds", type=int, default=1)
     parser.add_argument("--json", action="store_true")
     given = parser.parse_args()
-    truth, export = (open_dataset(path, Settings()) for path in (given.dataset, given.export))
-    assert [*truth.classes] == [*export.classes], "the export is not of this set"
+    truth = open_dataset(given.dataset, Settings())
     validation, figures = pairs(truth, truth.val), {}
-    for name, dataset in (("exported", export), ("true", truth)):
+    for name in given.sides:
+        dataset = truth if name == "true" else open_dataset(given.export, Settings())
+        assert [*truth.classes] == [*dataset.classes], "the export is not of this set"
         examples = pairs(dataset, dataset.train)
         figures[f"images_{name}"] = len(examples)
         figures[f"miou_{name}"] = [
