@@ -54,7 +54,10 @@ def miou(examples, validation, classes, steps, seed):
     torch.manual_seed(seed)
     device, random = best_device(), np.random.default_rng(seed)
     network = smp.Unet(
-        "tu-resnet18.a1_in1k", decoder_channels=(128, 64, 32, 16, 16), classes=classes
+        "tu-resnet18.a1_in1k",
+        encoder_weights=True,
+        decoder_channels=(128, 64, 32, 16, 16),
+        classes=classes,
     )
     network, normalise = (
         network.to(device, memory_format=torch.channels_last),
