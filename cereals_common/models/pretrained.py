@@ -15,7 +15,6 @@ from cereals_common.models.head import Head
 from cereals_common.models.segmenter import Features, Hyperparameters, Segmenter
 from cereals_common.models.tiles import cut, grid_size, join
 from cereals_common.settings.model import ModelSettings
-from cereals_common.settings.model import default_scale as default_scale
 
 _FEATURES_VERSION = 3
 _ENCODER_RATE = 0.05

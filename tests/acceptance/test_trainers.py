@@ -58,7 +58,7 @@ def test_ultralytics_trains_on_the_dataset(labelled, run, tmp_path):
     export_dataset(labelled, tmp_path / "set")
     said = run(documented("Ultralytics"))
     assert all(f"{count} images, 0 missing masks, 0 corrupt" in said for count in (24, 6))
-    assert any(tmp_path.rglob("best.pt"))
+    assert "1 epochs completed" in said
 
 
 def test_hugging_face_trains_on_the_dataset(labelled, run, tmp_path):
