@@ -131,7 +131,7 @@ class Calls:
         return file.getvalue()
 
     def _prelabel(self, call: PrelabelCall) -> bytes:
-        labels = predict(self._model(call.model_key), self._project.load(call.image))
+        labels = predict(self._model(call.model_key), self._project.load(call.image), call.regions)
         parts = ((without_specks(labels[region.slices]), region) for region in call.regions)
         return dump_shapes([shape for own, r in parts for shape in brushes(own, r.top, r.left)])
 
