@@ -26,6 +26,8 @@ KubernetesObject = dict[str, Any]
 _LONGEST_NAME = 47  # checked by KubeRay, not by the API server
 _TEMPLATE_HASH = "cereals-template"
 _ENDED = ("Complete", "Failed", "ValidationFailed")
+_LASTING_REASONS = ("DeadlineExceeded", "ValidationFailed")
+# A RayJob gives the exit code only in its message.
 _TEMPFAIL = f"Job entrypoint command failed with exit code {os.EX_TEMPFAIL}"
 _TIMEOUT_SECONDS = 30
 _ABANDONED_SECONDS = 3600
@@ -211,7 +213,9 @@ def _failure(job: _RayJob, status: KubernetesObject) -> CerealsError | None:
     message = status.get("message", "")
     if reason == "DeadlineExceeded":
         message += "; raise the chart's trainer.deadlineSeconds, and it resumes"
-    transient = reason == "PreRunningDeadlineExceeded" or message.startswith(_TEMPFAIL)
+    # Any other end means that Ray never had the job or has lost it, with a pod or its node.
+    lasting = status.get("jobStatus") in ("FAILED", "STOPPED") or reason in _LASTING_REASONS
+    transient = not lasting or message.startswith(_TEMPFAIL)
     return (UnavailableError if transient else CrashError)(
         f"{job} failed ({reason}): {message[-2000:]}"
     )

@@ -137,20 +137,21 @@ def keep_replica_on_loopback() -> None:
         vars(replica)["add_port_to_grpc_server"] = lambda rpc, _: add_port(rpc, f"{LOOPBACK}:0")
 
 
-def hide_unreserved_gpus() -> None:
-    """Hide all GPUs from a Ray worker that reserved none; call it before torch is used."""
-    import ray
-
-    if not ray.get_gpu_ids():
-        os.environ["CUDA_VISIBLE_DEVICES"] = ""
-
-
 def cores() -> int:
     """The number of cores that this process's affinity and its container's quota allow."""
     from ray._private.utils import get_num_cpus
 
     allowed = len(os.sched_getaffinity(0)) if sys.platform == "linux" else psutil.cpu_count()
     return max(1, min(int(get_num_cpus(override_docker_cpu_warning=True)), allowed or 1))
+
+
+def node_cores() -> int:
+    """The number of cores that a Ray worker's node offers, which in a pod is the pod's share."""
+    import ray
+
+    here = ray.get_runtime_context().get_node_id()
+    [offered] = (node["Resources"]["CPU"] for node in ray.nodes() if node["NodeID"] == here)
+    return min(cores(), int(offered))
 
 
 def free_port() -> int:

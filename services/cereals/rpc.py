@@ -82,6 +82,8 @@ def serve(
             # By default the calls of a client that has vanished keep their threads for two hours.
             ("grpc.keepalive_time_ms", 60_000),
             ("grpc.keepalive_timeout_ms", 120_000),
+            # Behind a layer-4 balancer, a client finds new replicas only when it connects again.
+            ("grpc.max_connection_age_ms", 600_000),
         ],
     )
     register(server)

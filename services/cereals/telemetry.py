@@ -1,12 +1,13 @@
 """Logs, and the plain HTTP port that answers probes and Prometheus.
 
-`python -m cereals.telemetry HOST PORT` is the sidecar that serves the metrics of a Ray pod.
+`python -m cereals.telemetry HOST PORT FOLDER`, a Ray pod's sidecar, serves the metrics in FOLDER.
 """
 
 import json
 import logging
 import os
 import signal
+import socket
 import sys
 import threading
 from collections.abc import Iterable, Iterator
@@ -83,8 +84,11 @@ def serve_metrics(host: str, port: int, *collectors: Collector) -> WSGIServer:
         respond(status, [("Content-Type", "text/plain")])
         return [status.encode()]
 
+    class Server(ThreadingWSGIServer):
+        address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
+
     try:
-        server = make_server(host, port, app, ThreadingWSGIServer, _QuietHandler)
+        server = make_server(host, port, app, Server, _QuietHandler)
     except OSError as error:
         raise UsageError(
             f"cannot serve metrics on {host}:{port} ({error.strerror}); change metrics.port"
@@ -95,5 +99,7 @@ def serve_metrics(host: str, port: int, *collectors: Collector) -> WSGIServer:
 
 if __name__ == "__main__":
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # process 1 has no default handler
+    # Set any earlier, it would make this process write there too, and the folder is read-only.
+    os.environ[RAY_METRICS_VARIABLE] = sys.argv[3]
     serve_metrics(sys.argv[1], int(sys.argv[2]))
     signal.pause()

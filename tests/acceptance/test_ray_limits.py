@@ -16,19 +16,20 @@ from tests.support.commands import cereals, write_settings
 from tests.support.servers import ROOT
 
 pytestmark = pytest.mark.long
+BROKEN_GPU = "tests.support.broken_gpu"
 HANG_UP = """
 from contextlib import suppress
 from pathlib import Path
 import httpx
 from cereals.local_ray import local_ray
-from cereals.scorer_client import Embed
+from cereals.scorer_client import EmbedCall
 from cereals_common.project import Project
 
 with local_ray():
     from cereals.scorer import app
 
     project = Project.open(Path())
-    url, call = app.start(project) + Embed.path, Embed(model_key=None, regions=[])
+    url, call = app.start(project) + EmbedCall.path, EmbedCall(model_key=None, regions=[])
     headers = {"Authorization": f"Bearer {project.internal_token}"}
     for seconds in (1, 60):
         with suppress(httpx.ReadTimeout):
@@ -75,6 +76,12 @@ def test_one_workers_error_ends_the_fit_of_all(start):
 
 def test_a_replica_that_is_always_killed_ends_the_run(start):
     start("killed", labelled=False)
+    assert "replica died 3 times" in cereals("run", "--rounds", 1, status=1)
+
+
+def test_a_replica_whose_gpu_has_failed_for_good_is_replaced(start, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    start(labelled=False, model={"architecture": "custom", "factory": f"{BROKEN_GPU}:build"})
     assert "replica died 3 times" in cereals("run", "--rounds", 1, status=1)
 
 

@@ -11,6 +11,7 @@ from cereals.project_metrics import ProjectMetrics
 from cereals.telemetry import RAY_METRICS_VARIABLE, JsonFormatter, serve_metrics
 from cereals_common.errors import UsageError
 from cereals_common.ledger.database import Ledger
+from tests.support.servers import free_port, wait_for
 
 
 @pytest.fixture
@@ -29,6 +30,24 @@ def test_log_entry_is_one_line_whatever_it_holds():
     record = logging.makeLogRecord({"msg": 'a\n"b"', "levelname": "INFO", "job": "j", "level": "x"})
     [line] = JsonFormatter().format(record).splitlines()
     assert json.loads(line).items() >= {"message": 'a\n"b"', "level": "info", "job": "j"}.items()
+
+
+def test_probes_are_answered_over_ipv6():
+    with serve_metrics("::1", 0) as server:
+        reply = httpx.get(f"http://[::1]:{server.server_port}/healthz", trust_env=False)
+        server.shutdown()
+    assert reply.is_success
+
+
+def test_sidecar_serves_a_folder_without_writing_to_it(tmp_path):
+    port = free_port()
+    command = [sys.executable, "-m", "cereals.telemetry", "127.0.0.1", str(port), tmp_path]
+    with subprocess.Popen(command) as sidecar:
+        url = f"http://127.0.0.1:{port}/metrics"
+        reply = wait_for(lambda: httpx.get(url, trust_env=False), errors=httpx.ConnectError)
+        sidecar.terminate()
+    assert reply.is_success
+    assert [*tmp_path.iterdir()] == []
 
 
 def test_counts_of_ray_processes_are_summed_and_outlive_them(server, tmp_path, monkeypatch):

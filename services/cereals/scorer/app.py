@@ -5,20 +5,25 @@ import hmac
 import logging
 import os
 from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import ray
 from ray import serve
 from starlette.requests import Request
 from starlette.responses import Response
 
-from cereals.local_ray import LOOPBACK, hide_unreserved_gpus, keep_replica_on_loopback, start_serve
+from cereals.gpus import gpu_has_failed, hide_unreserved_gpus, require_gpu
+from cereals.local_ray import LOOPBACK, keep_replica_on_loopback, start_serve
 from cereals.scorer_client import STATUSES
 from cereals_common.errors import CerealsError, UsageError
 from cereals_common.project import Project
 from cereals_common.settings import load_settings
 from cereals_common.settings.deployment import ScorerSettings
+
+if TYPE_CHECKING:
+    from cereals.scorer.calls import Calls
 
 log = logging.getLogger(__name__)
 _SHARED_GPU = 0.25
@@ -32,19 +37,17 @@ class Scorer:
     def __init__(self, folder: Path) -> None:
         keep_replica_on_loopback()
         hide_unreserved_gpus()
-        from cereals.scorer.calls import Calls  # only a replica loads torch
-
-        project = Project(folder, load_settings(folder))
-        self._authorization = f"Bearer {project.internal_token}".encode()
-        self._calls = Calls(project)
+        self._project = Project(folder, load_settings(folder))
+        self._authorization = f"Bearer {self._project.internal_token}".encode()
         # Serve sends the next call as soon as a caller hangs up, while the last one still runs.
         self._thread = ThreadPoolExecutor(1)
+        self._thread.submit(lambda: self._calls)  # to be ready for the first call
 
     async def __call__(self, request: Request) -> Response:
         shown = request.headers.get("authorization", "").encode()
         if not hmac.compare_digest(shown, self._authorization):
             return Response("the bearer token is missing or wrong; check internal_token", 401)
-        answer = self._thread.submit(self._calls.answer, request.url.path, await request.body())
+        answer = self._thread.submit(self._answer, request.url.path, await request.body())
         try:
             return Response(await asyncio.wrap_future(answer))
         except CerealsError as error:
@@ -52,6 +55,25 @@ class Scorer:
         except Exception as error:
             log.exception("a call failed")
             return Response(repr(error), STATUSES[CerealsError])
+
+    @cached_property
+    def _calls(self) -> "Calls":
+        """Made outside the constructor, whose errors reach no caller."""
+        from cereals.scorer.calls import Calls  # only a replica loads torch
+
+        if self._project.settings.scorer.gpus:
+            require_gpu()
+        return Calls(self._project)
+
+    def _answer(self, path: str, body: bytes) -> bytes:
+        calls = self._calls
+        try:
+            return calls.answer(path, body)
+        except Exception:
+            if gpu_has_failed():
+                log.exception("CUDA cannot recover, so this replica ends for Serve to replace it")
+                os._exit(1)
+            raise
 
 
 def build(args: dict[str, Any]) -> serve.Application:

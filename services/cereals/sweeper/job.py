@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from cereals.local_ray import hide_unreserved_gpus
+from cereals.gpus import hide_unreserved_gpus, require_gpu
 from cereals_common.data.dataset import open_dataset
 from cereals_common.experiments.live_set import LiveSet, Snapshot, take_snapshot
 from cereals_common.experiments.overrides import settings_with
@@ -89,6 +89,8 @@ def _oracle(job: SweepJob, threads: int) -> "Oracle":
     from cereals_common.experiments.oracle import Oracle, feature_cache
 
     hide_unreserved_gpus()
+    if job.settings.trainer.gpu is True:
+        require_gpu()
     torch.set_num_threads(threads)
     features = feature_cache(job.settings)
     if isinstance(job.labelled, Path):

@@ -53,6 +53,8 @@ def fit(project: Project, model_id: int) -> None:
         except WorkerGroupError as error:
             raise _explain([*error.worker_failures.values()], str(error)) from None
         except ControllerError as error:
+            if project.settings.kubernetes.job_template:  # a lost node's successor is slow to come
+                raise UnavailableError(f"no workers came: {error.controller_failure}") from None
             raise CerealsError(
                 f"Ray could not start {settings.workers} workers; see that the scorer's replicas "
                 "(scorer.min_replicas, cpus and gpus) leave a core or a GPU for each. "

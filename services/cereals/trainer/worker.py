@@ -4,7 +4,8 @@ import uuid
 from datetime import timedelta
 from typing import Any
 
-from cereals.local_ray import LOOPBACK, cores, free_port, hide_unreserved_gpus
+from cereals.gpus import hide_unreserved_gpus, require_gpu
+from cereals.local_ray import LOOPBACK, free_port, node_cores
 from cereals_common.errors import CerealsError, DownloadError, UnavailableError
 from cereals_common.project import Project
 from cereals_common.settings.deployment import host_and_port
@@ -20,11 +21,13 @@ def work(config: dict[str, Any]) -> str | None:
     from cereals.trainer.fit import fit_ordered
 
     context = ray.train.get_context()
-    torch.set_num_threads(max(1, cores() // context.get_local_world_size()))
-    if context.get_world_size() > 1:
-        _join_workers(context.get_world_rank(), context.get_world_size(), config["scratch"])
+    torch.set_num_threads(max(1, node_cores() // context.get_local_world_size()))
     try:
         project, leads = Project.open(config["folder"]), context.get_world_rank() == 0
+        if project.settings.trainer.gpu is True:
+            require_gpu()
+        if context.get_world_size() > 1:
+            _join_workers(context.get_world_rank(), context.get_world_size(), config["scratch"])
         fit_ordered(project, config["model_id"], leads, metrics.TRAINING_PROGRESS.set)
     except DownloadError as error:  # each new pod downloads, so the hub is a dependency
         raise UnavailableError(str(error)) from None

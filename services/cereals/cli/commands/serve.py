@@ -49,7 +49,7 @@ def serve(service: Service, project: ProjectDir = Path()) -> None:
 
             coordinator = started.enter_context(wiring.coordinator(opened))
             ready(ProjectMetrics(opened))
-            rounds = wiring.in_background(partial(coordinator.run, patient=True))
+            rounds = wiring.in_background(partial(coordinator.run, patient=True, forever=True))
             while not rounds.done():
                 time.sleep(_WAKE_SECONDS)
             log.info("no more rounds: %s", rounds.result())
