@@ -1,7 +1,7 @@
 # An example to copy: managed PostgreSQL, S3 through workload identity, and a pool of GPU nodes.
 image:
   repository: registry.example.com/cereals
-  tag: 0.1.0-cpu
+  tag: 0.2.0-cpu
 
 settings:
   classes: [road, car, person]
@@ -32,20 +32,19 @@ serviceAccount:
 
 gateway:
   replicas: 3
-  ingress:
-    host: labeling.example.com
-    className: nginx
-    tlsSecret: labeling-example-com
+  route:
+    parentRefs: [{name: public, namespace: edge, sectionName: https}]
+    hostnames: [labeling.example.com]
 selector:
   replicas: 2
 networkPolicy:
   gatewayFrom:
     - namespaceSelector:
-        matchLabels: {kubernetes.io/metadata.name: ingress-nginx}
+        matchLabels: {kubernetes.io/metadata.name: edge}
 
 scorer:
   maxWorkers: 8
-  image: &cuda {tag: 0.1.0-cuda}
+  image: &cuda {tag: 0.2.0-cuda}
   nodeSelector: &gpu-pool {pool: gpu}
   tolerations: &gpu-taint
     - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}

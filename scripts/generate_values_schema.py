@@ -17,14 +17,14 @@ Schema = dict[str, Any]
 
 # The chart sets these, or takes them from Secrets.
 CHART_OWNED = {
-    "Settings": "internal_token cache_dir ledger store selector console metrics",
+    "Settings": "internal_token cache_dir ledger store selector console labeller metrics",
     "TrainerSettings": "workers gpu",
     "ScorerSettings": "url min_replicas max_replicas cpus gpus",
     "GatewaySettings": "host port certificate private_key",
     "SourceSettings": "access_key secret_key",
     "KubernetesSettings": "job_template",
 }
-PODS = ("gateway", "selector", "console", "coordinator", "scorer", "trainer", "ray.head")
+PODS = "gateway labeller selector console coordinator scorer trainer ray.head"
 PER_POD = (
     "image imagePullSecrets nodeSelector tolerations affinity priorityClassName runtimeClassName "
     "podLabels podAnnotations extraEnv"
@@ -62,6 +62,7 @@ SPECIAL: dict[str, Schema] = {
     "gateway.service.type": {"enum": ["ClusterIP", "NodePort", "LoadBalancer"]},
     "s3.url": TEXT | {"pattern": "^s3://[^/]+"},
     "s3.endpoint": TEXT | {"pattern": "^(https?://.+)?$"},
+    "listenAddress": {"enum": ["0.0.0.0", "::"]},
     "scorer.gpus": {"enum": [0, 1]},
     **dict.fromkeys(["workers", "maxWorkers", "cpus", "deadlineSeconds"], POSITIVE),
     **dict.fromkeys(["annotations", "labels", "podLabels", "podAnnotations"], mapping(TEXT)),
@@ -76,7 +77,7 @@ def infer(default: Any, path: str = "") -> Schema:
         kinds = {dict: "object", list: "array", str: "string", bool: "boolean", int: "integer"}
         return {"type": kinds[type(default)]} | ({"minimum": 0} if type(default) is int else {})
     properties = {name: infer(v, f"{path}.{name}".lstrip(".")) for name, v in default.items()}
-    if path in PODS:
+    if path in PODS.split():
         properties |= {name: {"$ref": f"#/properties/{name}"} for name in PER_POD.split()}
     return strict(properties)
 

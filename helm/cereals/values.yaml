@@ -11,7 +11,8 @@ settings: {}
 sourceSecrets: {}
   # dashcam: {existingSecret: frames, accessKeyKey: access-key, secretKeyKey: secret-key}
 
-# Volumes, each with a mountPath. All pods but the gateway and the selector mount them read-only.
+# Volumes, each with a mountPath. All pods but the gateway, labeller and selector mount them
+# read-only.
 volumes: []
   # - {name: archive, mountPath: /pool/archive, persistentVolumeClaim: {claimName: archive}}
 
@@ -56,12 +57,13 @@ s3:
   existingSecret: cereals
   accessKeyKey: s3-access-key
   secretKeyKey: s3-secret-key
-  # Use no keys; bind a role through serviceAccount.annotations.
+  # On AWS only: use no keys, and bind a role through serviceAccount.annotations.
   workloadIdentity: false
   caKey: ""  # in caConfigMap
   bundled:
     enabled: false
-    image: quay.io/minio/minio:RELEASE.2025-09-07T16-13-09Z
+    # MinIO is archived, and has deleted its images from Docker Hub. Mirror this one if you rely on it.
+    image: quay.io/minio/minio:RELEASE.2025-09-07T16-13-09Z@sha256:14cea493d9a34af32f524e538b8346cf79f3321eff8e708c1e2960462bd8936e
     size: 50Gi  # fixed at install
     storageClass: ""
     resources:
@@ -96,6 +98,24 @@ gateway:
     parentRefs: []
     hostnames: []
 
+# The page on which vendors' people answer questions. It has no way to the console.
+labeller:
+  enabled: false
+  replicas: 2
+  resources:
+    requests: {cpu: 250m, memory: 256Mi}
+    limits: {memory: 1Gi}
+  # A host makes an Ingress. The page needs the root of a name of its own.
+  ingress:
+    host: ""
+    className: ""
+    tlsSecret: ""
+    annotations: {}
+  # A parent makes an HTTPRoute. Name a listener that ends TLS.
+  route:
+    parentRefs: []
+    hostnames: []
+
 selector:
   replicas: 1
   resources:
@@ -116,8 +136,8 @@ coordinator:
 # Ray Serve workers, one replica each. None runs between rounds.
 scorer:
   maxWorkers: 4
-  cpus: 4
-  gpus: 1
+  cpus: 4  # torch's threads, and the CPU request unless `resources` has one
+  gpus: 1  # a worker that cannot use its GPU fails, and says why
   resources:
     requests: {memory: 8Gi}
     limits: {memory: 8Gi}
@@ -128,6 +148,10 @@ trainer:
   cpus: 4
   gpus: 1
   deadlineSeconds: 86400
+  # Node autoscalers are asked to leave a running job alone.
+  podAnnotations:
+    karpenter.sh/do-not-disrupt: "true"
+    cluster-autoscaler.kubernetes.io/safe-to-evict: "false"
   resources:
     requests: {memory: 16Gi}
     limits: {memory: 16Gi}
@@ -135,7 +159,7 @@ trainer:
 ray:
   version: "2.61.0"  # as in the image
   gpuResource: nvidia.com/gpu
-  # The head of each Ray cluster. It needs no GPU.
+  # The head of each Ray cluster. It needs no GPU, so it takes the shared `image`.
   head:
     resources:
       requests: {cpu: "1", memory: 4Gi}
@@ -144,7 +168,7 @@ ray:
 # These limit incoming traffic only. Each list holds NetworkPolicy peers; an empty one admits nobody.
 networkPolicy:
   enabled: true
-  gatewayFrom:
+  gatewayFrom:  # and the labeller's
     - namespaceSelector: {}
     - ipBlock: {cidr: 0.0.0.0/0}
   consoleFrom: []  # `kubectl port-forward` needs none
@@ -178,8 +202,8 @@ securityContext:
   capabilities:
     drop: [ALL]
 
-# For every pod. These and `image` may also be set under gateway, selector, console, coordinator,
-# scorer, trainer or ray.head.
+# For every pod. These and `image` may also be set under gateway, labeller, selector, console,
+# coordinator, scorer, trainer or ray.head.
 imagePullSecrets: []
 nodeSelector: {}
 tolerations: []
@@ -190,4 +214,5 @@ podLabels: {}
 podAnnotations: {}
 extraEnv: []
 
+listenAddress: 0.0.0.0  # "::" on an IPv6 cluster
 fullnameOverride: ""

@@ -7,6 +7,7 @@ from collections import Counter
 
 import pytest
 import yaml
+from kubernetes.utils import parse_quantity
 
 from cereals_common.settings import load_settings
 from cereals_common.storage.release import VERSION
@@ -177,10 +178,54 @@ def test_own_image_is_not_overruled_by_the_shared_digest():
         render({"image": {"digest": "sha256:1"}, "scorer": {"image": {"tag": "b"}}})
     )
     assert pods["gateway"]["spec"]["containers"][0]["image"] == f"cereals:{VERSION}@sha256:1"
-    for name in ("scorer-head", "scorer-worker"):
-        assert {container["image"] for container in pods[name]["spec"]["containers"]} == {
-            "cereals:b"
-        }
+    assert {each["image"] for each in pods["scorer-worker"]["spec"]["containers"]} == {"cereals:b"}
+
+
+def test_only_pods_with_a_gpu_pull_cuda(production):
+    pulling = {name for name, pod in pod_templates(production).items() if "-cuda" in str(pod)}
+    assert pulling == {"scorer-worker", "trainer-worker"}
+
+
+def test_workers_ask_for_the_disk_that_their_cache_may_fill():
+    pods = pod_templates(render({"settings": {"training": {"cache_gb": 30.5}}}, base=PRODUCTION))
+    trainer, scorer = (
+        pods[name]["spec"]["containers"][0]["resources"]["requests"]
+        for name in ("trainer-worker", "scorer-worker")
+    )
+    assert trainer["ephemeral-storage"] == "33G"
+    assert "ephemeral-storage" not in scorer
+
+
+def test_trial_fits_two_cores_and_16_gib_during_an_upgrade_with_a_retrain():
+    manifests = render({"labeller": {"enabled": True}})
+    pods = pod_templates(manifests)
+    scorer = find(manifests, "RayService", "scorer")["spec"]["rayClusterConfig"]
+    pods["scorer-head"]["spec"]["containers"].append(scorer["autoscalerOptions"])
+    twice = [pods[name] for name in ("scorer-head", "gateway", "labeller", "selector", "console")]
+    asked = [
+        container["resources"]["requests"]
+        for pod in [*pods.values(), *twice]
+        for container in pod["spec"]["containers"]
+    ]
+    assert sum(parse_quantity(each["cpu"]) for each in asked) <= 1.6
+    assert sum(parse_quantity(each["memory"]) for each in asked) <= 15 * 2**30
+
+
+def test_question_page_is_exposed_without_the_console_or_its_secrets(tmp_path):
+    exposed = {"ingress": {"host": "ask.example.com"}, "route": {"parentRefs": [{"name": "edge"}]}}
+    manifests = render({"labeller": {"enabled": True, **exposed}}, base=PRODUCTION)
+    assert settings_of(manifests, tmp_path).labeller.url == "https://ask.example.com"
+    for kind in ("Ingress", "HTTPRoute"):
+        assert re.findall(r"cereals-\w+", str(find(manifests, kind, "labeller")["spec"])) == [
+            "cereals-labeller"
+        ]
+    [container] = pod_templates(manifests)["labeller"]["spec"]["containers"]
+    assert [v["name"] for v in container["env"] if "valueFrom" in v] == ["CEREALS_LEDGER__PASSWORD"]
+
+
+def test_ipv6_leaves_no_ipv4_listener():
+    manifests = render({"listenAddress": "::", "labeller": {"enabled": True}})
+    assert "0.0.0.0" not in str([each for each in manifests if each["kind"] != "NetworkPolicy"])
 
 
 def test_no_network_rule_is_open_to_everyone():

@@ -58,7 +58,9 @@ def test_install_upgrade_rollback_uninstall(plane, version):
     assert [each["spec"]["replicas"] for each in namespace.get("deployments")] == [1, 1, 1, 1]
 
     namespace.helm("uninstall", release, version=version)
-    assert namespace.get("deployments") == namespace.get("rayservices") == []
+    assert namespace.get("deployments") == []
+    [left_for_the_operator] = namespace.get("rayservices")
+    assert left_for_the_operator["metadata"]["deletionTimestamp"]
     assert len(namespace.get("persistentvolumeclaims")) == 2
 
 
@@ -81,7 +83,8 @@ def test_every_object_is_valid_and_every_pod_is_restricted(plane, base):
     namespace = Namespace(plane)
     values = {
         "monitoring": {"enabled": False},
-        "gateway": {"tls": {"existingSecret": "tls"}},
+        "gateway": {"tls": {"existingSecret": "tls"}, "route": {"parentRefs": []}},
+        "labeller": {"enabled": True, "ingress": {"host": "ask.example.com"}},
         "volumes": [{"name": "p", "mountPath": "/p", "persistentVolumeClaim": {"claimName": "p"}}],
     }
     namespace.helm("install", "cereals", chart.CHART, "-f", base, values=values)
@@ -165,7 +168,7 @@ def test_job_runs_its_command_and_is_deleted(launcher):
 @pytest.mark.parametrize(
     ("state", "status", "message"),
     [
-        ("Failed", {"reason": "AppFailed", "message": "out of memory"}, "AppFailed.*out of memory"),
+        ("Failed", {"jobStatus": "FAILED", "message": "out of memory"}, "failed.*out of memory"),
         ("ValidationFailed", {"reason": "ValidationFailed", "message": "bad spec"}, "bad spec"),
         ("Failed", {"reason": "DeadlineExceeded"}, "trainer.deadlineSeconds"),
         ("Complete", {"jobStatus": "STOPPED"}, "stopped"),
@@ -182,9 +185,11 @@ def test_failed_job_is_reported(launcher, state, status, message):
     "status",
     [
         {"reason": "PreRunningDeadlineExceeded"},
-        {"reason": "AppFailed", "message": "Job entrypoint command failed with exit code 75, last"},
+        {"jobStatus": "FAILED", "message": "Job entrypoint command failed with exit code 75, last"},
+        {"reason": "AppFailed", "jobStatus": "RUNNING"},
+        {"reason": "SubmissionFailed"},
     ],
-    ids=["no node", "no ledger"],
+    ids=["no node", "no ledger", "head lost", "submitter lost"],
 )
 def test_job_that_lacked_a_dependency_is_worth_repeating(launcher, status):
     running = launcher.start()

@@ -49,6 +49,9 @@ labels:
 gateway: {name: grpc, port: 50051}
 selector: {name: grpc, port: 50052}
 console: {name: http, port: 8470}
+{{- if .Values.labeller.enabled }}
+labeller: {name: http, port: 8090}
+{{- end }}
 {{- end -}}
 
 {{- define "cereals.monitoringMetadata" -}}

@@ -105,9 +105,9 @@ volumeMounts:
 {{- end }}
 {{- end -}}
 
-{{/* Vendors see only the store's copies, so the gateway gets no way into the pool. */}}
+{{/* Vendors see only the store's copies, so what they reach gets no way into the pool. */}}
 {{- define "cereals.readsPool" -}}
-{{- if not (has . (list "gateway" "selector")) }}true{{ end -}}
+{{- if not (has . (list "gateway" "labeller" "selector")) }}true{{ end -}}
 {{- end -}}
 
 {{- define "cereals.probes" -}}

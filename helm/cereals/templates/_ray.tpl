@@ -4,13 +4,22 @@
 {{- $component := index . 1 -}}
 {{- $own := get $.Values $component -}}
 {{- $autoscaled := eq $component "scorer" -}}
-{{- $head := merge (deepCopy $.Values.ray.head) (pick $own "image" "extraEnv" "podLabels" "podAnnotations") -}}
-{{- $worker := merge (deepCopy $own) (dict "resources" (dict "requests" (dict "cpu" (toString $own.cpus)))) -}}
+{{- /* KubeRay builds no new cluster for changed tolerations, but does for changed annotations. */ -}}
+{{- $tolerations := list $.Values.tolerations $own.tolerations $.Values.ray.head.tolerations | toJson -}}
+{{- $added := dict "podAnnotations" (dict "checksum/tolerations" (sha256sum $tolerations)) -}}
+{{- $own = merge (deepCopy $own) $added -}}
+{{- $head := merge (deepCopy $.Values.ray.head) (pick $own "extraEnv" "podLabels" "podAnnotations") -}}
+{{- $requests := dict "cpu" (toString $own.cpus) -}}
+{{- if not (and $autoscaled $own.gpus) -}}
+{{- /* For cached features, which a scorer with a GPU does not keep, and for logs and weights. */ -}}
+{{- $_ := set $requests "ephemeral-storage" (printf "%vG" (dig "training" "cache_gb" 10 $.Values.settings | ceil | add 2)) -}}
+{{- end -}}
+{{- $worker := merge (deepCopy $own) (dict "resources" (dict "requests" $requests)) -}}
 {{- if $own.gpus -}}
 {{- $worker = merge $worker (dict "resources" (dict "limits" (dict $.Values.ray.gpuResource (toString $own.gpus)))) -}}
 {{- end -}}
-{{- /* Naming no TPU stops Ray from asking a metadata address for one. */ -}}
-{{- $noTpu := squote `{"TPU": 0}` | quote -}}
+{{- /* Images and maps never pass through Ray's object store. */ -}}
+{{- $objectStore := quote (mul 128 1024 1024) -}}
 rayVersion: {{ $.Values.ray.version | quote }}
 authOptions:
   mode: token
@@ -20,6 +29,14 @@ enableInTreeAutoscaling: true
 autoscalerOptions:
   version: v2
   idleTimeoutSeconds: 60
+  # KubeRay never restarts this container.
+  args: ["trap exit TERM; while true; do $KUBERAY_GEN_AUTOSCALER_START_CMD & wait; sleep 5; done"]
+  env:
+    # Otherwise a worker that is no longer needed goes on waiting for a node for an hour.
+    - {name: RAY_AUTOSCALER_PENDING_NODE_IDLE_TIMEOUT_S, value: "60"}
+  resources:
+    requests: {cpu: 50m, memory: 256Mi}
+    limits: {memory: 512Mi}
   securityContext:
     {{- toYaml $.Values.securityContext | nindent 4 }}
   volumeMounts:
@@ -30,7 +47,8 @@ headGroupSpec:
   rayStartParams:
     num-cpus: "0"
     num-gpus: "0"
-    resources: {{ $noTpu }}
+    object-store-memory: {{ $objectStore }}
+    dashboard-host: {{ $.Values.listenAddress | quote }}
   template:
     metadata:
       {{- include "cereals.podMetadata" (list $ $component $head) | nindent 6 }}
@@ -60,7 +78,7 @@ workerGroupSpecs:
     rayStartParams:
       num-cpus: {{ $own.cpus | quote }}
       num-gpus: {{ $own.gpus | quote }}
-      resources: {{ $noTpu }}
+      object-store-memory: {{ $objectStore }}
     template:
       metadata:
         {{- include "cereals.podMetadata" (list $ $component $worker) | nindent 8 }}
@@ -79,12 +97,10 @@ workerGroupSpecs:
               - {name: shared-memory, mountPath: /dev/shm}
               - {name: metrics, mountPath: {{ $metrics.value }}}
           - name: telemetry
-            command: [python, -m, cereals.telemetry, 0.0.0.0, "9464"]
+            command: [python, -m, cereals.telemetry, {{ $.Values.listenAddress | quote }}, "9464", {{ $metrics.value }}]
             {{- include "cereals.image" (list $ $component $worker) | nindent 12 }}
             ports:
               - {name: telemetry, containerPort: 9464}
-            env:
-              - {{ toJson $metrics }}
             volumeMounts:
               - {name: metrics, mountPath: {{ $metrics.value }}, readOnly: true}
             resources:
@@ -108,7 +124,7 @@ spec:
     {{- $workers := int .Values.trainer.workers }}
     {{- include "cereals.rayCluster" (list . "trainer" $workers $workers) | nindent 4 }}
   submitterPodTemplate:
-    {{- $submitter := list . "trainer" (merge (deepCopy .Values.ray.head) (pick .Values.trainer "image")) }}
+    {{- $submitter := list . "trainer" (merge (deepCopy .Values.ray.head) (pick .Values.trainer "podLabels" "podAnnotations")) }}
     metadata:
       {{- include "cereals.podMetadata" $submitter | nindent 6 }}
     spec:

@@ -27,17 +27,17 @@ trainer:
   workers: {{ mul .Values.trainer.workers (max 1 .Values.trainer.gpus) }}
   gpu: {{ gt (int .Values.trainer.gpus) 0 }}
 scorer:
-  url: http://{{ $name }}-scorer-serve-svc:8000
+  url: http://{{ $name }}-scorers-serve-svc:8000
   min_replicas: 0
   max_replicas: {{ .Values.scorer.maxWorkers }}
   cpus: {{ .Values.scorer.cpus }}
   gpus: {{ .Values.scorer.gpus }}
 selector:
-  host: 0.0.0.0
+  host: {{ .Values.listenAddress | quote }}
   port: {{ $ports.selector.port }}
   address: {{ $name }}-selector:{{ $ports.selector.port }}
 gateway:
-  host: 0.0.0.0
+  host: {{ .Values.listenAddress | quote }}
   port: {{ $ports.gateway.port }}
   {{- if .Values.gateway.tls.existingSecret }}
   certificate: /etc/cereals-tls/tls.crt
@@ -46,13 +46,26 @@ gateway:
   behind_tls_proxy: true
   {{- end }}
 console:
-  host: 0.0.0.0
+  host: {{ .Values.listenAddress | quote }}
   port: {{ $ports.console.port }}
+{{- with $ports.labeller }}
+labeller:
+  host: {{ $.Values.listenAddress | quote }}
+  port: {{ .port }}
+  {{- with include "cereals.host" $.Values.labeller }}
+  url: "https://{{ . }}"
+  {{- end }}
+{{- end }}
 metrics:
-  host: 0.0.0.0
+  host: {{ .Values.listenAddress | quote }}
   port: 9464
 kubernetes:
   job_template: /etc/cereals/rayjob.yaml
+{{- end -}}
+
+{{/* The name by which an Ingress or a route exposes a component. Takes its values. */}}
+{{- define "cereals.host" -}}
+{{ .ingress.host | default (first .route.hostnames) | default "" }}
 {{- end -}}
 
 {{/* A variable read from a Secret. Takes (list VARIABLE SECRET KEY). */}}
@@ -82,7 +95,7 @@ kubernetes:
 {{- if eq $component "console" }}
 - {{ include "cereals.secret" (list "CEREALS_CONSOLE__TOKEN" .existingSecret .consoleKey) }}
 {{- end }}
-{{- if not (has $component (list "gateway" "trainer")) }}
+{{- if not (has $component (list "gateway" "labeller" "trainer")) }}
 - {{ include "cereals.secret" (list "CEREALS_INTERNAL_TOKEN" .existingSecret .internalKey) }}
 {{- end }}
 {{- end }}

@@ -1,5 +1,5 @@
 {{- $ports := include "cereals.ports" . | fromYaml }}
-{{- range $component := list "gateway" "selector" "console" "coordinator" }}
+{{- range $component := append (keys $ports | sortAlpha) "coordinator" }}
 {{- $own := get $.Values $component }}
 {{- $pod := list $ $component $own }}
 {{- $coordinator := eq $component "coordinator" }}

@@ -22,6 +22,9 @@ podSelector:
   "scorer" (list (list (list $peer.scorer) 0) (list (append $callers $peer.console) 8000) (list $policy.kuberayFrom 8000) (list $policy.kuberayFrom 8265))
   "trainer" (list (list (list $peer.trainer) 0) (list $policy.kuberayFrom 8265))
 }}
+{{- with $ports.labeller }}
+{{- $_ := set $allowed "labeller" (list (list $policy.gatewayFrom .port) (list (list $peer.test) .port)) }}
+{{- end }}
 {{- if .Values.postgresql.bundled.enabled }}
 {{- $_ := set $allowed "postgresql" (list (list $own 5432)) }}
 {{- end }}

@@ -1,6 +1,8 @@
 {{- define "cereals.scrape" -}}
 - port: telemetry
   interval: {{ .Values.monitoring.interval }}
+  # Or the metrics' own `service` label would become `exported_service`.
+  honorLabels: true
   relabelings:
     - {action: replace, targetLabel: job, replacement: {{ include "cereals.job" . | quote }}}
     - action: replace

@@ -1,5 +1,5 @@
 {{- define "cereals.minio" -}}
-command: [minio, server, /data/objects, --address, "0.0.0.0:9000"]
+command: [minio, server, /data/objects, --address, ":9000"]
 env:
   - {name: HOME, value: /tmp}
   - {name: MINIO_UPDATE, value: "off"}
