@@ -1,296 +1,222 @@
-"""The installed chart boots the product, and carries a campaign through an operator's bad week.
+"""The chart on a real cluster with the KubeRay operator, through an operator's bad week.
 
-Helm, the API server, PostgreSQL, MinIO, Ray and Prometheus are real. The pods are local
-processes. The tests share one installation, and each goes on from where the last one ended.
+docs/operations.md says how to run it. The tests of one class share an installation, and each
+leaves it with a round's tasks waiting for approval.
 """
 
-import itertools
 import json
+import os
 import re
-import shutil
-import subprocess
-import threading
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
-import grpc
-import psycopg
 import pytest
 
-from cereals import wire
-from cereals.vendor.client import connect
-from cereals_common.data.dataset import open_dataset
-from cereals_common.experiments.scenes import generate_scenes
-from cereals_common.settings import Settings
-from cereals_common.storage.s3 import S3Store
 from tests.support import chart
-from tests.support.kuberay import Operator
-from tests.support.kubernetes import ControlPlane, Namespace
-from tests.support.models import TINY
-from tests.support.pods import Node, Pod
-from tests.support.prometheus import Prometheus, alert_rules, panel_queries
-from tests.support.servers import ROOT, Minio, Postgres, program
+from tests.support.cluster import Release
+from tests.support.prometheus import alert_rules, panel_queries
 
-PASSWORD = "p@ss/w:rd#{1}"
-NEXT_MIGRATION = """
-import time
-from alembic import op
-
-revision, down_revision = "9999", "{newest}"
-
-def upgrade():
-    time.sleep(2)  # for the other pods to arrive
-    op.execute("CREATE TABLE migrated AS SELECT now()")
-    op.execute("ALTER TABLE annotations ADD COLUMN mood text")
-"""
+pytestmark = [pytest.mark.long, pytest.mark.timeout(3600)]
+# As the operations guide restarts every pod. The quantity is one that KubeRay would rewrite.
+RESTART = {"podAnnotations": {"rotated": "1"}, "scorer": {"resources": {"requests": {"cpu": 0.2}}}}
 
 
-def next_release(folder):
-    """The variables of an image whose ledger has one more migration."""
-    shutil.copytree(ROOT / "cereals_common", folder / "cereals_common")
-    versions = folder / "cereals_common/ledger/migrations/versions"
-    newest = max(versions.glob("0*.py")).name[:4]
-    (versions / "9999_next.py").write_text(NEXT_MIGRATION.format(newest=newest))
-    return {"PYTHONPATH": str(folder)}
+def given(variable):
+    return Path(os.environ.get(variable) or pytest.skip(f"{variable} is not set")).resolve()
 
 
-class Installation:
-    def __init__(self, stack, shared, folder):
-        self.folder, self.receipts = folder, {}
-        generate_scenes(folder / "scenes", 24, seed=0)
-        self.dataset = open_dataset(folder / "scenes", Settings())
-        plane = stack.enter_context(ControlPlane())
-        plane.install_kuberay_crds(shared)
-        self.namespace = Namespace(plane)
-        images = {"cereals:1": {}, "cereals:2": next_release(folder / "next")}
-        claims = {"frames": folder / "scenes/train/images"}
-        self.postgres, self.minio = stack.enter_context(Postgres()), stack.enter_context(Minio())
-        self.node = stack.enter_context(Node(self.namespace, folder, images, claims))
-        self.gateway = self.node.expose("cereals-gateway", 50051).server_address
-        self.values = self._provide()
-        self.monitoring = chart.render({"monitoring": {"enabled": True}})
-        self.prometheus = stack.enter_context(Prometheus(self.monitoring))
-        self.deploy("1")
-        self.operator = stack.enter_context(Operator(self.node))
-        self.node.roll_out()
-        token = json.loads(self.node.cereals("vendor", "add", "acme", "--json"))["token"]
-        tls = grpc.ssl_channel_credentials((folder / "tls.crt").read_bytes())
-        self.vendor = stack.enter_context(connect(f"{self.gateway[0]}:50051", token, tls))
+@pytest.fixture(scope="class")
+def release(shared, tmp_path_factory):
+    folder, values = tmp_path_factory.mktemp("release"), given("CEREALS_TEST_VALUES")
+    with Release(folder, shared / "data/dubai", chart.CHART, values) as release:
+        print(f"\n{release.seconds_to_first_task:.0f} s from `helm install` to the first task")
+        yield release
 
-    def _provide(self):
-        """Do what the operations guide asks for before an install, and return the values."""
-        subprocess.run(
-            f"{program('openssl')} req -x509 -newkey rsa:2048 -nodes -keyout tls.key -out tls.crt "
-            f"-subj /CN=test -addext subjectAltName=IP:127.0.0.1,IP:{self.gateway[0]}".split(),
-            cwd=self.folder,
-            check=True,
-            capture_output=True,
+
+def scorer_cluster(release):
+    """The name of the scorer's Ray cluster, once it is the only one."""
+
+    def only():
+        [service] = release.ray_objects("rayservices")
+        active = service.get("status", {}).get("activeServiceStatus", {}).get("rayClusterName")
+        heads = {pod.metadata.labels["ray.io/cluster"] for pod in release.pods("scorer", "head")}
+        return heads == {active} and active
+
+    return release.wait_for(only)
+
+
+def log_of(release, component):
+    return release.kubectl("logs", f"deploy/cereals-{component}").decode()
+
+
+def failed_jobs(release):
+    """What the coordinator has logged about jobs that it counts as crashes."""
+    return re.findall(
+        r"RayJob \S+ failed \(AppFailed\): Job entry.*", log_of(release, "coordinator")
+    )
+
+
+class TestCampaign:
+    def test_helm_test_passes(self, release):
+        assert "Succeeded" in release.helm("test", "cereals", "--logs")
+
+    def test_round_trains_in_a_job_and_the_scorer_returns_to_zero(self, release):
+        series = set()
+
+        def scrape(component, role=None):
+            for pod in release.pods(component, role):
+                path = f"/api/v1/namespaces/{release.namespace}/pods/{pod.metadata.name}:9464"
+                text = release.kubectl("get", "--raw", f"{path}/proxy/metrics").decode()
+                series.update(re.findall(r"^# TYPE (\w+)", text, re.MULTILINE))
+                series.update(re.findall(r"^\w+", text, re.MULTILINE))
+            return series
+
+        with release.next_round():
+            release.running_job()
+            release.wait_for(
+                lambda: "cereals_trainer_progress_ratio" in scrape("trainer", "worker")
+            )
+        assert json.loads(release.cereals("status", "--json"))["miou"] > 0
+        assert release.ray_objects("rayjobs") == []
+        scrape("scorer", "worker")
+        for component in ("gateway", "selector", "console", "coordinator"):
+            scrape(component)
+            for line in log_of(release, component).splitlines():
+                assert {"time", "level", "message"} <= json.loads(line).keys()
+                assert not any(secret in line for secret in release.secret.values())
+        monitoring = chart.render({"monitoring": {"enabled": True}})
+        queries = panel_queries(monitoring) + [rule["expr"] for rule in alert_rules(monitoring)]
+        assert set(re.findall(r"(cereals_\w+)\{", " ".join(queries))) - series == set()
+        release.wait_for(lambda: not release.pods("scorer", "worker") + release.pods("trainer"))
+
+    def test_lost_workers_coordinator_and_gateway_are_replaced(self, release):
+        with release.next_round() as number:
+            job = release.running_job()
+            release.delete("coordinator")
+            release.delete("gateway")
+            release.delete("trainer", "worker")
+            release.ready("coordinator")
+            assert release.running_job() == job
+            release.wait_for_step(number, "score")
+            release.delete("scorer", "worker")
+        assert failed_jobs(release) == []
+
+    def test_lost_heads_are_replaced(self, release):
+        with release.next_round() as number:
+            release.running_job()
+            release.delete("trainer", "head")
+            release.wait_for_step(number, "score")
+            release.ready("scorer", "worker")
+            release.delete("scorer", "head")
+        assert failed_jobs(release) == []
+
+    def test_restored_backup_finishes_its_round_with_maps_and_models_gone(self, release):
+        def in_postgresql(*command, stdin=b""):
+            line = (*command, "--username=cereals")
+            return release.kubectl("exec", "-i", "cereals-postgresql-0", "--", *line, stdin=stdin)
+
+        release.kubectl("scale", "deploy/cereals-selector", "--replicas=0")  # to hold the round
+        with release.next_round() as number:
+            release.wait_for_step(number, "select")
+            release.stop_vendor()
+            dump = in_postgresql("pg_dump", "--format=custom", "cereals")
+            everything = ("-l", "cereals-installation=cereals")
+            release.kubectl("scale", "deploy", *everything, "--replicas=0")
+            release.kubectl("delete", "rayjobs", *everything)
+            release.kubectl(
+                "wait",
+                "--for=delete",
+                "pod",
+                "-l",
+                "app.kubernetes.io/name=cereals,pod-template-hash",
+                "--timeout=5m",
+            )
+            in_postgresql("dropdb", "--force", "cereals")
+            store = release.bucket("cereals")
+            lost = [entry.key for entry in store.list("") if not entry.key.startswith("images/")]
+            assert {"maps", "models"} <= {key.split("/")[0] for key in lost}
+            for key in lost:
+                store.delete(key)
+
+            in_postgresql("createdb", "cereals")
+            in_postgresql("pg_restore", "--no-owner", "--dbname=cereals", stdin=dump)
+            release.deploy("upgrade", "--force-conflicts")
+            release.start_vendor()
+        release.cereals("doctor")
+
+    @pytest.mark.parametrize("version", ["helm", "helm3"])
+    def test_upgrade_and_rollback_in_mid_round(self, release, version):
+        first = scorer_cluster(release)
+        with release.next_round() as number:
+            release.running_job()
+            [(models,)] = release.sql("SELECT count(*) FROM models")
+            release.deploy(values=RESTART, version=version)
+            release.wait_for_step(number, "score", "select", "published")
+            release.wait_for(lambda: scorer_cluster(release) != first)
+            second = scorer_cluster(release)
+            release.helm("rollback", "cereals", "--wait", version=version)
+        assert release.sql("SELECT count(*) FROM models") == [(models,)]
+        release.wait_for(lambda: scorer_cluster(release) != second)
+
+    def test_sweep_runs_as_a_job(self, release):
+        pod = release.ready("coordinator")
+        release.kubectl("cp", release.root / "train/masks", f"{pod}:/tmp/masks")
+        release.cereals("import", "/tmp/masks")
+        options = "--region-size 32 --fusion value-per-click --seeds 2 --max-clicks 0.03 --json"
+        outcome = json.loads(release.cereals("sweep", *options.split()))
+        assert outcome["trials"][0]["scores"][-1] > 0
+        assert release.ray_objects("rayjobs") == []
+
+
+class TestMistakes:
+    def test_dead_autoscaler_starts_again(self, release):
+        release.wait_for(lambda: not release.pods("scorer", "worker"))
+        kill = "import psutil; [child.kill() for child in psutil.Process(1).children()]"
+        head = release.ready("scorer", "head")
+        release.kubectl("exec", head, "-c", "autoscaler", "--", "python", "-c", kill)
+        release.cereals("doctor")
+
+    def test_refused_head_comes_back_as_the_guide_says(self, release):
+        release.deploy(
+            "upgrade", "--wait=false", values={"ray": {"head": {"priorityClassName": "no"}}}
         )
-        tls = {name: (self.folder / name).read_text() for name in ("tls.crt", "tls.key")}
-        self._secure_postgres(tls)
-        self.bucket = self.minio.new_bucket()
-        secrets = {
-            "cereals": dict.fromkeys(["internal-token", "console-token", "auth_token"], "t" * 32),
-            "database": {"word": PASSWORD},
-            "bucket": {"id": self.minio.access_key, "key": self.minio.secret_key},
-            "tls": tls,
-        }
-        for name, data in secrets.items():
-            self.namespace.create("Secret", {"name": name}, stringData=data)
-        self.namespace.create("ConfigMap", {"name": "ca"}, data={"ca.pem": tls["tls.crt"]})
-        claim = {"persistentVolumeClaim": {"claimName": "frames"}}
-        return {
-            "settings": TINY
-            | {
-                "classes": self.dataset.classes,
-                "sources": {"frames": {"url": "/frames"}},
-                "selection": {"region_size": 16},
-                "budget": {"total": "1000000 clicks", "round": "4000 clicks"},
-                "round": {"approval": True, "returned_share": 0.1},
-                "kubernetes": {"poll_seconds": 0.5},
-            },
-            "volumes": [{"name": "frames", "mountPath": "/frames", **claim}],
-            "caConfigMap": "ca",
-            "postgresql": {
-                "bundled": {"enabled": False},
-                "host": "127.0.0.1",
-                "port": self.postgres.port,
-                "user": "app",
-                "existingSecret": "database",
-                "passwordKey": "word",
-                "caKey": "ca.pem",
-            },
-            "s3": {
-                "bundled": {"enabled": False},
-                "endpoint": self.bucket.endpoint,
-                "url": self.bucket.url,
-                "existingSecret": "bucket",
-                "accessKeyKey": "id",
-                "secretKeyKey": "key",
-            },
-            "gateway": {"tls": {"existingSecret": "tls"}},
-            "scorer": {"cpus": 1},
-            "trainer": {"cpus": 1},
-        }
+        release.kubectl("delete", "rayclusters", "--all")
+        release.wait_for(lambda: b"PriorityClass" in release.kubectl("describe", "rayclusters"))
+        release.deploy("upgrade", "--wait=false")
+        release.kubectl("delete", "rayclusters", "--all")
+        release.ready("scorer", "head")
 
-    def _secure_postgres(self, tls):
-        """The product's account gets in only with TLS and its password."""
-        data = self.postgres.folder / "data"
-        for name, text in tls.items():
-            path = data / name.replace("tls", "server")
-            path.write_text(text)
-            path.chmod(0o600)
-            shutil.chown(path, data.owner())
-        rules = "hostssl all app all scram-sha-256\nhost all cereals all trust\n"
-        (data / "pg_hba.conf").write_text(rules)
-        self.sql(f"CREATE ROLE app LOGIN PASSWORD '{PASSWORD}'", "postgres")
-        self.sql("CREATE DATABASE cereals OWNER app", "postgres")
-        self.sql("ALTER SYSTEM SET ssl = on")
-        self.sql("SELECT pg_reload_conf()")
+    def test_new_toleration_reaches_the_scorer(self, release):
+        first, toleration = scorer_cluster(release), {"key": "pool", "operator": "Exists"}
+        release.deploy(values={"scorer": {"tolerations": [toleration]}})
+        release.wait_for(lambda: scorer_cluster(release) != first)
+        [cluster] = release.ray_objects("rayclusters")
+        assert toleration in chart.ray_pods(cluster["spec"])["worker"]["spec"]["tolerations"]
 
-    def deploy(self, tag):
-        self.namespace.deploy(self.values | {"image": {"tag": tag}})
-
-    def sql(self, statement, database="cereals"):
-        with psycopg.connect(self.postgres.url(database), autocommit=True) as connection:
-            cursor = connection.execute(statement)
-            return cursor.description and cursor.fetchall()
-
-    def wait_for(self, condition):
-        return self.operator.wait_for(
-            lambda: self.prometheus.discover(self.node.pods[:]) or condition()
-        )
-
-    def wait_for_round(self, number, step):
-        self.wait_for(lambda: (number, step) in self.sql("SELECT number, step FROM rounds"))
-
-    def label(self, task):
-        [image] = (i for i in self.dataset.train if i.sha256 == task.picture.source_sha256)
-        top, left = task.picture.source_y, task.picture.source_x
-        [region] = map(wire.read_region, task.regions)
-        shapes = self.dataset.answer(image, region.shifted(top, left))
-        assert self.vendor.image(task).startswith(b"\x89PNG")
-        drawn = wire.write_shapes(shape.shifted(-top, -left) for shape in shapes)
-        receipt = self.vendor.submit(task, drawn)
-        self.receipts[int(receipt.submission.split("/")[1])] = receipt.clicks
-
-    @contextmanager
-    def vendor_at_work(self):
-        """It labels all the while, and holds one lease from before until after."""
-        done, before = threading.Event(), len(self.receipts)
-
-        def work():
-            while not done.wait(1):
-                [task] = self.vendor.lease(1).tasks
-                self.label(task)
-
-        [held] = self.vendor.lease(1).tasks
-        with ThreadPoolExecutor() as pool:
-            working = pool.submit(work)
-            try:
-                yield
-            finally:
-                done.set()
-            working.result()
-        assert len(self.receipts) > before
-        self.label(held)
-
-    def assert_nothing_is_lost(self):
-        assert dict(self.sql("SELECT id, clicks FROM annotations")) == self.receipts
-        assert sorted(self.sql("SELECT annotation_id, clicks FROM charges")) == sorted(
-            self.receipts.items()
-        )
+    def test_workers_that_cannot_use_their_gpus_fail_with_the_cause(self, release):
+        """The node is told that it has GPUs, of a kind for which nothing mounts a device."""
+        node, kind = release.node.metadata.name, "cereals.test/gpu"
+        release.api.patch_node_status(node, {"status": {"capacity": {kind: "2"}}})
+        undo = {"status": {"capacity": {kind: None}}}
+        release.stack.callback(release.api.patch_node_status, node, undo)
+        first, gpu = scorer_cluster(release), {"gpus": 1}
+        release.deploy(values={"ray": {"gpuResource": kind}, "scorer": gpu, "trainer": gpu})
+        release.wait_for(lambda: scorer_cluster(release) != first)
+        release.cereals("approve")
+        with pytest.raises(AssertionError, match=r"was given a GPU, but torch \S+ cannot use it"):
+            release.helm("test", "cereals", "--logs")
+        release.wait_for(lambda: "was given a GPU" in log_of(release, "coordinator"))
 
 
-@pytest.fixture(scope="module")
-def cluster(shared, tmp_path_factory):
-    with ExitStack() as stack:
-        yield Installation(stack, shared, tmp_path_factory.mktemp("cluster"))
-
-
-def test_first_round_is_published_with_no_command_but_the_install(cluster):
-    cluster.wait_for_round(1, "published")
-    status = cluster.node.status()
-    assert (status["images"], status["rounds"]) == (24, 1)
-    assert status["tasks"]["held"] > 100
-    cluster.node.cereals("approve")
-
-
-def test_helm_test_passes(cluster):
-    pod = Pod(cluster.node, chart.find(cluster.namespace.manifests(), "Pod", "test"))
-    assert pod.start(pod.containers[0]).wait() == 0, pod.log.read_text()
-
-
-def test_upgrade_in_mid_round_migrates_once_and_adopts_the_job(cluster):
-    cluster.operator.may_submit.clear()
-    for task in cluster.vendor.lease(cluster.node.status()["tasks"]["queued"] // 8).tasks:
-        cluster.label(task)
-    cluster.wait_for(lambda: cluster.operator.jobs)
-    with cluster.vendor_at_work():
-        cluster.deploy("2")
-        cluster.node.roll_out()
-    assert len(cluster.sql("SELECT * FROM migrated")) == 1
-    cluster.node.stop("selector")  # which keeps the round at its last step, for the next test
-    cluster.operator.may_submit.set()
-    cluster.wait_for_round(2, "select")
-    assert len(cluster.operator.jobs) == 1
-    assert cluster.namespace.get("rayjobs") == []
-    cluster.assert_nothing_is_lost()
-
-
-def test_rollback_runs_on_the_newer_schema(cluster):
-    with cluster.vendor_at_work():
-        cluster.namespace.helm("rollback", "cereals")
-        cluster.node.roll_out("gateway", "console", "coordinator")
-    assert cluster.node.deployments["gateway"].containers[0]["image"] == "cereals:1"
-    assert cluster.sql("SELECT version_num FROM alembic_version") == [("9999",)]
-    cluster.assert_nothing_is_lost()
-
-
-def test_restored_backup_finishes_its_round_with_the_maps_gone(cluster):
-    dump, url = cluster.folder / "backup", cluster.postgres.url("cereals")
-    subprocess.run([program("pg_dump"), "--format=custom", "--file", dump, url], check=True)
-    cluster.node.stop("gateway", "console", "coordinator")
-    cluster.sql("DROP DATABASE cereals WITH (FORCE)", "postgres")
-    store = S3Store(cluster.bucket.url, cluster.bucket)
-    lost = [entry.key for entry in store.list("") if not entry.key.startswith("images/")]
-    assert {"maps", "models"} <= {key.split("/")[0] for key in lost}
-    for key in lost:
-        store.delete(key)
-
-    cluster.sql("CREATE DATABASE cereals OWNER app", "postgres")
-    subprocess.run([program("pg_restore"), "--dbname", url, dump], check=True)
-    cluster.node.roll_out()
-    cluster.wait_for_round(2, "published")
-    status = cluster.node.status()
-    assert status["tasks"]["held"] > 0
-    assert status["miou"] is not None
-    cluster.assert_nothing_is_lost()
-
-
-def test_prometheus_has_every_series_that_an_alert_or_a_panel_names(cluster):
-    panels = panel_queries(cluster.monitoring)
-    queries = panels + [rule["expr"] for rule in alert_rules(cluster.monitoring)]
-    selectors = {found for query in queries for found in re.findall(r"\w+\{.*?\}", query)}
-    # A healthy vendor has made no failed call.
-    selectors = {re.sub(r', code!~".*"', "", selector) for selector in selectors}
-    cluster.wait_for(lambda: cluster.prometheus.query("cereals_rounds == 2"))
-    missing = [s for s in selectors if not cluster.prometheus.query(f"last_over_time({s}[1h])")]
-    assert missing == []
-    assert [panel for panel in panels if not cluster.prometheus.query(f"({panel})[1h:5s]")] == []
-    for counter in ("scorer_images_total", "selector_maps_opened_total", "trainer_progress_ratio"):
-        assert cluster.wait_for(
-            lambda name=counter: cluster.prometheus.query(f"max_over_time(cereals_{name}[1h]) > 0")
-        )
-
-
-def test_services_log_json_and_write_only_to_their_scratch_volumes(cluster):
-    pods = [pod for pod in cluster.node.pods if "readinessProbe" in pod.containers[0]]
-    lines = [*itertools.chain(*(pod.log.read_text().splitlines() for pod in pods))]
-    assert lines
-    for line in lines:
-        assert {"time", "level", "message"} <= json.loads(line).keys()
-        assert PASSWORD not in line
-    for pod in cluster.node.pods:
-        if config := pod.paths.get("/etc/cereals"):
-            assert len([*config.iterdir()]) == 3
+def test_upgrade_from_the_last_release_in_mid_round_and_back(shared, tmp_path):
+    old, values = given("CEREALS_TEST_OLD_CHECKOUT"), given("CEREALS_TEST_OLD_VALUES")
+    with Release(tmp_path, shared / "data/dubai", old / "helm/cereals", values) as release:
+        schema = release.sql("SELECT version_num FROM alembic_version")
+        with release.next_round():
+            release.wait_for(lambda: release.ray_objects("rayjobs"))
+            release.chart, release.values_file = chart.CHART, given("CEREALS_TEST_VALUES")
+            release.deploy()
+        assert "Succeeded" in release.helm("test", "cereals", "--logs")
+        print(f"\nschema {schema} to {release.sql('SELECT version_num FROM alembic_version')}")
+        with release.next_round() as number:
+            release.wait_for_step(number, "score")  # since 0.1.0's jobs never start
+            release.helm("rollback", "cereals", "--wait")
