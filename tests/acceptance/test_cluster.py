@@ -9,6 +9,7 @@ import os
 import re
 from pathlib import Path
 
+import httpx
 import pytest
 
 from tests.support import chart
@@ -58,6 +59,10 @@ def failed_jobs(release):
 class TestCampaign:
     def test_helm_test_passes(self, release):
         assert "Succeeded" in release.helm("test", "cereals", "--logs")
+
+    def test_question_page_answers(self, release):
+        port = release.forward("cereals-labeller", 8090)
+        assert "<html" in httpx.get(f"http://127.0.0.1:{port}/", trust_env=False, timeout=60).text
 
     def test_round_trains_in_a_job_and_the_scorer_returns_to_zero(self, release):
         series = set()

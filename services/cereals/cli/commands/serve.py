@@ -24,6 +24,7 @@ class Service(StrEnum):
     SELECTOR = "selector"
     COORDINATOR = "coordinator"
     CONSOLE = "console"
+    LABELLER = "labeller"
 
 
 @app.command()
@@ -71,6 +72,10 @@ def _listen(service: Service, project: "Project", started: ExitStack) -> str:
         if project.settings.console.token is None:  # one that was given stays out of logs
             say(f"Console  {pages.link}")
         return pages.address
+    if service is Service.LABELLER:
+        from cereals.cli import labelling
+
+        return labelling.serve(project, started)
     if service is Service.GATEWAY:
         from cereals.gateway import server as gateway
 
