@@ -161,6 +161,7 @@ def test_a_class_may_have_a_description(tmp_path):
     [
         ("\n \n", "0 classes"),
         ("1 road\n2 car", "none is 0"),
+        ("id,r,g,b\n0,1,2,3", "has no name"),
         ("0 road\n0 car", "same number"),
         ("road\nRoad", "'Road' twice"),
         ("road #ff00", "'#ff00' is not a colour"),

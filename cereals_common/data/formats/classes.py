@@ -108,7 +108,7 @@ def _typed_rows(text: str) -> list[tuple[str, ClassEntry]]:
     for at, line in enumerate(lines[:4]):
         delimiter = next((mark for mark in "\t;," if mark in line), " ")
         rows = [*csv.reader(lines[at:], delimiter=delimiter, skipinitialspace=True)]
-        if len(columns := _columns(rows[0])) > 1 and "name" in columns:
+        if len(columns := _columns(rows[0])) > 1 and {"id", "name"} & {*columns}:
             cells = [{k: row[n] for k, n in columns.items() if n < len(row)} for row in rows[1:]]
             return [*map(_table_row, cells)]
     if lines and re.fullmatch(rf"\D*:|{_HEADINGS['name']}", folded(lines[0])):
@@ -130,7 +130,8 @@ def _columns(heading: Sequence[str]) -> dict[str, int]:
 
 def _table_row(cells: dict[str, str]) -> tuple[str, ClassEntry]:
     colour = ",".join(cells[channel] for channel in "rgb" if channel in cells)
-    name = " ".join(cells["name"].split())
+    if not (name := " ".join(cells.get("name", "").split())):
+        raise BadInputError("a row of its table has no name; give each one, under the heading name")
     return cells.get("id", "").strip(), ClassEntry(
         name, _colour(colour or cells.get("colour", "")), cells.get("description", "")
     )
