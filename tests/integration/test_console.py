@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from cereals_common.data.ingest import ingest
+from cereals_common.data.removal import erase
 from cereals_common.errors import UnavailableError
 from cereals_common.geometry.regions import Region
 from cereals_common.geometry.shapes import Brush
@@ -24,7 +25,19 @@ from tests.support.console import (
     visitor,
     words,
 )
-from tests.support.labeling import blanket, embedded, noise, office, polygon, refusal, square, tiles  # noqa: F401
+from tests.support.labeling import (  # noqa: F401
+    answer,
+    blanket,
+    embedded,
+    lease_sheets,
+    noise,
+    office,
+    polygon,
+    refusal,
+    sheet,
+    square,
+    tiles,
+)
 from tests.support.servers import free_port
 
 # ruff: noqa: F811
@@ -276,6 +289,18 @@ def test_the_overview_names_who_holds_tasks_and_closed_ones_can_be_reopened(offi
     assert "Reopen" in words(client.get("/tasks/1"))
     assert send_form(client, "/reopen", task=1).is_redirect
     assert office.counts() == {"queued": 1, "leased": 1}
+
+
+def test_pages_go_on_after_an_image_is_erased(embedded):
+    play_round(open_office(embedded), regions=[FIRST])
+    embedded.publish([sheet((1, 5, 5))])
+    label(acme := embedded.vendor(), 1)
+    answer(acme, lease_sheets(acme).tasks[0], [0])
+    erase(embedded.project, [1])
+    client = visitor(embedded)
+    for path in ("", "images", "images/1", "rounds/1", "review?show=all", "review/1", "review/2"):
+        assert client.get(f"/{path}").status_code == 200, path
+    assert "erased" in words(client.get("/images/1/photo.jpg"), 409)
 
 
 def test_wrong_addresses_are_explained(office):

@@ -1,6 +1,7 @@
 """The question page in real Chromium, through a real gateway."""
 
 import io
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import httpx
@@ -9,9 +10,9 @@ from PIL import Image
 from playwright.sync_api import expect
 
 from cereals.labeller.server import OwnerPanel
-from cereals_common.ledger import classes, tasks, vendors
+from cereals_common.ledger import classes, review, tasks, vendors
 from tests.support.browser import MARKUP, PHONE, browser, fits_every_width, new_page, page  # noqa: F401
-from tests.support.labeling import MONEY, embedded, sheet  # noqa: F401
+from tests.support.labeling import MONEY, embedded, noise, sheet  # noqa: F401
 from tests.support.questions import Person, annotators, ask, link_for, serve_page, stored
 
 # ruff: noqa: F811
@@ -119,6 +120,30 @@ def test_lost_replies_and_a_stopped_server_neither_lose_nor_double_answers(page,
     page.goto(ann.link)
     eventually(page, lambda: stored(embedded), ann.answers)
     assert embedded.totals().clicks == 7
+
+
+def test_answers_outlive_a_browser_that_crashed_and_leases_that_expired(new_page, embedded):
+    ann = Person(new_page(), open_with(embedded, 10))
+    ann.press("1231")
+    ann.page.context.set_offline(True)  # so that it says no goodbye
+    kept, said = ann.page.context.storage_state(), ann.answers
+    embedded.expire_leases()
+    ann.page = new_page(storage_state=kept)
+    ann.page.goto(ann.link)
+    eventually(ann.page, lambda: stored(embedded), said)
+    ann.press("222222")
+    ann.wait_until_saved()
+    assert stored(embedded) == ann.answers and not embedded.ask(review.skips, 1)
+
+
+def test_a_question_whose_image_is_lost_is_passed_over(page, embedded):
+    lost = embedded.add_image("lost.png", noise(30, 40))
+    embedded.open(tasks={"max_skips": 1}).publish([sheet((1, 5, 5), (2, 6, 6), (1, 7, 7))])
+    Path(lost.uri).unlink()
+    ann = Person(page, link_for(embedded, serve_page(embedded)))
+    ann.press("12")
+    eventually(page, embedded.counts, {"done": 1, "skipped": 1})
+    assert stored(embedded) == [(5, 5, 0), (7, 7, 1)]
 
 
 def test_two_people_share_no_question_and_a_second_tab_takes_over(new_page, embedded):

@@ -1,6 +1,7 @@
 // Calls to the server, with the token of the link that opened the page.
 
 const TIMEOUT_MS = 20_000;
+export const LEASE_OVER = ["LEASE_STALE", "LEASE_EXPIRED", "NOT_YOUR_TASK"];
 
 /** A value that this tab keeps, and that a new tab starts from. */
 export function remembered(name, value) {
@@ -35,7 +36,7 @@ async function request(path, read, options) {
   throw new CallError(refusal);
 }
 
-export const get = (path) => request(path, "json");
+export const get = (path, options) => request(path, "json", options);
 
 /** Call a method of the public API. The request outlives the page, so a closing tab can save. */
 export function call(method, fields = {}) {

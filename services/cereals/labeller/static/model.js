@@ -5,20 +5,24 @@ import { $, element, plural, write } from "./dom.js";
 
 const POLL_MS = 2000;
 const PREVIEW_MS = 20_000;
+const PREVIEW_SHARE = 0.15; // of the scorer's time at most, since choosing questions needs it too
 const points = (fraction) => (100 * fraction).toFixed(1);
 
 /** Keep the panel up to date, and pass on what the project is doing. Other vendors have none. */
 export async function followModel(doing) {
-  let previewed = { model: null, at: -Infinity };
+  let [previewed, previewsDue] = [null, 0];
   for (;;) {
     const progress = document.hidden ? undefined : await get("/progress").catch(() => undefined);
     if (progress === null) return;
     if (progress) {
       doing(progress.activity);
       showProgress(progress);
-      if (progress.model !== previewed.model && performance.now() > previewed.at + PREVIEW_MS) {
-        previewed = { model: progress.model, at: performance.now() };
-        get("/previews").then(showPreviews, () => (previewed.model = null));
+      const now = performance.now();
+      if (progress.model !== previewed && now > previewsDue) {
+        [previewed, previewsDue] = [progress.model, Infinity];
+        get("/previews", { signal: null })
+          .then(showPreviews, () => (previewed = null))
+          .then(() => (previewsDue = now + Math.max(PREVIEW_MS, (performance.now() - now) / PREVIEW_SHARE)));
       }
     }
     await new Promise((resolve) => setTimeout(resolve, POLL_MS));

@@ -1,10 +1,10 @@
 // Questions' pictures, fetched and decoded before their turn, so that a key never waits for one.
 
-import { readPicture } from "./api.js";
+import { LEASE_OVER, readPicture } from "./api.js";
 
 const FETCHES = 2; // at a time
 const RETRY_MS = 1000;
-const GONE = ["LEASE_STALE", "LEASE_EXPIRED", "NOT_YOUR_TASK", "IMAGE_UNREADABLE"];
+const GONE = [...LEASE_OVER, "IMAGE_UNREADABLE"];
 
 export class Pictures {
   /** `changed` is called when a picture arrives, and `gone` with a question that will have none. */

@@ -4,7 +4,7 @@
 // A sheet is handed in as soon as it is full, or when the person leaves. Undoing an answer after
 // that leads to a new revision of the same submission.
 
-import { call, token } from "./api.js";
+import { LEASE_OVER, call, token } from "./api.js";
 
 export const UNSURE = "unsure";
 const UNDOABLE = 10;
@@ -90,19 +90,20 @@ export class Work {
     this.save();
   }
 
-  /** Leave out a question whose picture is refused. The server offers it again, or closes it. */
+  /** Go on without a question's picture. An answer stays, and an unanswered question goes back. */
   drop(question, error) {
     const sheet = this.sheetOf(question);
     if (!sheet?.questions.includes(question)) return;
-    if (sheet.submission) {
+    if (question.open && !sheet.submission) {
+      sheet.questions = sheet.questions.filter((each) => each !== question);
+    } else {
       this.state.answered += question.open;
       Object.assign(question, { open: false, lost: true });
-    } else {
-      this.state.answered -= !question.open;
-      sheet.questions = sheet.questions.filter((each) => each !== question);
     }
-    if (!sheet.questions.length) this.giveBack(sheet, "SkipTask", { reason: error.message.slice(0, 200) });
-    else if (!sheet.questions.some((each) => each.open)) this.handIn(sheet);
+    if (sheet.questions.length) {
+      if (!sheet.questions.some((each) => each.open)) this.handIn(sheet);
+    } else if (LEASE_OVER.includes(error.reason)) this.giveBack(sheet, "ReleaseLease");
+    else this.giveBack(sheet, "SkipTask", { reason: "the picture cannot be read" });
     this.save();
   }
 
