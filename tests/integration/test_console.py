@@ -300,7 +300,7 @@ def test_pages_go_on_after_an_image_is_erased(embedded):
     client = visitor(embedded)
     for path in ("", "images", "images/1", "rounds/1", "review?show=all", "review/1", "review/2"):
         assert client.get(f"/{path}").status_code == 200, path
-    assert "erased" in words(client.get("/images/1/photo.jpg"), 409)
+    assert "erased" in words(client.get("/images/1/photo.jpg"), 404)
 
 
 def test_wrong_addresses_are_explained(office):

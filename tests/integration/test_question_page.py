@@ -11,6 +11,7 @@ from playwright.sync_api import expect
 
 from cereals.labeller.server import OwnerPanel
 from cereals_common.ledger import classes, review, tasks, vendors
+from cereals_common.ledger.schema import work
 from tests.support.browser import MARKUP, PHONE, browser, fits_every_width, new_page, page  # noqa: F401
 from tests.support.labeling import MONEY, embedded, noise, sheet  # noqa: F401
 from tests.support.questions import Person, annotators, ask, link_for, serve_page, stored
@@ -134,6 +135,18 @@ def test_answers_outlive_a_browser_that_crashed_and_leases_that_expired(new_page
     ann.press("222222")
     ann.wait_until_saved()
     assert stored(embedded) == ann.answers and not embedded.ask(review.skips, 1)
+
+
+def test_a_sheet_that_expires_in_hand_is_not_asked_twice(page, embedded):
+    ann = Person(page, open_with(embedded, 5))
+    ann.press("12")
+    page.wait_for_load_state("networkidle")
+    embedded.expire_leases()
+    eventually(page, lambda: embedded.rows(work.leases), 2)  # the page, wanting more, gets it again
+    ann.press("333")
+    expect(page.get_by_text("Choosing the next questions")).to_be_visible()
+    ann.wait_until_saved()
+    assert stored(embedded) == ann.answers and embedded.rows(work.annotations) == 1
 
 
 def test_a_question_whose_image_is_lost_is_passed_over(page, embedded):

@@ -31,7 +31,10 @@ _UNCHANGING = {"Cache-Control": "private, max-age=3600"}
 
 def _image(visit: Visiting, image_id: Number) -> PoolImage:
     with visit.project.ledger.read() as tx:
-        return pool.get(tx, image_id)
+        image = pool.get(tx, image_id)
+    if not image.uri:
+        raise NotFoundError("this image was erased")
+    return image
 
 
 ImageFromPath = Annotated[PoolImage, Depends(_image)]

@@ -23,6 +23,7 @@ export class Work {
     this.state.tab = randomId();
     this.running = false;
     this.takenOver = false;
+    this.inFlight = new Map();
     this.emptyReason = this.sendError = this.leaseError = this.storageError = null;
     // One person's newest tab has the work, or two would answer the same sheet.
     addEventListener("storage", ({ key, newValue }) => {
@@ -53,6 +54,7 @@ export class Work {
   }
 
   start() {
+    this.flush();
     this.running = true;
     this.save();
   }
@@ -93,7 +95,7 @@ export class Work {
   /** Go on without a question's picture. An answer stays, and an unanswered question goes back. */
   drop(question, error) {
     const sheet = this.sheetOf(question);
-    if (!sheet?.questions.includes(question)) return;
+    if (!sheet) return;
     if (question.open && !sheet.submission) {
       sheet.questions = sheet.questions.filter((each) => each !== question);
     } else {
@@ -108,7 +110,7 @@ export class Work {
   }
 
   sheetOf(question) {
-    return this.state.sheets.find((sheet) => sheet.lease.leaseToken === question.lease);
+    return this.state.sheets.find((sheet) => sheet.questions.includes(question));
   }
 
   /** Make a sheet's next revision. The first fixes its questions; later, an undone one is unsure. */
@@ -161,8 +163,16 @@ export class Work {
     return (await Promise.all(this.unsent.map((sheet) => this.send(sheet)))).every(Boolean);
   }
 
-  async send(sheet) {
+  /** Send a sheet's latest revision, unless that is on its way; returns whether it arrived. */
+  send(sheet) {
     const { submission } = sheet;
+    if (!this.inFlight.has(submission)) {
+      this.inFlight.set(submission, this.submit(sheet, submission).finally(() => this.inFlight.delete(submission)));
+    }
+    return this.inFlight.get(submission);
+  }
+
+  async submit(sheet, submission) {
     this.sendError = await call("SubmitAnnotation", submission).then(() => null, (error) => error);
     if (FINAL.includes(this.sendError?.reason)) {
       this.refused(this.sendError);
@@ -175,6 +185,7 @@ export class Work {
   }
 
   async lease() {
+    await this.sendAll(); // first, since leasing may end an expired lease that they are on
     if (this.sendError?.reason) return false; // more answers would be refused too
     this.state.requestId ??= randomId();
     this.save();
@@ -186,16 +197,21 @@ export class Work {
     } catch (error) {
       this.leaseError = error;
     }
-    this.state.sheets.push(...tasks.map(sheetFrom));
+    for (const task of tasks) this.take(task);
     if (this.running) this.save();
     else this.stop();
     return tasks.length > 0;
   }
-}
 
-function sheetFrom({ name, lease, questions }) {
-  return {
-    lease: { name, leaseToken: lease.token },
-    questions: questions.map((question, index) => ({ ...question, task: name, lease: lease.token, index, open: true })),
-  };
+  /** Add a leased sheet. One that is in hand already had expired, and goes on under its new lease. */
+  take({ name, lease: { token: leaseToken }, questions }) {
+    const held = this.state.sheets.find((sheet) => sheet.lease.name === name && !sheet.sent);
+    if (held) {
+      held.lease.leaseToken = leaseToken;
+      held.submission &&= { ...held.submission, leaseToken };
+    } else {
+      const asked = questions.map((question, index) => ({ ...question, task: name, index, open: true }));
+      this.state.sheets.push({ lease: { name, leaseToken }, questions: asked });
+    }
+  }
 }
