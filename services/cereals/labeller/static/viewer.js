@@ -4,8 +4,8 @@ const CLOSE_UP = 0.28; // of the picture's shorter side
 const FEWEST_PIXELS = 12;
 const THUMBNAIL = 96;
 const METER = 16; // pixels across the sample from which brightness is read
-const READABLE = 100; // of 255, for the brightest quarter of a close-up
-const MOST_GAIN = 4;
+const READABLE = 100; // of 255, for the brightest quarter of a picture
+const MOST_GAIN = 7;
 
 export class Viewer {
   constructor(close, whole) {
@@ -53,7 +53,7 @@ export class Viewer {
     const [close, whole] = [this.close, this.whole].map(cleared);
     const scale = Math.min(this.close.width, this.close.height) / this.span();
     drawAround(close, this.shown, scale);
-    this.close.style.filter = this.filter();
+    this.close.style.filter = this.closeUpFilter();
     this.close.classList.toggle("brightened", this.close.style.filter !== "none");
 
     const fit = Math.min(this.whole.width / picture.width, this.whole.height / picture.height);
@@ -61,14 +61,19 @@ export class Viewer {
     const top = (this.whole.height - fit * picture.height) / 2;
     whole.imageSmoothingQuality = fit < 0.5 ? "medium" : "low";
     whole.drawImage(picture, left, top, fit * picture.width, fit * picture.height);
+    this.whole.style.filter = this.filter((meter) => meter.drawImage(picture, 0, 0, METER, METER));
     mark(whole, left + fit * x, top + fit * y, 8 * devicePixelRatio, devicePixelRatio, "#ffd23f");
   }
 
-  /** The CSS filter that lifts a dark close-up, as of dusk or shadow, to where it can be read. */
-  filter() {
+  closeUpFilter() {
+    return this.filter((meter) => drawAround(meter, this.shown, METER / this.span(1)));
+  }
+
+  /** The CSS filter that lifts what `draw` draws, if it is dark, to where it can be read. */
+  filter(draw) {
     if (!this.brighten) return "none";
     this.meter.clearRect(0, 0, METER, METER);
-    drawAround(this.meter, this.shown, METER / this.span(1));
+    draw(this.meter);
     const { data } = this.meter.getImageData(0, 0, METER, METER);
     const levels = [];
     for (let at = 0; at < data.length; at += 4) if (data[at + 3]) levels.push(Math.max(...data.subarray(at, at + 3)));
@@ -81,7 +86,7 @@ export class Viewer {
     const context = scratch(THUMBNAIL);
     context.fillStyle = "#8a8578";
     context.fillRect(0, 0, THUMBNAIL, THUMBNAIL);
-    context.filter = this.filter();
+    context.filter = this.closeUpFilter();
     drawAround(context, this.shown, THUMBNAIL / this.span(1));
     context.filter = "none";
     mark(context, THUMBNAIL / 2, THUMBNAIL / 2, 7, 0.8, "#fff");
