@@ -112,7 +112,7 @@ def print_table(results: list[SimulationResults]) -> None:
 
     def cell(figure: Seconds | float | None) -> str:
         if isinstance(figure, Seconds):
-            return f"{figure.hand / 60:.0f} / {figure.assisted / 60:.0f}"
+            return figure.minutes()
         return "-" if figure is None else f"{figure:.1%}"
 
     print(f"{'minutes by hand / assisted':40}", *(f"{each.dataset:>13}" for each in results))

@@ -1,7 +1,9 @@
 """Scoring 2048×1024 images, from encoded bytes in memory to maps on the host.
 
-Each model runs through the pipeline, through the plain loop (a DataLoader, float32, softmax at
-full resolution and an integral image) and alone on pixels that are already on its device. The
+Each model runs through the pipeline and through the fair loop (a DataLoader, bfloat16, channels
+last and small maps), both with the default measure and the writing of shards; `speedup` is theirs.
+It also runs through the plain loop (float32, softmax at full resolution and an integral image), and
+alone on pixels that are already on its device. The
 frames are real if CEREALS_TEST_DATA has them, and are repeated. Heads are untrained, which does
 not change their speed. The top-level figures are those of the first model.
 """
@@ -16,9 +18,10 @@ import tempfile
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
@@ -40,18 +43,25 @@ sys.path.append(str(Path(__file__).parents[1]))
 
 from cereals.cli.terminal import print_table, say
 from cereals_common.data.images import decode, encode_png
+from cereals_common.errors import BadInputError
 from cereals_common.learning.cuda_graphs import CudaGraphRunner
+from cereals_common.learning.index import CellQuery, open_index, put_shard
 from cereals_common.models import devices
 from cereals_common.models.build import build_model
 from cereals_common.models.files import dump_model
 from cereals_common.models.segmenter import Segmenter, resize
 from cereals_common.records import PoolImage
 from cereals_common.scoring import gpu_jpeg
+from cereals_common.scoring.indexing import uncertain_cells, write_index_shard
 from cereals_common.scoring.maps import MapHead, score_images
 from cereals_common.scoring.pipeline import batch_length, can_capture
+from cereals_common.scoring.shard import store_maps
+from cereals_common.selection.maps import Maps
+from cereals_common.settings import Settings
 from cereals_common.settings.data import ImageSettings
 from cereals_common.settings.model import ModelSettings
 from cereals_common.settings.scoring import Measure, Scoring, ScoringSettings
+from cereals_common.storage.store import FolderStore
 
 SIZE_HW, CLASSES = (1024, 2048), [f"class {n}" for n in range(19)]
 SETTINGS, ENTROPY = ScoringSettings(), Scoring(measure="entropy", region_size=128)
@@ -60,6 +70,7 @@ MODELS = {
     "half-scale": ModelSettings(scale=0.5, detail_encoder=None),
     "resnet18": ModelSettings(encoder="resnet18.a1_in1k", detail_encoder=None),
 }
+DEFAULT = Scoring(region_size=128)
 IMAGE_SETTINGS = ImageSettings()
 CORES = os.cpu_count() or 1
 Run = Callable[[int], object]
@@ -129,7 +140,7 @@ class Frames(torch.utils.data.Dataset[torch.Tensor]):
 
     def __getitem__(self, at: int) -> torch.Tensor:
         image = Image.open(io.BytesIO(self.files[at % len(self.files)])).convert("RGB")
-        return torch.from_numpy(np.array(image)).permute(2, 0, 1)
+        return torch.from_numpy(np.array(image))
 
 
 @torch.no_grad()
@@ -140,7 +151,9 @@ def plain_rate(model: Segmenter, files: Sequence[bytes], seconds: float) -> floa
 
     def run(count: int) -> None:
         for _ in range(count // size):
-            cells = model.decode(model.encode(next(batches).to(model.device)), SIZE_HW, model.cell)
+            cells = model.decode(
+                model.encode(next(batches).to(model.device).movedim(-1, 1)), SIZE_HW, model.cell
+            )
             shares = resize(cells.logits, SIZE_HW).softmax(1)
             entropy = -(shares * shares.clamp(min=1e-12).log()).sum(1, keepdim=True)
             maps = torch.cat([entropy, resize(cells.clicks[:, None], SIZE_HW)], 1)
@@ -150,6 +163,67 @@ def plain_rate(model: Segmenter, files: Sequence[bytes], seconds: float) -> floa
         return rate(run, seconds, size)
 
 
+def to_shards(model: Segmenter, files: Sequence[bytes], count: int) -> None:
+    def load(image: PoolImage) -> Any:
+        return decode(files[image.id % len(files)], IMAGE_SETTINGS)
+
+    images = [PoolImage(n, "", "", *SIZE_HW) for n in range(count)]
+    write(score_images(model, images, load, DEFAULT, SETTINGS))
+
+
+def write(scored: Iterable[tuple[PoolImage, Maps | BadInputError]]) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        if failed := store_maps(FolderStore(Path(folder)), "", scored, 128).set_aside:
+            raise RuntimeError(failed)
+
+
+@torch.inference_mode()
+def fair_rate(model: Segmenter, files: Sequence[bytes], seconds: float) -> float:
+    """The loop that a good engineer would write, given the same model and the same head."""
+    size, cuda = batch_length(model.device, SIZE_HW, SETTINGS), model.device.type == "cuda"
+    batches = iter(DataLoader(Frames(files), size, num_workers=min(12, CORES), pin_memory=cuda))
+    head, generator = MapHead(model, DEFAULT, SETTINGS.passes), torch.Generator(model.device)
+
+    def scored(count: int) -> Iterator[tuple[PoolImage, Maps]]:
+        for first in range(0, count, size):
+            features = model.encode(
+                next(batches).to(model.device, non_blocking=True).movedim(-1, 1)
+            )
+            for n, maps in enumerate(head(features, SIZE_HW, SIZE_HW, generator).cpu().numpy()):
+                yield PoolImage(first + n, "", "", *SIZE_HW), Maps(maps[0], maps[1], 8)
+
+    return rate(lambda count: write(scored(count)), seconds, size)
+
+
+def measure_index(model: Segmenter, jpegs: Sequence[bytes], seconds: float) -> dict[str, float]:
+    """Writing a large pool's index on the device, and scoring it by one core's own seconds."""
+
+    def load(image: PoolImage) -> Any:
+        return decode(jpegs[image.id % len(jpegs)], IMAGE_SETTINGS)
+
+    def extend(count: int) -> None:
+        images = [PoolImage(n, f"{n}", "", *SIZE_HW) for n in range(count)]
+        write_index_shard(model, images, load, spec, 10**6, SETTINGS, store)
+
+    with tempfile.TemporaryDirectory() as folder:
+        store, settings = FolderStore(Path(folder)), Settings(model=model.settings)
+        spec = open_index(store, settings, [PoolImage(0, "", "", *SIZE_HW)]).spec
+        written = rate(extend, seconds, batch_length(model.device, SIZE_HW, SETTINGS))
+        index = open_index(store, settings, [])
+        header, one = index.header(index.spec.keys[0]), index.cells([0])
+        repeated = dict.fromkeys(range(1024), one)
+        put_shard(store, "long/", header.fingerprint, header.coarse, repeated)
+        [shard], threads = store.list("long/"), torch.get_num_threads()
+        on_cpu = deepcopy(model).cpu()
+        torch.set_num_threads(1)
+        for repeats in 1, 4:  # the first warms up
+            start = time.process_time()
+            uncertain_cells(on_cpu, index, [shard.key] * repeats, CellQuery(count=4000), {})
+            scored = repeats * len(repeated) / (time.process_time() - start)
+        torch.set_num_threads(threads)
+    return {"written": written, "scored_on_a_core": scored, "kb": shard.size / len(repeated) / 1e3}
+
+
 def measure_model(model: Segmenter, jpegs: Sequence[bytes], seconds: float) -> dict[str, float]:
     size = batch_length(model.device, SIZE_HW, SETTINGS)
     pixels = torch.cat([model.as_batch(decode(jpegs[0], IMAGE_SETTINGS))] * size)
@@ -157,10 +231,14 @@ def measure_model(model: Segmenter, jpegs: Sequence[bytes], seconds: float) -> d
     votes = rate(partial(pipeline, model, jpegs, "vote-entropy"), seconds / 2, size)
     unfed = rate(partial(alone, model, pixels), seconds / 2, size)
     plain = plain_rate(model, jpegs, seconds / 2)
+    fair = fair_rate(model, jpegs, seconds)
+    whole = rate(partial(to_shards, model, jpegs), seconds, size)
     return {
         "plain": plain,
+        "fair": fair,
+        "with_shards": whole,
+        "speedup": whole / fair,
         "pipeline": tuned,
-        "speedup": tuned / plain,
         "model_alone": unfed,
         "share_of_alone": tuned / unfed,
         "vote_entropy_ratio": tuned / votes,
@@ -276,6 +354,7 @@ def main() -> None:
         note(rows, name, measure_model(model, jpegs, options.seconds))
     for name, model in models.items() if device.type == "cuda" else ():
         note(groups, f"{name} with gpu_jpeg", measure_gpu_jpeg(model, jpegs, options.seconds))
+    note(groups, "index", measure_index(models[first], jpegs, options.seconds))
     note(groups, "png", measure_png(models[last], jpegs, options.seconds))
     if find_spec("ray") and not options.no_serve:
         count = max(6, round(rows[first]["pipeline"] * options.seconds * 2))

@@ -102,7 +102,8 @@ def compare(
         outcomes[label] = StrategyResult(
             **dict(paces["central"]),
             paces=paces,
-            validation_seconds=Seconds.of(oracle.validation_effort(configs[label].settings)),
+            validation_seconds=crossed
+            and Seconds.of(oracle.validation_effort(configs[label].settings, crossed.effort)),
             c95=crossed.clicks if crossed else None,
             p95=crossed.pixels if crossed else None,
             mean_miou=curves.mean_miou(curve, budgets) if budgets else None,

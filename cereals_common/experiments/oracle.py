@@ -31,6 +31,7 @@ from cereals_common.round import LabelTotals, round_seed
 from cereals_common.scoring.indexing import write_index_shard
 from cereals_common.scoring.maps import untrained_model
 from cereals_common.settings import Settings
+from cereals_common.settings.rounds import QUESTION_SHARE
 from cereals_common.storage.release import VERSION
 from cereals_common.storage.store import Store
 from cereals_common.tasks.effort import Effort
@@ -175,9 +176,16 @@ class Oracle:
             self.store.put(key, quality.model_dump_json().encode())
         return parse(ValidationScore, self.store.get(key), key)
 
-    def validation_effort(self, settings: Settings) -> Effort:
-        """What a project with these settings and this pool would spend on validation labels."""
-        return Effort()
+    def validation_effort(self, settings: Settings, training: Effort) -> Effort:
+        """About what a project on this pool spends on validation, beside its `training` effort.
+
+        That is a share of its questions, or else a quarter of each of some images.
+        """
+        if training.answers:
+            return Effort(answers=training.answers * QUESTION_SHARE / (1 - QUESTION_SHARE))
+        tasks = settings.validation.image_count(len(self.images), by_questions=False)
+        share, shapes = tasks / 4 / len(self.images), sum(p.shapes for p in self._truth.values())
+        return Effort(tasks, max(tasks, share * shapes), share * self.totals.clicks)
 
     def key(self, settings: Settings, *sections: str) -> str:
         """A hash of all that decides a model on this set, and of these sections of the settings."""

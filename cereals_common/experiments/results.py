@@ -35,6 +35,10 @@ class Seconds(Record):
     def of(cls, effort: Effort, pace: Pace = CENTRAL) -> "Seconds":
         return cls(hand=pace.by_hand(effort), assisted=pace.assisted(effort))
 
+    def minutes(self) -> str:
+        """Both in whole minutes, as in "140 / 95"."""
+        return f"{self.hand / 60:,.0f} / {self.assisted / 60:,.0f}"
+
 
 class Times(Record):
     """The times to 95% and 99% of full supervision's mIoU; None where a level is not reached."""
@@ -136,7 +140,7 @@ class StrategyResult(Times):
     pictures: tuple[ExampleImage, ...]
     paces: dict[str, Times] = Field(default_factory=dict)
     validation_seconds: Seconds | None = None
-    """What a project would spend on validation labels besides; here they are free."""
+    """What a project would have spent on validation labels by t95; here they are free."""
 
 
 class SimulationResults(Versioned):

@@ -11,7 +11,7 @@ from pydantic import Field
 
 from cereals_common.errors import UsageError
 from cereals_common.experiments.curves import mean_miou
-from cereals_common.experiments.results import CurvePoint, Record, Versioned
+from cereals_common.experiments.results import CurvePoint, Record, Seconds, Times, Versioned
 from cereals_common.settings.selection import Fusion, SelectionSettings
 from cereals_common.strategies import find_strategy, strategy_of
 
@@ -36,10 +36,14 @@ class SweepRequest(Record):
     seeds: int = Field(default=3, ge=2, le=len(_STUDENT_95) + 1)
 
 
-class Trial(Record):
+class Trial(Times):
+    """One choice of settings on one seed; its times are those reached within its budgets."""
+
     selection: SelectionSettings
     scores: tuple[float, ...]
     """The mean mIoU up to each budget that it reached."""
+    seconds: Seconds | None = None
+    """What its rounds took in all."""
 
 
 class PairedTTest(Record):

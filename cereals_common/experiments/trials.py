@@ -4,11 +4,11 @@ import math
 from collections.abc import Iterator
 from itertools import chain
 
-from cereals_common.experiments.curves import curve_of
+from cereals_common.experiments.curves import curve_of, times
 from cereals_common.experiments.oracle import Oracle
 from cereals_common.experiments.results import CurvePoint
 from cereals_common.experiments.simulation import RunConfig, rounds
-from cereals_common.experiments.sweep import DEFAULT, SweepBudgets, scores_of, span
+from cereals_common.experiments.sweep import DEFAULT, SweepBudgets, SweepResult, scores_of, span
 from cereals_common.selection import sizing
 from cereals_common.settings import Settings
 from cereals_common.settings.selection import SelectionSettings
@@ -20,6 +20,20 @@ def points(
     """Yield a trial's learning curve, simulating each round only when it is asked for."""
     own = settings.model_copy(update={"selection": selection, "seed": settings.seed + seed_offset})
     return chain.from_iterable(curve_of([played]) for played in rounds(oracle, RunConfig(own)))
+
+
+def with_times(oracle: Oracle, settings: Settings, outcome: SweepResult) -> SweepResult:
+    """Add each trial's seconds, t95 and t99 to a sweep's result, from its stored rounds."""
+    full_miou, timed = oracle.full(settings).miou, []
+    for trial in outcome.trials:
+        curve = []
+        for point in points(oracle, settings, trial.selection):
+            curve.append(point)
+            if point.clicks >= outcome.budgets[len(trial.scores) - 1]:
+                break
+        found = dict(times(curve, full_miou), seconds=curve[-1].seconds if curve else None)
+        timed.append(trial.model_copy(update=found))
+    return outcome.model_copy(update={"trials": tuple(timed)})
 
 
 def survey(oracle: Oracle, settings: Settings, max_clicks: float | None) -> SweepBudgets:

@@ -20,6 +20,8 @@ from cereals_common.models.segmenter import Segmenter
 from cereals_common.models.tiles import cut, grid_size
 from cereals_common.records import Answer, Patch, PoolImage
 
+_ANSWER_NOISE = 0.15
+
 
 def check_index(model: Segmenter, index: Index, keys: Iterable[str]) -> None:
     """Raise `UsageError` unless these shards hold the features that the model's head reads."""
@@ -71,7 +73,7 @@ def answer_examples(answers: Sequence[Answer], index: Index | None, reader: Tile
         rows[by_tile[tile]] = Head.rows(reader.features(tile), numbers).float()
     classes = send(np.array([answer.class_id for answer in answers]), model.device)
     shares = functional.one_hot(classes, len(model.classes)).float()
-    return Examples(rows.to(compute_dtype(model.device)), shares)
+    return Examples(rows.to(compute_dtype(model.device)), shares, _ANSWER_NOISE)
 
 
 def as_patch(answer: Answer) -> Patch:

@@ -23,7 +23,10 @@ _STUDENT_DROPOUT = 0.5
 _FINE_DROPOUT = 0.1
 _CHUNK = 16384
 _ANSWER_BATCH = 256
-_CELLS_PER_ANSWER = 32
+_MOST_CELLS_PER_CLICK = 64
+"""Labels that took few clicks, as corrected pre-labels do, still weigh by their area."""
+_ANSWER_DECAY = 500
+"""Weight decay times steps: a few answers are soon learnt by heart, wrong ones too."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,8 @@ class Examples:
 
     rows: Tensor
     shares: Tensor
+    noise: float = 0
+    """The chance, as the loss takes it, that a row's label is a random one."""
 
 
 @dataclass(frozen=True)
@@ -41,21 +46,28 @@ class Labelled:
     sources: Sequence[Examples]
     batches: Sequence[int]
     steps: int
+    weight_decay: float
 
     @classmethod
     def of(
-        cls, drawn: Examples | None, answered: Examples | None, settings: TrainingSettings
+        cls,
+        drawn: Examples | None,
+        answered: Examples | None,
+        clicks: int,
+        settings: TrainingSettings,
     ) -> "Labelled":
-        """Weigh an answer as many drawn cells, since a region's cells repeat each other."""
+        """Divide batches by effort: an answer weighs as much as one of the drawing's `clicks`."""
         cells, answers = (len(each.rows) if each else 0 for each in (drawn, answered))
-        steps = max(300 * bool(cells), 4 * cells**0.5, 100 + 5 * answers**0.5)
+        classes = max(10, answered.shares.shape[1] if answered else 0)
+        wanted = max(300 * bool(cells), 4 * cells**0.5, 200 + 3 * (classes * answers) ** 0.5)
+        steps = settings.steps or round(min(5000, wanted))
         batch = settings.batch_cells if cells else min(settings.batch_cells, _ANSWER_BATCH)
-        share = _CELLS_PER_ANSWER * answers / (_CELLS_PER_ANSWER * answers + cells)
+        share = answers / (answers + max(clicks, cells / _MOST_CELLS_PER_CLICK))
         parts = [(drawn, batch * (1 - share)), (answered, batch * share)]
         sources, batches = zip(
             *((each, max(2, round(n))) for each, n in parts if each), strict=True
         )
-        return cls(sources, batches, settings.steps or round(min(5000, steps)))
+        return cls(sources, batches, steps, _WEIGHT_DECAY + share * _ANSWER_DECAY / wanted)
 
 
 def standardise(head: Head, labelled: Sequence[Tensor], pool: Tensor | None) -> None:
@@ -98,11 +110,17 @@ def fit_head(
     ]
     first, masks = torch.cat(masks[:2], dim=1), masks[2:]
 
+    noise = None
+    if any(source.noise for source in sources):
+        noise = torch.cat(
+            [first.new_full([n], s.noise).float() for s, n in zip(sources, sizes, strict=True)]
+        )
+
     def loss(*picks: Tensor) -> Tensor:
         drawn = list(zip(sources, picks, strict=True))
         rows = torch.cat([source.rows.index_select(0, pick) for source, pick in drawn])
         shares = torch.cat([source.shares.index_select(0, pick) for source, pick in drawn])
-        return segmentation_loss(head(rows * first, masks)[0], shares)
+        return segmentation_loss(head(rows * first, masks)[0], shares, noise=noise)
 
     loop.run(
         Stage(
@@ -112,7 +130,7 @@ def fit_head(
             steps,
             batch=lambda step: [batches[step] for batches in batches_by_source],
             loss=loss,
-            weight_decay=_WEIGHT_DECAY,
+            weight_decay=labelled.weight_decay,
             light=True,
         )
     )

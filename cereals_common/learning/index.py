@@ -24,7 +24,7 @@ from cereals_common.storage.store import Store
 Points = NDArray[np.int64]
 """(n, 3): the image id, y and x of some pixels."""
 
-_ROOT, _FORMAT = "index/", 1
+_ROOT, _FORMAT = "index/", 2
 _POOL_CELLS = 115_000
 _FRAME_CELLS, _FRAME_PIXELS = 115, 2048 * 1024
 """With the default encoders, a frame of this size takes 62 kB."""
@@ -49,7 +49,6 @@ class CellQuery(Section):
     """A request for the cells that are most worth asking about."""
 
     count: int
-    seed: int = 0
 
 
 class Ranked(NamedTuple):
@@ -99,7 +98,7 @@ class IndexCells:
     def of(
         cls, points: Points, edge: NDArray[np.float32], features: NDArray[np.float32]
     ) -> "IndexCells":
-        """Compress features (n, C), with each cell's point and colour contrast."""
+        """Compress features (n, C), with each cell's point and edge strength."""
         records = np.empty(len(points), _record(features.shape[1]))
         peaks = np.abs(features).max(1, keepdims=True, initial=1e-12)
         records["y"], records["x"], records["edge"] = points[:, 1], points[:, 2], edge
@@ -132,7 +131,7 @@ class IndexCells:
 
     @property
     def edge(self) -> NDArray[np.float32]:
-        """The greatest distance in RGB from each cell to one beside it."""
+        """Each cell's edge strength: the most that features change beside it, as a share."""
         return self.records["edge"].astype(np.float32)
 
     def features(self) -> NDArray[np.float32]:

@@ -107,7 +107,8 @@ def _train_heads(
         pool = pool_cells(model, job.pool_sample, rows, model.cell, pool_limit)
     drawn = Examples(table.rows, table.shares) if table else None
     answered = answer_examples(job.answers, index, reader) if job.answers else None
-    labelled = Labelled.of(drawn, answered, settings)
+    clicks = sum(patch.clicks for patch in job.patches if patch.has_labels)
+    labelled = Labelled.of(drawn, answered, clicks, settings)
     standardise(head, [source.rows for source in labelled.sources], pool)
     fit_head("head", head, labelled, None, loop, job.seed)
     if table:

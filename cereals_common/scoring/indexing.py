@@ -31,6 +31,7 @@ from cereals_common.models.head import Head
 from cereals_common.models.pretrained import PretrainedSegmenter
 from cereals_common.models.segmenter import Features, Segmenter
 from cereals_common.models.tiles import cut
+from cereals_common.models.upsampling import at_cells
 from cereals_common.records import Bought, Load, PoolImage
 from cereals_common.scoring.feed import ImageWindows, Read
 from cereals_common.scoring.information import class_weighted
@@ -40,8 +41,9 @@ from cereals_common.storage.prefetch import ahead
 from cereals_common.storage.store import Store
 
 _GOLDEN = (math.sqrt(5) - 1) / 2
-_EDGE_PENALTY = 0.3
-_NOISE = 0.06
+_FLAT = 0.02
+"""Features that change by less than this share from cell to cell count as equally flat."""
+_BORDER_CELLS = 2
 
 
 def write_index_shard(
@@ -91,7 +93,7 @@ def uncertain_cells(
         cells = cells[~np.isin(cells.image_ids, skipped)] if len(skipped) else cells
         probabilities = _probabilities(model, cells).T[None, ..., None]
         scores = class_weighted(probabilities, model.class_shares).flatten().cpu().numpy()
-        scores *= (1 + cells.edge) ** -_EDGE_PENALTY
+        scores /= cells.edge + _FLAT
         points = cells.points
         free = outside(points, bought)
         return Ranked(points[free], scores[free])
@@ -132,13 +134,12 @@ def _sample_cells(
     image_hw: tuple[int, int],
     generator: torch.Generator,
 ) -> Tensor:
-    """(B, 3 + C, n, 1): sampled cells' y and x in their window, colour contrast, and features.
+    """(B, 3 + C, n, 1): sampled cells' y and x in their window, edge strength, and features.
 
     Cells are a fixed stride apart from a random start, so each is as likely, and they spread out.
     """
-    colours = features[-1].float()
-    count, _, height, width = colours.shape
-    total, device = height * width, colours.device
+    count, _, height, width = features[-1].shape
+    total, device = height * width, features[-1].device
     share = math.prod(window_hw) / math.prod(image_hw)
     wanted = min(total, math.ceil(share * cells_wanted(image_hw, pool_size)))
     stride = round(total * _GOLDEN)
@@ -148,18 +149,27 @@ def _sample_cells(
     cells = (starts + stride * torch.arange(wanted, device=device)) % total
     y = (2 * (cells // width) + 1) * window_hw[0] // (2 * height)
     x = (2 * (cells % width) + 1) * window_hw[1] // (2 * width)
-    places = torch.stack([y, x, _contrast(colours).flatten(1).gather(1, cells)], dim=2)
     apart = zip(*(maps.split(1) for maps in features), strict=True)
-    rows = torch.stack([Head.rows(own, at) for own, at in zip(apart, cells, strict=True)])
-    return torch.cat([places, rows.float()], dim=2).mT[..., None]
+    rows = [_describe(own, at) for own, at in zip(apart, cells, strict=True)]
+    return torch.cat([torch.stack([y, x], dim=2), torch.stack(rows)], dim=2).mT[..., None]
 
 
-def _contrast(colours: Tensor) -> Tensor:
-    """(B, h, w): the greatest distance in RGB from each cell to the four beside it."""
-    down = functional.pad(colours.diff(dim=2).square().sum(1), (0, 0, 1, 1))
-    across = functional.pad(colours.diff(dim=3).square().sum(1), (1, 1))
-    sides = down[:, 1:].maximum(down[:, :-1]), across[..., 1:].maximum(across[..., :-1])
-    return torch.maximum(*sides).sqrt()
+def _describe(features: Features, cells: Tensor) -> Tensor:
+    """(n, 1 + C): the edge strength and the features of these cells of one window.
+
+    The window's border counts as an edge, since a person sees only half of the context there.
+    """
+    guide, coarse = features[-1], features[0]
+    height, width = guide.shape[2:]
+    y, x = cells // width, cells % width
+    rows = Head.rows(features, cells).float()
+    own = rows[:, : coarse.shape[1]]
+    above_and_below = ((y + step).clamp(0, height - 1) * width + x for step in (-1, 1))
+    left_and_right = (y * width + (x + step).clamp(0, width - 1) for step in (-1, 1))
+    beside = at_cells(coarse, guide, torch.cat([*above_and_below, *left_and_right]))
+    change = (beside.view(4, *own.shape) - own).norm(dim=2).amax(0) / (own.norm(dim=1) + 1e-6)
+    inset = torch.stack([y, x, height - 1 - y, width - 1 - x]).amin(0)
+    return torch.cat([(change * (1 + (inset < _BORDER_CELLS)))[:, None], rows], dim=1)
 
 
 def _as_cells(image: PoolImage, window: Region, sampled: NDArray[np.float32]) -> IndexCells:

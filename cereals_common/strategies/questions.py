@@ -28,7 +28,7 @@ _SAMPLED_IMAGES, _SAMPLED_CELLS, _MOST_COVERING = 256, 2048, 256
 _CANDIDATES_PER_PICK, _FEWEST_CANDIDATES, _MOST_SPARE_CANDIDATES = 6, 2000, 8192
 _PAST_POINTS = 4096
 _SIMILARITY_POWER, _MOST_SIMILAR = 4, 0.995
-_ASKED_AGAIN, _DOUBTED_BELOW, _MOST_ASKINGS = 0.06, 0.3, 3
+_ASKED_AGAIN, _DOUBTED_BELOW, _MOST_ASKINGS = 0.05, 0.3, 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -156,7 +156,7 @@ class _Chooser:
         """Greedily, where each pick and the likest earlier question lower a cell's score."""
         spare = min(_CANDIDATES_PER_PICK * count, _MOST_SPARE_CANDIDATES)
         wanted = count + max(spare, _FEWEST_CANDIDATES)
-        query = CellQuery(count=wanted + len(self.state.asked), seed=self.state.seed)
+        query = CellQuery(count=wanted + len(self.state.asked))
         points, scores = self.selector.uncertain(query)
         new = np.flatnonzero(self._is_new(points))[:wanted]
         points, scores = points[new], scores[new]

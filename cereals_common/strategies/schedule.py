@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from decimal import Decimal
 from itertools import islice
 
@@ -14,15 +15,18 @@ from cereals_common.selection.spending import Limit
 from cereals_common.settings.money import Budget
 
 _SAMPLED_IMAGES = 256
-_LAST_ROUND = 9
+_LAST_ROUND = 10
 
 
 def steady_round(state: CampaignState, clicks_left: float) -> float:
-    """The clicks of this round if rounds are to grow steadily and spend the total by the ninth."""
-    so_far, rounds_left = state.labelled.clicks + len(state.answers), _LAST_ROUND + 1 - state.round
-    if not so_far or rounds_left < 1:
+    """The clicks of this round if rounds are to grow steadily and spend the total by the ninth.
+
+    The tenth aims at whatever that left.
+    """
+    so_far = state.labelled.clicks + len(state.answers)
+    if not so_far or state.round > _LAST_ROUND:
         return 0
-    return so_far * (math.pow(1 + clicks_left / so_far, 1 / rounds_left) - 1)
+    return so_far * (math.pow(1 + clicks_left / so_far, 1 / max(1, _LAST_ROUND - state.round)) - 1)
 
 
 class Schedule:
@@ -42,9 +46,8 @@ class Schedule:
         pixels = min(side**2, image_pixels)
         clicks = sizing.expected_clicks(density * pixels, whole=pixels == image_pixels)
         per_task = max(1, int(min(price.fee_clicks / clicks, image_pixels / pixels / 2)))
-        # In pixels, at the real price so far, so that no model's predictions size the round.
-        allowance = state.settings.budget.round or Budget(
-            Decimal(self.round_pixels(state, image_pixels, clicks, pixels)), "pixels"
+        allowance = state.settings.budget.round or self._allowance(
+            state, image_pixels, clicks, pixels
         )
         limits = [Limit(each) for each in (allowance, state.left) if each]
         return Plan(
@@ -64,21 +67,31 @@ class Schedule:
         side = sizing.side_for(density, sizing.typical_pixels(sample), fee_clicks)
         return sizing.side_with_room(side, sample, state.bought)
 
+    def _allowance(
+        self, state: CampaignState, image_pixels: float, clicks: float, pixels: float
+    ) -> Budget:
+        """What to spend without `budget.round`: the usual pixels, or more to use the total up."""
+        # In pixels, at the real price so far, so that no model's predictions size the round.
+        usual = self.round_pixels(state, image_pixels, clicks, pixels)
+        if left := state.left:
+            each = state.settings.price.cost(left.unit, clicks, round(pixels))
+            regions = steady_round(state, clicks * float(left.amount / each)) / clicks
+            if regions * pixels > usual:
+                return replace(left, amount=each * math.ceil(regions))
+        return Budget(Decimal(usual), "pixels")
+
     def round_pixels(
         self, state: CampaignState, image_pixels: float, clicks: float, pixels: float
     ) -> int:
         """The pixels to buy without `budget.round`, in regions of these clicks and pixels."""
         so_far = state.labelled.clicks + len(state.answers)
-        wanted: float = sizing.round_clicks(len(state.pool), so_far)
-        if state.left:
-            each = state.settings.price.cost(state.left.unit, clicks, round(pixels))
-            wanted = max(wanted, steady_round(state, clicks * float(state.left.amount / each)))
+        wanted = sizing.round_clicks(len(state.pool), so_far)
         return max(1, round(wanted / clicks)) * round(pixels)
 
     def limits(self, state: CampaignState, plan: Plan) -> list[Limit]:
-        """The allowance, corrected for the last model's mispricing, and what is left in all."""
+        """The allowance and what is left in all, corrected for the last model's mispricing."""
         scale = spending.click_scale(state.predicted_and_real) if plan.scoring else 1
-        return [Limit(plan.allowance, scale), *([Limit(state.left)] if state.left else [])]
+        return [Limit(plan.allowance, scale), *([Limit(state.left, scale)] if state.left else [])]
 
 
 class WholeImages(Schedule):

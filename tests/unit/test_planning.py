@@ -65,6 +65,19 @@ def test_rounds_grow_with_the_pool_and_the_labels_up_to_a_limit(images, so_far, 
     assert sum(task.clicks for task in tasks) == pytest.approx(clicks, rel=0.05)
 
 
+def test_neither_corrected_prelabels_nor_one_scribble_moves_the_region_size():
+    pool, region = LazyPool(100, (360, 480)), Region(0, 0, 48, 48)
+
+    def patch(clicks, from_scratch=True):
+        vertices = np.zeros((clicks, 2), np.float32) if from_scratch else None
+        return Patch.of(pool[0], region, np.zeros((48, 48), np.uint8), clicks, vertices)
+
+    def side(*others):
+        return plan(pool, LabelTotals.of(iter([*[patch(16)] * 20, *others]))).region_size
+
+    assert side() == side(*[patch(1, from_scratch=False)] * 100) == side(patch(2000)) == 48
+
+
 def test_regions_grow_as_objects_get_simpler_up_to_whole_images():
     pool = LazyPool(100, (360, 480))
     sizes = [plan(pool, whole_images(5, clicks)).region_size for clicks in (3000, 1000, 100, 20)]
@@ -156,13 +169,13 @@ def test_a_round_budget_allows_for_the_last_models_error(strategy, last, clicks,
 
 
 @pytest.mark.parametrize("budget", [{}, {"round": "5000 clicks"}])
-def test_a_models_error_moves_neither_the_total_nor_an_automatic_round(budget):
+def test_a_models_error_is_allowed_for_in_the_total_but_moves_no_automatic_round(budget):
     left = Budget(Decimal(200), "clicks") if budget else None
 
-    tasks = second_round(OVERPRICED, left, budget=budget)
+    corrected, plain = (second_round(seen, left, budget=budget) for seen in (OVERPRICED, ()))
 
-    assert tasks
-    assert tasks == second_round((), left, budget=budget)
+    assert plain
+    assert len(corrected) > len(plain) if budget else corrected == plain
 
 
 def test_a_models_error_does_not_scale_the_fee():

@@ -1,4 +1,5 @@
 import io
+import json
 import re
 
 import numpy as np
@@ -19,6 +20,20 @@ def report(out, *arguments, **options):
     write_results(out, **options)
     html = write_report(out, *arguments).read_text()
     return html, " ".join(re.sub(r"<style>.*</style>|<[^>]*>", " ", html, flags=re.S).split())
+
+
+def test_results_without_seconds_still_make_a_report(tmp_path):
+    write_results(tmp_path)
+    stored = json.loads((tmp_path / "results.json").read_text())
+    new = {"errors", "t95", "t99", "paces", "validation_seconds", "effort", "seconds", "answers"}
+    old = json.loads(
+        json.dumps(stored), object_hook=lambda d: {k: v for k, v in d.items() if k not in new}
+    )
+    (tmp_path / "results.json").write_text(json.dumps(old))
+
+    html = write_report(tmp_path).read_text()
+
+    assert "4.03%" in html and "minutes" not in html
 
 
 def test_report_gives_the_crossings_of_the_mean_and_of_each_seed(tmp_path):

@@ -28,6 +28,7 @@ from cereals_common.selection.maps import Maps
 from cereals_common.settings import Settings
 from cereals_common.storage.store import FolderStore
 from cereals_common.strategies import STRATEGIES
+from cereals_common.tasks.pace import CENTRAL
 from tests.support.models import TINY
 
 QUICK = TINY | {"training": {"steps": 12, "batch_cells": 128}, "budget": {"round": "150 clicks"}}
@@ -147,6 +148,44 @@ def test_other_settings_or_labels_never_resume_each_others_rounds(oracle):
     assert len([*oracle.store.list("runs/")]) == 3
 
 
+def test_a_change_to_the_users_own_code_is_never_answered_from_old_rounds(
+    oracle, tmp_path, monkeypatch
+):
+    (tmp_path / "own_rules").mkdir()
+    monkeypatch.syspath_prepend(tmp_path)
+    strategy = settings_with(SETTINGS, selection={"strategy": "own_rules.choosing:mine"})
+    model = settings_with(SETTINGS, model={"architecture": "custom", "factory": "own_rules:net"})
+
+    def keys(code):
+        (tmp_path / "own_rules/helpers.py").write_text(code)
+        return [oracle.key(each, "selection") for each in (strategy, model, SETTINGS)]
+
+    before, after = keys("WIDTH = 1"), keys("WIDTH = 2")
+
+    assert [old == new for old, new in zip(before, after, strict=True)] == [False, False, True]
+    assert keys("WIDTH = 1") == before
+
+
+def test_strategies_share_one_schedule_of_seconds(oracle):
+    def seconds(strategy):
+        settings = settings_with(SETTINGS, selection={"strategy": strategy}, budget={"round": None})
+        played = first(3, oracle, settings, one_schedule=True)
+        return [CENTRAL.by_hand(each.effort) for each in played]
+
+    assert seconds("questions") == pytest.approx([105, 210, 420])
+    assert seconds("random-regions")[-1] == pytest.approx(420, rel=0.4)
+
+
+@pytest.mark.parametrize("strategy", ["random-regions", "questions"])
+def test_annotators_who_err_give_other_labels_for_the_same_effort(oracle, strategy):
+    settings = settings_with(SETTINGS, selection={"strategy": strategy})
+
+    [right], [wrong] = (first(1, oracle, settings, errors=errors) for errors in (False, True))
+
+    assert (places([right]), right.effort) == (places([wrong]), wrong.effort)
+    assert right.quality != wrong.quality
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [({"format": 2}, "format"), ({"oldest_reader": "9.0.0"}, "9.0.0"), ({"picks": 1}, "damaged")],
@@ -216,6 +255,21 @@ def test_the_command_prints_one_json_document_and_stores_all_that_a_report_needs
     picture = outcome.pictures[0]
     assert all((tmp_path / "out" / key).is_file() for key in (picture.image, picture.information))
     assert "c95" in simulate(folder, tmp_path, *options).stdout
+
+
+def test_the_command_gives_minutes_at_each_pace_and_says_when_annotators_err(folder, tmp_path):
+    options = "--strategy", "questions", "--seeds", "1", "--max-minutes", "6", "--errors"
+
+    outcome = json.loads(simulate(folder, tmp_path, *options, "--json").stdout)["strategies"]
+    printed = simulate(folder, tmp_path, *options).stdout
+
+    questions = outcome["questions"]
+    assert [point["seconds"] for point in questions["curve"]] == [
+        pytest.approx({"hand": seconds, "assisted": seconds}) for seconds in (315, 630)
+    ]
+    assert questions["paces"]["central"] == {"t95": questions["t95"], "t99": questions["t99"]}
+    assert "t95, slow" in printed and "who err" in printed
+    assert "Annotators err" in (tmp_path / "out/report.html").read_text()
 
 
 def test_the_true_cost_bound_says_that_it_is_one(folder, tmp_path):

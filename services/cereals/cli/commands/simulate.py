@@ -10,7 +10,7 @@ from cereals_common.report.figures import percent, plural
 from cereals_common.tasks.pace import CENTRAL, PACES
 
 if TYPE_CHECKING:
-    from cereals_common.experiments.results import RoundResult, Seconds, SimulationResults
+    from cereals_common.experiments.results import RoundResult, SimulationResults
     from cereals_common.settings import Settings
 
 app = typer.Typer()
@@ -148,15 +148,10 @@ def _print(results: "SimulationResults") -> None:
         "The true-cost upper bound" if results.true_cost else None,
     )
     say("c95, p95: the share of the clicks, or pixels, that reached 95% of that mIoU, if any did")
-    rows = [
-        (
-            name,
-            *(_minutes(times.t95) for times in each.paces.values()),
-            _minutes(each.t99),
-            _minutes(each.validation_seconds),
-        )
-        for name, each in results.strategies.items()
-    ]
+    rows = []
+    for name, each in results.strategies.items():
+        figures = *(times.t95 for times in each.paces.values()), each.t99, each.validation_seconds
+        rows.append([name, *(seconds and seconds.minutes() for seconds in figures)])
     who = "annotators who err" if results.errors else "faultless annotators"
     columns = ("strategy", *(f"t95, {pace}" for pace in PACES), "t99", "validation")
     print_table(columns, rows, f"Modelled minutes by hand / assisted, with {who}")
@@ -164,7 +159,3 @@ def _print(results: "SimulationResults") -> None:
         "t95, t99: the time to 95% and 99% of that mIoU; t99 is at the central pace. "
         "validation: what a project would spend besides, to measure its models"
     )
-
-
-def _minutes(seconds: "Seconds | None") -> str | None:
-    return None if seconds is None else f"{seconds.hand / 60:,.0f} / {seconds.assisted / 60:,.0f}"

@@ -140,12 +140,14 @@ def _print(outcome: "SweepResult", best: dict[str, Any]) -> None:
             [own.region_size, fusion, own.alpha if fusion == "g3" else None]
             + [f"{score:.1%}" for score in trial.scores]
             + [None] * missing
+            + [trial.t95 and trial.t95.minutes()]
             + [", ".join(note for note, applies in notes.items() if applies)]
         )
     kind = "clicks (simulated from masks)" if outcome.simulated_clicks else "clicks"
     say(f"Mean mIoU on one seed, up to each share of the {kind} of {outcome.images:,} images:")
     budgets = [f"{budget:.1%}" for budget in outcome.budgets]
-    print_table(["side", "fusion", "α", *budgets, ""], rows)
+    print_table(["side", "fusion", "α", *budgets, "t95", ""], rows)
+    say("t95: modelled minutes, by hand / assisted, to 95% of the mIoU that every label gives")
     if test := outcome.rematch:
         say(
             f"\nOn new seeds the leader is {100 * test.gain:+.1f} points of mIoU from the "
