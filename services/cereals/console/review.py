@@ -50,8 +50,9 @@ class ReviewFilter:
 
     def listing(self, tx: Connection, limit: int, before: int | None) -> list[review.Submission]:
         vendor_id = vendors.named(tx, self.vendor).id if self.vendor else None
-        matching = _MATCHING[self.tab] | {"vendor_id": vendor_id, "annotator": self.annotator}
-        return review.listing(tx, limit, before, **matching)
+        return review.listing(
+            tx, limit, before, vendor_id=vendor_id, annotator=self.annotator, **_MATCHING[self.tab]
+        )
 
     def link(self, path: str, **query: int | None) -> str:
         return link(path, **asdict(self), **query)
