@@ -49,7 +49,7 @@ class Release:
         self.chart, self.values_file = chart, values_file
         self.namespace = f"cereals-test-{secrets.token_hex(3)}"
         self.secret = {key: secrets.token_hex(16) for key in KEYS.split()}
-        self.receipts, self.work, self.forwards = {}, None, {}
+        self.receipts, self.work, self.forwards, self.hurry = {}, None, {}, False
         self.api = client.CoreV1Api(config.new_client_from_config(os.environ["KUBECONFIG"]))
 
     def __enter__(self):
@@ -204,7 +204,9 @@ class Release:
         """
         [(last,)] = self.sql("SELECT max(number) FROM rounds")
         self.cereals("approve")
+        self.hurry = True  # through earlier rounds' tasks, which come first
         self.wait_for(lambda: self.sql(f"SELECT 1 FROM rounds WHERE number = {last + 1}"))
+        self.hurry = False
         before = len(self.receipts)
         yield last + 1
         self.wait_for_step(last + 1, "published")
@@ -239,7 +241,8 @@ class Release:
         with connect(f"{self.host}:{port.node_port}", self.token, tls, patience=600) as vendor:
             while not self.stopping.is_set():
                 tasks = vendor.lease(1).tasks
-                self.stopping.wait(_SECONDS_PER_TASK)  # so that a lease is open at every fault
+                # So that a lease is open at every fault.
+                self.stopping.wait(0.1 if self.hurry else _SECONDS_PER_TASK)
                 for task in tasks:
                     assert vendor.image(task).startswith(b"\x89PNG")
                     top, left = task.picture.source_y, task.picture.source_x
