@@ -10,7 +10,7 @@ from cereals.gpus import hide_unreserved_gpus, require_gpu
 from cereals_common.data.dataset import open_dataset
 from cereals_common.experiments.live_set import LiveSet, Snapshot, take_snapshot
 from cereals_common.experiments.overrides import settings_with
-from cereals_common.experiments.sweep import SweepBudgets, SweepRequest, scores_of
+from cereals_common.experiments.sweep import SweepBudgets, SweepRequest, SweepResult, scores_of
 from cereals_common.project import Project
 from cereals_common.settings import Settings
 from cereals_common.storage.s3 import S3Store
@@ -73,6 +73,13 @@ def run_trial(config: dict[str, Any], job: SweepJob, budgets: SweepBudgets, thre
     for score in scores_of(curve, budgets.start, budgets.budgets):
         scores.append(score)
         tune.report({"scores": tuple(scores)})
+
+
+def time_trials(job: SweepJob, outcome: SweepResult, threads: int) -> SweepResult:
+    """Add each trial's modelled seconds to the outcome, which takes one fit on every label."""
+    from cereals_common.experiments.trials import with_times
+
+    return with_times(_oracle(job, threads), job.settings, outcome)
 
 
 def _unlimited(settings: Settings) -> Settings:

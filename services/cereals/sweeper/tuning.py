@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from cereals.local_ray import local_ray
-from cereals.sweeper.job import SweepJob, prepare, run_trial
+from cereals.sweeper.job import SweepJob, prepare, run_trial, time_trials
 from cereals_common.errors import CerealsError
 from cereals_common.experiments.sweep import SweepBudgets, SweepResult, decide
 from cereals_common.settings.selection import SelectionSettings
@@ -57,6 +57,8 @@ def sweep(job: SweepJob, report: Report = lambda doing, done, total: None) -> Sw
             budgets = ray.get(alone(prepare).remote(job, cpus))
             run = partial(_run_trials, job, budgets, share, report)
             outcome = decide(job.request, job.settings.selection, budgets, run)
+            report("training on every label, to time the trials", 0, 0)
+            outcome = ray.get(alone(time_trials).remote(job, outcome, cpus))
         except ray.exceptions.OutOfMemoryError:
             raise  # for `local_ray` to explain
         except ray.exceptions.RayError as error:
