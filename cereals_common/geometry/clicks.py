@@ -70,11 +70,12 @@ def make_patch(
 
 def _corrected_pixels(labels: NDArray[np.uint8], prelabel: NDArray[np.uint8]) -> NDArray[np.bool_]:
     """Where labels differ from a pre-label by more than an edge that has moved by one pixel."""
-    changed, padded = labels != prelabel, np.pad(prelabel, 1, mode="edge")
-    deep = changed.copy()
+    changed: NDArray[np.bool_] = labels != prelabel
+    deep, padded = changed.copy(), np.pad(prelabel, 1, mode="edge")
     for y, x in np.ndindex(3, 3):
         deep &= labels != padded[y : y + labels.shape[0], x : x + labels.shape[1]]
-    return changed & cv2.dilate(deep.view(np.uint8), np.ones((3, 3), np.uint8)).astype(np.bool_)
+    changed &= cv2.dilate(deep.view(np.uint8), np.ones((3, 3), np.uint8)).astype(np.bool_)
+    return changed
 
 
 def _shape_count(outlines: Sequence[Outline]) -> int:
