@@ -14,9 +14,10 @@ from playwright.sync_api import expect, sync_playwright
 
 from cereals.vendor.label_studio.api import open_studio
 from cereals.vendor.label_studio.bridge import Bridge
+from cereals.vendor.label_studio.results import skip_reason
 from cereals_common.geometry.regions import Region
 from cereals_common.geometry.tracing import brushes
-from cereals_common.ledger import annotations, labels, models, rounds
+from cereals_common.ledger import annotations, classes, labels, models, review, rounds
 from cereals_common.models.files import load_model
 from cereals_common.project import Project
 from tests.support.commands import CEREALS, cereals, write_settings
@@ -32,8 +33,10 @@ pytestmark = pytest.mark.long
 class Annotator:
     """Label Studio's pages, as a person uses them. Points are in pixels of the picture."""
 
-    def __init__(self, page, url):
-        self.page, self.url = page, url
+    def __init__(self, browser, url, folder, size=(1366, 768)):
+        page = browser.new_page(viewport={"width": size[0], "height": size[1]})
+        page.set_default_timeout(120_000)
+        self.page, self.url, self.folder = page, url, folder
         page.goto(f"{url}/user/signup/")
         page.fill("#email", f"{uuid.uuid4().hex}@example.com")
         page.fill("#password", uuid.uuid4().hex)
@@ -47,9 +50,19 @@ class Annotator:
         self.page.get_by_role("button", name="Create New Token").click()
         return wait_for(self.page.locator("input[readonly]").first.input_value)
 
+    def begin(self, link):
+        self.page.goto(link)
+        self.page.get_by_role("button", name="Label all tasks").first.click()
+
+    def sees(self, text):
+        expect(self.page.locator(".side").get_by_text(text)).to_be_visible(timeout=120_000)
+
+    def screenshot(self, name):
+        self.page.screenshot(path=self.folder / f"{name}.png")
+
     def look(self, note):
         """Wait for a task, and give its picture's size."""
-        expect(self.page.get_by_text(note)).to_be_visible(timeout=120_000)
+        self.sees(note)
         self.page.locator(".konvajs-content").wait_for()
         self.page.wait_for_timeout(3000)  # the canvas gives no sign that it has settled
         picture = self.page.locator("img[alt=image]")
@@ -64,22 +77,28 @@ class Annotator:
         self.page.mouse.move(*np.multiply(point, self.scale) + self.corner, steps=3)
         self.page.wait_for_timeout(400)
 
-    def polygon(self, name, points):
-        self.page.locator(".polygon").get_by_text(name, exact=True).click()
+    def pick(self, tool, name):
+        self.page.locator(f".{tool}").get_by_text(name, exact=True).click()
+
+    def polygon(self, points):
+        self.page.keyboard.down("Control")
         for point in [*points, points[0]]:
             self.move(point)
             self.page.mouse.down()
             self.page.mouse.up()
+        self.page.keyboard.up("Control")
 
-    def stroke(self, name, start, end):
-        self.page.locator(".brush").get_by_text(name, exact=True).click()
+    def stroke(self, start, end):
         self.move(start)
         self.page.mouse.down()
         self.move(end)
         self.page.mouse.up()
 
     def rest(self, name):
-        self.page.locator(".rest button").click()
+        self.choose("rest", name)
+
+    def choose(self, control, name):
+        self.page.locator(f".{control} button").click()
         self.page.get_by_test_id("choiceOptionText").get_by_text(name, exact=True).click()
 
     def press(self, button):
@@ -88,12 +107,27 @@ class Annotator:
 
 
 @pytest.fixture
-def annotator(studio_url):
+def browser():
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program("chromium"))
-        page = browser.new_page(viewport={"width": 1366, "height": 768})
-        page.set_default_timeout(120_000)
-        yield Annotator(page, studio_url)
+        yield playwright.chromium.launch(executable_path=program("chromium"))
+
+
+@pytest.fixture
+def annotator(browser, studio_url, tmp_path):
+    return Annotator(browser, studio_url, tmp_path)
+
+
+@pytest.fixture
+def bridge(studio_url, embedded):
+    """With pre-labels on, and 14 classes: a, b, c and so on."""
+    for name in "defghijklmn":
+        embedded.do(classes.add, name)
+    embedded.open(**MONEY, tasks={"prelabels": True})
+    with open_studio(studio_url, Person(studio_url).personal_token()) as studio:
+        said = []
+        made = Bridge(embedded.vendor(), studio, uuid.uuid4().hex, 20, said.append)
+        made.link = lambda: re.search(r"http\S+", "\n".join(said))[0]
+        yield made
 
 
 @contextmanager
@@ -133,9 +167,10 @@ def test_the_next_round_trains_on_a_polygon_drawn_in_the_browser(annotator, scen
     with terminal(folder, "run") as (run_says, _), terminal(folder, *bridge) as (says, enter):
         says("Label Studio's token")
         enter(annotator.create_token())
-        annotator.page.goto(says(r"http\S+labeling=1"))
+        annotator.begin(says(r"http\S+/data"))
         height, width = annotator.look("Label everything inside")
-        annotator.polygon(names[2], [(2, 2), (width - 2, 2), (2, height - 2)])
+        annotator.pick("polygon", names[2])
+        annotator.polygon([(2, 2), (width - 2, 2), (2, height - 2)])
         annotator.rest(names[5])
         annotator.press("submit")
         says("Submitted")
@@ -156,36 +191,107 @@ def test_the_next_round_trains_on_a_polygon_drawn_in_the_browser(annotator, scen
         says("Tasks are ready")
 
 
-def test_polygons_brushes_prelabels_and_skips_survive_the_page(annotator, embedded):
-    guess = np.random.default_rng(0).integers(3, size=(8, 8), dtype=np.uint8).repeat(8, 0)
-    guess, wide = guess.repeat(8, 1), [Region(y, 0, y + 40, 200) for y in (200, 250)]
-    regions = [Region(100, 40, 164, 104), Region(100, 110, 164, 174), *wide]
-    embedded.open(**MONEY, tasks={"prelabels": True})
-    embedded.publish([*map(planned, regions)], prelabels=[[], brushes(guess, 100, 110), [], []])
-    with open_studio(annotator.url, Person(annotator.url).personal_token()) as studio:
-        (bridge := Bridge(embedded.vendor(), studio, uuid.uuid4().hex, 4, print)).poll()
-        annotator.page.goto(f"{annotator.url}/projects/{bridge.project_id}/data?labeling=1")
-        assert annotator.look("Label everything") == [146, 146]  # the region begins at 41
-        annotator.polygon("b", square(51, 51, 71, 71))
-        annotator.stroke("c", (50, 90), (90, 90))
-        annotator.page.keyboard.type("ebtas")  # no key may choose the rest's class unseen
-        annotator.page.get_by_test_id("bottombar-submit-button").click()
-        annotator.page.get_by_role("button", name="OK").click()
-        annotator.rest("a")
-        annotator.press("submit")
-        annotator.look("Correct the model's guess")
-        annotator.press("submit")
-        annotator.look("Label everything")
-        annotator.rest("c")
-        annotator.press("submit")
-        annotator.look("Label everything")
-        annotator.press("skip")
-        bridge.poll()
+def squares(count):
+    """Tasks whose pictures are 146 pixels a side, with a region from 41 to 105."""
+    return [planned(Region(100, 40, 164, 104).shifted(0, 70 * n)) for n in range(count)]
 
-    drawn, checked, plain = embedded.patches()
-    expected = np.zeros((64, 64))
-    expected[10:30, 10:30] = 1
-    assert (drawn.labels[:40] == expected[:40]).all() and (drawn.labels[49, 9:49] == 2).all()
-    assert (checked.labels == guess).all() and checked.clicks == 0
-    assert (plain.labels == 2).all() and plain.clicks == 4
-    assert embedded.counts() == {"done": 3, "leased": 1}
+
+def test_what_is_drawn_and_corrected_is_what_is_stored(annotator, bridge, embedded):
+    guess = np.uint8([0, 1]).repeat(32 * 64).reshape(64, 64)
+    tasks, keyboard = squares(4), annotator.page.keyboard
+    prelabels = [brushes(guess, 100, task.candidates[0].region.left) for task in tasks]
+    embedded.publish(tasks, prelabels=[[], *prelabels[1:]])
+    bridge.poll()
+    annotator.begin(bridge.link())
+
+    assert annotator.look("Label everything") == [146, 146]
+    keyboard.press("a")  # the thirteenth class
+    annotator.polygon(square(51, 51, 61, 61))
+    annotator.pick("polygon", "b")
+    annotator.polygon(square(45, 45, 71, 71))
+    annotator.pick("brush", "c")
+    annotator.stroke((50, 85), (90, 85))
+    annotator.sees("press Esc first")
+    annotator.screenshot("selected")
+    keyboard.press("Escape")
+    annotator.pick("brush", "d")
+    annotator.stroke((50, 98), (90, 98))
+    annotator.rest("a")
+    annotator.press("submit")
+
+    annotator.look("Correct the model's guess")
+    annotator.page.locator(".lsf-tree__node").get_by_text("a", exact=True).click()
+    keyboard.press("b")
+    annotator.stroke((70, 50), (70, 100))
+    keyboard.press("Escape")
+    annotator.screenshot("corrected")
+    annotator.press("submit")
+    annotator.look("Correct the model's guess")
+    annotator.rest("c")
+    annotator.press("submit")
+    annotator.look("Correct the model's guess")
+    annotator.press("submit")
+    bridge.poll()
+
+    drawn, corrected, replaced, approved = embedded.patches()
+    expected = np.zeros((36, 64))
+    expected[4:30, 4:30], expected[10:20, 10:20] = 1, 12
+    assert (drawn.labels[:36] == expected).all()
+    assert (drawn.labels[44, 9:49] == 2).all() and (drawn.labels[57, 9:49] == 3).all()
+    assert (corrected.labels[:59, 29] == 0).all() and (corrected.labels == guess)[:, :20].all()
+    assert (replaced.labels == 2).all()
+    assert (approved.labels == guess).all() and approved.clicks == 0
+
+
+def test_two_people_share_the_queue_and_hear_what_became_of_their_work(
+    annotator, browser, bridge, embedded, tmp_path
+):
+    first, second = annotator, Annotator(browser, annotator.url, tmp_path, (1024, 640))
+    embedded.publish(squares(2))
+    bridge.poll()
+    for person in (first, second):
+        person.begin(bridge.link())
+        person.look("Label everything")
+    second.screenshot("small")
+    assert second.scale * 146 > 450
+
+    first.choose("why", "no class fits")
+    first.press("skip")
+    first.sees("More are coming")
+    first.screenshot("waiting")
+    second.rest("b")
+    second.press("submit")
+    second.look("Label everything")  # the one that was skipped
+    second.rest("c")
+    second.press("submit")
+    second.sees("More are coming")
+    second.page.get_by_test_id("prev-task").click()
+    second.sees("has been handed in")
+    second.screenshot("closed")
+    expect(second.page.get_by_test_id("bottombar-update-button")).to_be_hidden()
+    bridge.poll()
+    assert sorted(patch.labels[0, 0] for patch in embedded.patches()) == [1, 2]
+
+    embedded.do(review.reject, [1], "that is a", embedded.project.settings)
+    bridge.poll()
+    first.page.get_by_text("Look for new tasks").click()
+    first.look("that is a")
+    first.press("submit")
+    first.sees("More are coming")
+    bridge.poll()
+    first.page.get_by_text("Look for new tasks").click()
+    first.look("came back unchanged")
+    first.press("skip")
+    first.sees("More are coming")
+    bridge.poll()
+    first.page.get_by_test_id("prev-task").click()
+    first.page.get_by_test_id("bottombar-unskip-button").click()
+    expect(first.page.get_by_test_id("bottombar-submit-button")).to_be_visible(timeout=120_000)
+    first.rest("a")
+    first.press("submit")
+    bridge.poll()
+    assert sorted(patch.labels[0, 0] for patch in embedded.patches()) == [0, 1]
+
+    listed = bridge.studio.tasks(bridge.project_id, "status", "submitted")
+    skips = [a["result"] for task in listed for a in task["annotations"] if a["was_cancelled"]]
+    assert [*map(skip_reason, skips)] == ["no class fits"]

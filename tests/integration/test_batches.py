@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from cereals.vendor.batches.incoming import ImportOptions, import_batch
+from cereals.vendor.batches.incoming import import_batch
+from cereals.vendor.batches.outcomes import ImportOptions
 from cereals.vendor.batches.outgoing import export_batch
 from cereals.vendor.canvas import OUTLINE_RGB
 from cereals_common.errors import BadInputError, CerealsError, UsageError
@@ -19,7 +20,7 @@ from cereals_common.ledger import classes, review, vendors
 from cereals_common.ledger.schema import work
 from tests.integration.test_gateway_access import certificate
 from tests.support.commands import cereals
-from tests.support.labeling import MONEY, embedded, noise, planned, square, tiles  # noqa: F401
+from tests.support.labeling import MONEY, embedded, noise, planned, sheet, square, tiles  # noqa: F401
 
 # ruff: noqa: F811
 
@@ -34,13 +35,20 @@ class Batch:
     def __init__(self, office, folder, count=100, client=None):
         self.folder, self.client = folder, client or office.vendor(folder.name)
         export_batch(self.client, folder, count, WEEK, lambda *_: None)
-        self.pictures = sorted((folder / "images").glob("*.png"))
+        self.pictures = sorted((folder / "images").glob("*g"))
 
     def draw(self, at, *shapes, kind="polygon"):
         """As LabelMe saves a picture."""
         drawn = [{"label": name, "points": xy, "shape_type": kind} for name, xy in shapes]
         document = {"shapes": drawn, "imagePath": self.pictures[at].name, "imageData": None}
         self.pictures[at].with_suffix(".json").write_text(json.dumps(document))
+
+    def from_cvat(self, *frames):
+        """Write an export, given the XML within each picture's element, and give its path."""
+        images = zip(self.pictures, frames, strict=False)
+        body = "".join(f'<image name="{path.name}">{inner}</image>' for path, inner in images)
+        (path := self.folder.parent / "job.xml").write_text(f"<annotations>{body}</annotations>")
+        return path
 
     def hand_in(self, returned=None, **options):
         self.outcomes = [
@@ -148,6 +156,58 @@ def test_a_cvat_archive_is_drawn_by_layer_and_its_empty_frames_wait(embedded, tm
     assert embedded.patches()[0].labels[0].tolist() == [1] * 8 + [2] * 8
 
 
+def cvat_box(label, left, top, right, bottom, layer=0):
+    points = ";".join(f"{x},{y}" for x, y in square(left, top, right, bottom))
+    return f'<polygon label="{label}" z_order="{layer}" points="{points}"/>'
+
+
+def test_a_backdrop_erases_nothing_and_shapes_that_cross_on_a_layer_are_named(embedded, tmp_path):
+    embedded.open().publish([planned(REGION.shifted(30 * n, 0)) for n in range(3)])
+    batch = Batch(embedded, tmp_path / "batch")
+    car, backdrop = cvat_box("b", 42, 42, 50, 50), cvat_box("a", 0, 0, 90, 90)
+    crossing = [car + cvat_box("c", 46, 30, 70, 70, layer) + backdrop for layer in (0, 1)]
+    assert batch.hand_in(batch.from_cvat(car + backdrop, *crossing)) == ["submitted"] * 3
+    assert [(patch.labels == 1).sum() for patch in embedded.patches()] == [64, 64, 32]
+    assert ["b over c" in outcome.detail for outcome in batch.outcomes] == [False, True, False]
+
+
+def test_a_shape_that_is_added_on_cvats_top_layer_covers_the_prelabel(embedded, tmp_path):
+    batch, _ = with_prelabel(embedded, tmp_path)
+    sent = ElementTree.parse(batch.folder / "annotations.xml").find("image")
+    top = max(int(shape.get("z_order")) for shape in sent)
+    kept = "".join(ElementTree.tostring(shape, "unicode") for shape in sent)
+    assert batch.hand_in(batch.from_cvat(kept + cvat_box("b", 0, 0, 90, 90, top))) == ["submitted"]
+    assert (embedded.patches()[0].labels == 1).all()
+
+
+def test_questions_are_answered_by_tags_a_sheet_at_a_time(embedded, tmp_path):
+    embedded.open().publish([sheet((1, 9, n), (1, 99, n)) for n in range(3)])
+    batch = Batch(embedded, tmp_path / "batch")
+    a, b, unsure = (f'<tag label="{name}" source="manual"/>' for name in ("a", "b", "__ignore__"))
+    assert (
+        len(batch.pictures) == 6 and "Tag annotation" in (batch.folder / "README.txt").read_text()
+    )
+    with pytest.raises(BadInputError, match="holds no"):
+        batch.hand_in()
+
+    states = batch.hand_in(batch.from_cvat(b, unsure, a, "", a + b, a))
+    assert states == [*["submitted"] * 2, "unfinished", "not answered", "refused", "unfinished"]
+    export = batch.from_cvat(b, unsure, a, "", "", "")
+    assert batch.hand_in(export, release=True)[:3] == [*["submitted before"] * 2, "submitted"]
+    assert batch.hand_in(export)[:3] == ["submitted before"] * 3
+    answers = [(each.y, each.x, each.class_id) for each in embedded.answers()]
+    assert answers == [(9, 0, 1), (99, 0, 255), (9, 1, 0)]
+    assert embedded.counts() == {"done": 2, "queued": 2} and embedded.totals().clicks == 3
+
+
+def test_a_batch_has_one_type_of_task(embedded, tmp_path):
+    embedded.open().publish([sheet((1, 9, 9), (1, 9, 99)), *tiles(2)])
+    here = embedded.project.folder
+    assert "2 tasks are in" in cereals("batch", "export", tmp_path / "drawn", cwd=here)
+    asked = cereals("batch", "export", tmp_path / "asked", "--type", "questions", cwd=here)
+    assert "2 questions are in" in asked
+
+
 def test_a_prelabel_that_nobody_touched_is_not_taken_for_work(embedded, tmp_path):
     batch, guess = with_prelabel(embedded, tmp_path)
     for returned in ("", "annotations.xml", "images"):
@@ -243,8 +303,8 @@ def test_the_wrong_folder_files_vendor_or_version_is_named(embedded, tmp_path):
     one.client = other.client
     with pytest.raises(UsageError, match="another vendor"):
         one.hand_in()
-    (one.folder / "batch.json").write_text('{"version": 2}')
-    with pytest.raises(BadInputError, match="version is 2"):
+    (one.folder / "batch.json").write_text('{"version": 3}')
+    with pytest.raises(BadInputError, match="version is 3"):
         one.hand_in()
     (one.folder / "batch.json").unlink()
     with pytest.raises(UsageError, match="has no batch"):

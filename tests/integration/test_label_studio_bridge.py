@@ -56,10 +56,10 @@ class Desk:
         return Bridge(self.client, self.studio, self.title, buffer, self.said.append)
 
     def poll(self, buffer=20):
-        """The tasks in Label Studio afterwards."""
+        """The tasks in Label Studio afterwards, less the waiting card."""
         (bridge := self.bridge(buffer)).poll()
         self.id = bridge.project_id
-        return self.person.tasks(self.id)
+        return [task for task in self.person.tasks(self.id) if task["data"]["task"]]
 
     def label(self, name):
         return self.person.labels(self.id)[name]
@@ -84,7 +84,7 @@ def test_the_buffer_is_kept_full_over_restarts_and_pages(desk, monkeypatch):
 
 
 def test_an_empty_queue_is_waited_for(desk):
-    assert desk.open([]).poll() == [] and "no tasks are queued" in desk.said[-1]
+    assert desk.open([]).poll() == [] and "are queued" in desk.said[-1]
 
 
 def test_the_picture_is_shown_only_to_those_who_are_signed_in(desk):
@@ -104,7 +104,10 @@ def test_a_polygon_is_charged_once_even_if_the_bridge_dies_after_sending_it(desk
 
     (patch,), sent = desk.office.patches(), desk.office.ask(review.get, 1)
     assert np.argwhere(patch.labels != 2).tolist() == [[y, x] for y in (2, 3, 4) for x in (2, 3, 4)]
-    assert desk.office.totals().clicks == 8 and sent.annotator == f"label-studio-{desk.person.id}"
+    assert (
+        desk.office.totals().clicks == patch.clicks
+        and sent.annotator == f"label-studio-{desk.person.id}"
+    )
 
 
 def test_predictions_and_drafts_are_not_work(desk):
@@ -118,12 +121,34 @@ def test_predictions_and_drafts_are_not_work(desk):
     assert (desk.office.patches()[0].labels == 1).all() and desk.office.totals().clicks == 0
 
 
-def test_two_skips_close_a_task(desk):
-    desk.open(tiles(1))
-    for _ in range(2):
-        desk.person.annotate(desk.poll()[-1], [], was_cancelled=True)
-    assert statuses(desk.poll()) == ["skipped", "skipped"]
-    assert desk.office.counts() == {"skipped": 1}
+def test_a_skip_waits_for_a_second_person_and_is_not_offered_to_them_again(desk, studio_url):
+    (task,) = desk.open(tiles(1)).poll()
+    why = rest("no class fits") | {"from_name": "why"}
+    desk.person.annotate(task, [why], was_cancelled=True)
+    assert statuses(desk.poll()) == ["open"]
+    Person(studio_url).annotate(task, [], was_cancelled=True)
+    assert statuses(desk.poll()) == ["skipped"] and desk.office.counts() == {"skipped": 1}
+    assert f"label-studio-{desk.person.id}: no class" in desk.office.ask(review.skips, 1)[0].reason
+
+
+def test_a_skip_that_nobody_takes_over_goes_back_in_the_end(desk, monkeypatch):
+    (task,) = desk.open(tiles(1)).poll()
+    desk.person.annotate(task, [], was_cancelled=True)
+    monkeypatch.setattr("cereals.vendor.label_studio.bridge._SKIP_SECONDS", -60)
+    assert statuses(desk.poll()) == ["skipped"]
+
+
+def test_work_on_a_closed_task_is_reported_once(desk, studio_url):
+    (task,) = desk.open(tiles(1)).poll()
+    first = desk.person.annotate(task, [rest(desk.label("a"))])
+    desk.poll()
+    (second := Person(studio_url)).annotate(task, [rest(desk.label("b"))])
+    desk.poll()
+    desk.person.call("PATCH", f"annotations/{first['id']}/", json={"result": [rest("class#2")]})
+    desk.poll()
+    desk.poll()
+    reports = [line.split()[4] for line in desk.said if "was not sent" in line]
+    assert reports == [f"label-studio-{second.id}", f"label-studio-{desk.person.id}"]
 
 
 def test_a_deleted_task_returns_to_the_queue(desk):
@@ -179,8 +204,11 @@ def test_a_rejection_comes_back_with_its_reason_and_its_shapes(desk):
     results = rework["predictions"][0]["result"]
     assert "too small" in rework["data"]["note"] and len(results) == 2
     desk.person.annotate(rework, results)
+    _, again = desk.poll()
+    assert "unchanged" in again["data"]["note"] and not again["annotations"]
+    desk.person.annotate(rework, [results[0], rest(desk.label("a"))])
     assert statuses(desk.poll()) == ["submitted", "submitted"]
-    assert (desk.office.patches()[0].labels == before.labels).all()
+    assert ((desk.office.patches()[0].labels == 1) == (before.labels == 1)).all()
 
 
 def test_refused_work_stays_open_until_it_is_corrected(desk):
@@ -211,7 +239,7 @@ def test_a_project_of_other_work_is_left_alone(desk):
     desk.client = desk.office.vendor("another")
     with pytest.raises(UsageError, match="--title"):
         desk.poll()
-    assert desk.person.tasks(desk.id) == tasks
+    assert desk.person.tasks(desk.id)[:1] == tasks
     desk.title = desk.person.call("POST", "projects/", json={"title": uuid.uuid4().hex})["title"]
     with pytest.raises(UsageError, match="--title"):
         desk.poll()

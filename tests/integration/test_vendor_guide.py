@@ -19,7 +19,7 @@ from cereals_common.errors import CerealsError
 from cereals_common.geometry.regions import Region
 from cereals_common.tasks.refusals import Reason
 from tests.support.commands import write_settings
-from tests.support.labeling import MONEY, blanket, noise, planned, star, tiles
+from tests.support.labeling import MONEY, blanket, noise, planned, sheet, star, tiles
 from tests.support.labeling import embedded as embedded
 from tests.support.servers import ROOT, program
 
@@ -37,7 +37,8 @@ def run(*command, cwd=ROOT, **variables):
 def test_the_grpcurl_walk_through_works_as_written(embedded, tmp_path):
     client = embedded.open().vendor()
     embedded.publish([planned(Region(32, 32, 268, 368))])
-    [script] = re.findall(r"```bash\n(.*?)```", (ROOT / "docs/vendors.md").read_text(), re.S)
+    embedded.publish([sheet((1, 9, 9), (1, 99, 99))])
+    script = "".join(re.findall(r"```bash\n(.*?)```", (ROOT / "docs/vendors.md").read_text(), re.S))
     output = run(
         *("bash", "-euo", "pipefail", "-c", script),
         cwd=tmp_path,
@@ -49,6 +50,8 @@ def test_the_grpcurl_walk_through_works_as_written(embedded, tmp_path):
     assert np.array_equal(Image.open(tmp_path / "picture.png"), noise(300, 400))
     assert '"verdict": "VERDICT_ACCEPTED"' in output
     assert output.count('"amount": "7"') == 2
+    assert Image.open(tmp_path / "close-up.jpg").format == "JPEG"
+    assert [answer.class_id for answer in embedded.answers()] == [1, 255]
 
 
 def test_the_example_client_needs_only_grpcio_and_the_proto(embedded, tmp_path):
@@ -64,6 +67,9 @@ def test_the_example_client_needs_only_grpcio_and_the_proto(embedded, tmp_path):
     assert embedded.counts() == {"queued": 12}
     output = run(*command, "--submit", cwd=tmp_path, CEREALS_TOKEN=client.token)
     assert output.endswith("Earned: 0.696 USD\n")
+    embedded.publish([sheet((1, 9, 9), (1, 99, 99))])
+    run(*command, "--submit", cwd=tmp_path, CEREALS_TOKEN=client.token)
+    assert [answer.class_id for answer in embedded.answers()] == [0, 0]
 
 
 def test_the_proto_breaks_no_released_client(tmp_path):
@@ -139,10 +145,10 @@ def test_work_is_reviewed_and_an_annotator_withdrawn_by_command(embedded, cereal
     with pytest.raises(CerealsError, match="no submission 9"):
         cereals("review", "reject", "4", "9", "--reason", "blurry")
     cereals("review", "reject", "4", "--reason", "blurry")
-    assert "Withdrew 2" in cereals("review", "withdraw", "acme", "bob")
+    assert "Submissions withdrawn: 2" in cereals("review", "withdraw", "acme", "bob")
     listed = json.loads(cereals("review", "list", "--json"))
     assert [s["verdict"] for s in listed] == ["rejected", "withdrawn", "withdrawn", "accepted"]
-    assert "reviewed" in cereals("review", "list", "--vendor", "acme", "--annotator", "ann")
+    assert "accepted" in cereals("review", "list", "--vendor", "acme", "--annotator", "ann")
     assert "too dark" in cereals("review", "skips")
     assert json.loads(cereals("review", "quality", "--json")) == []
 

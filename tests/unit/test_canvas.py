@@ -8,11 +8,13 @@ import pytest
 from cereals import wire
 from cereals.v1 import labeling_pb2 as pb
 from cereals.vendor.canvas import Canvas
-from cereals.vendor.label_studio import page
+from cereals.vendor.label_studio import page, results
 from cereals.vendor.label_studio.api import BadTokenError, check_url, open_studio
+from cereals_common.data.formats.label_studio import decode_brush, encode_brush
 from cereals_common.errors import BadInputError, UsageError
 from cereals_common.geometry.raster import rasterise
 from cereals_common.geometry.regions import Region
+from cereals_common.geometry.tracing import brushes
 from tests.support.label_studio import outline, rest
 from tests.support.labeling import blanket, polygon, square
 
@@ -28,27 +30,83 @@ SIZE = (20, 40)
 
 def canvas(*rework):
     boxes, picture = map(wire.write_region, (LEFT, RIGHT)), pb.Picture(height=8, width=28)
-    return Canvas(pb.Task(picture=picture, regions=boxes, rework=pb.Rework(shapes=rework)))
+    return Canvas(
+        pb.Task(picture=picture, regions=boxes, rework={"shapes": rework} if rework else None)
+    )
 
 
-def submitted(results, project=PROJECT):
-    shapes = wire.read_shapes(page.submission(canvas(), results, project))
+def submitted(drawn, project=PROJECT, start=()):
+    shapes = wire.read_shapes(results.submission(canvas(), drawn, start, project))
     return [rasterise(shapes, region, fill=9) for region in (LEFT, RIGHT)]
 
 
 def test_holes_overshoots_and_shapes_of_one_region_survive_the_page():
     holed = polygon(1, square(0, 0, 8, 8), square(2, 2, 6, 6))
     scoped = polygon(2, square(0, 0, 24, 8), region_index=1)
-    results = page.starting_results(canvas(blanket(0), holed, scoped), PROJECT)
-    left, right = submitted(results)
+    start = results.starting_results(canvas(blanket(0), holed, scoped), PROJECT)
+    left, right = submitted(start, start=start)
     assert (left == 1).sum() == 48 and (left[2:6, 2:6] == 0).all()
     assert right.tolist() == [[2] * 4 + [0] * 4] * 8
 
 
 def test_the_rest_comes_back_as_a_choice_and_not_as_a_shape():
-    sent = page.submission(canvas(), [rest("class#2")], PROJECT)
-    assert page.starting_results(canvas(*sent), PROJECT) == [rest("class#2")]
-    assert page.starting_results(canvas(), PROJECT) == []
+    sent = results.submission(canvas(), [rest("class#2")], [], PROJECT)
+    assert results.starting_results(canvas(*sent), PROJECT) == [rest("class#2")]
+    assert results.starting_results(canvas(), PROJECT) == []
+
+
+def guess():
+    """The results of a pre-label of LEFT: class 0 above class 1."""
+    task = canvas().task
+    task.prelabel.extend(wire.write_shapes(brushes(np.uint8([0, 1]).repeat(32).reshape(8, 8))))
+    return results.starting_results(Canvas(task), PROJECT)
+
+
+def test_the_smaller_of_two_new_shapes_is_on_top_in_either_order():
+    large = outline("class#0", square(0, 0, 40, 20), SIZE)
+    small = outline("class#1", square(7, 7, 10, 10), SIZE)
+    for drawn in ([large, small], [small, large]):
+        assert (submitted(drawn)[0] == 1).sum() == 9
+
+
+@pytest.mark.parametrize("class_id", [0, 1])
+def test_a_mask_that_is_painted_across_another_covers_it(class_id):
+    edited = guess()
+    value = next(r["value"] for r in edited if r.get("id") == f"shape{class_id}")
+    inside = decode_brush(value["rle"], SIZE)
+    inside[6:14, 6:8] = True
+    value["rle"] = encode_brush(inside)
+    left, _ = submitted(edited, start=guess())
+    assert (left[:, :2] == class_id).all() and left[:, 2].tolist() == [0] * 4 + [1] * 4
+
+
+def test_a_class_for_the_rest_replaces_a_guess_or_fills_what_was_cleared_of_it():
+    *masks, _ = guess()
+    dot = outline("class#0", square(6, 12, 8, 14), SIZE)
+    left, _ = submitted([*masks, dot, rest("class#2")], start=guess())
+    assert np.bincount(left.ravel()).tolist() == [4, 0, 60]
+    left, _ = submitted([masks[0], rest("class#2")], start=guess())
+    assert np.bincount(left.ravel()).tolist() == [0, 32, 32]
+
+
+def test_rejected_work_is_held_back_until_its_labels_change():
+    rejected = canvas(blanket(0), polygon(1, square(0, 0, 4, 4)))
+    start = results.starting_results(rejected, PROJECT)
+    outside = outline("class#2", square(16, 0, 20, 4), SIZE)
+    with pytest.raises(results.UnchangedError):
+        results.submission(rejected, [*start, outside], start, PROJECT)
+    assert results.submission(rejected, [*start[1:]], start, PROJECT)
+
+
+def test_keys_stay_put_as_classes_are_added_and_are_none_of_the_tools():
+    def keys(count):
+        classes = [pb.LabelClass(id=n, display_name=f"c{n}") for n in range(count)]
+        config = page.project_settings(pb.Project(classes=classes))["label_config"]
+        return {
+            e.get("value"): e.get("hotkey") for e in fromstring(config).find(".//PolygonLabels")
+        }
+
+    assert keys(3).items() < keys(40).items() and len({*keys(40).values()} - {*"behmpuv"}) == 41
 
 
 def test_undrawn_pixels_are_unsure_unless_the_project_has_a_background():
@@ -62,7 +120,7 @@ def test_undrawn_pixels_are_unsure_unless_the_project_has_a_background():
 
 
 @pytest.mark.parametrize(
-    ("results", "cause"),
+    ("drawn", "cause"),
     [
         ([], "nothing is drawn"),
         ([outline("bus", square(1, 1, 9, 9), SIZE)], "'bus' is none of the classes"),
@@ -71,17 +129,17 @@ def test_undrawn_pixels_are_unsure_unless_the_project_has_a_background():
         ([{"value": 3}], "the annotation"),
     ],
 )
-def test_an_annotation_that_cannot_be_used_says_why(results, cause):
+def test_an_annotation_that_cannot_be_used_says_why(drawn, cause):
     with pytest.raises(BadInputError, match=cause):
-        submitted(results)
+        submitted(drawn)
 
 
 def test_names_and_instructions_stay_text():
     settings = page.project_settings(PROJECT)
     assert settings["expert_instruction"] == "&lt;script&gt;x&lt;/script&gt;<br>next"
-    assert settings["label_config"].count("$") == 2  # the note and the image
+    assert settings["label_config"].count("$note") == 1
     shown = [choice.get("value") for choice in fromstring(settings["label_config"]).iter("Choice")]
-    assert shown == [*NAMES[:2], "\N{FULLWIDTH DOLLAR SIGN}note", "unsure"]
+    assert shown[1:5] == [*NAMES[:2], "\N{FULLWIDTH DOLLAR SIGN}note", "unsure"]
 
 
 @pytest.mark.parametrize("url", ["localhost:8080", "ftp://localhost", "http://a:b@localhost", ""])

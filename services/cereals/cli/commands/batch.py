@@ -3,7 +3,7 @@
 from collections import Counter
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -27,6 +27,12 @@ def export_tasks(
     days: Annotated[
         int, typer.Option(min=1, max=365, metavar="N", help="How long the leases last.")
     ] = 7,
+    task_type: Annotated[
+        Literal["regions", "questions"] | None,
+        typer.Option(
+            "--type", help="By default regions or, if there are none, sheets of questions."
+        ),
+    ] = None,
     project: ProjectDir = Path(),
     gateway: Gateway = None,
     token: Token = None,
@@ -35,15 +41,21 @@ def export_tasks(
     as_json: JsonFlag = False,
 ) -> None:
     """Lease tasks into a folder that CVAT and LabelMe open."""
+    from cereals.v1 import labeling_pb2 as pb
     from cereals.vendor.batches.outgoing import export_batch
 
+    known = {"regions": pb.TASK_TYPE_REGIONS, "questions": pb.TASK_TYPE_QUESTIONS}
+    types = [known[task_type]] if task_type else [*known.values()]
     access, seconds = Access(project, gateway, token, ca, certificate), days * _DAY_SECONDS
     with vendor_client(access, VENDOR) as client, progress() as show:
-        made = export_batch(client, folder.resolve(), count, seconds, partial(show, "exporting"))
+        report = partial(show, "exporting")
+        made = export_batch(client, folder.resolve(), count, seconds, report, types)
+    tasks = len({picture.canvas.task.name for picture in made.pictures})
     if as_json:
-        print_json({"tasks": len(made.pictures), "due": made.due.isoformat()})
+        print_json({"tasks": tasks, "pictures": len(made.pictures), "due": made.due.isoformat()})
     else:
-        say(f"{len(made.pictures):,} tasks are in {folder}, until {made.due:%Y-%m-%d %H:%M} UTC.")
+        what = f"{len(made.pictures):,} questions" if made.has_questions else f"{tasks:,} tasks"
+        say(f"{what} are in {folder}, until {made.due:%Y-%m-%d %H:%M} UTC.")
         say("Its README.txt is for the annotators. Afterwards: cereals batch import DIR [LABELS]")
 
 
@@ -72,7 +84,8 @@ def import_work(
     as_json: JsonFlag = False,
 ) -> None:
     """Submit the finished pictures of a batch, and renew the others' leases. Safe to repeat."""
-    from cereals.vendor.batches.incoming import ImportOptions, State, import_batch
+    from cereals.vendor.batches.incoming import import_batch
+    from cereals.vendor.batches.outcomes import ImportOptions, State
 
     options, outcomes = ImportOptions(annotator, accept_unchanged, release), []
     access = Access(project, gateway, token, ca, certificate)
