@@ -1,7 +1,8 @@
 """The modelled minutes, and the clicks, that each strategy needs for a good model.
 
 It makes the README's table. Every run is what `cereals simulate` plays, with default settings and
-on one schedule of effort; `--jobs` plays several at once. It wants a GPU, and resumes from `--out`.
+on one schedule of effort; `--jobs` plays several at once. It resumes from `--out`. All of it
+takes many hours on two cores; `--sets`, `--contenders`, `--seeds` and `--level 0.95` take a part.
 """
 
 import argparse

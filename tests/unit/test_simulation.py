@@ -17,6 +17,8 @@ from cereals_common.experiments.overrides import settings_with
 from cereals_common.experiments.results import read_results
 from cereals_common.experiments.scenes import generate_scenes
 from cereals_common.experiments.simulation import RunConfig, rounds
+from cereals_common.experiments.sweep import SweepResult, Trial
+from cereals_common.experiments.trials import with_times
 from cereals_common.experiments.true_cost import with_true_cost
 from cereals_common.geometry.clicks import make_patch
 from cereals_common.geometry.raster import rasterise
@@ -226,6 +228,19 @@ def test_buying_every_image_whole_costs_exactly_the_full_set(oracle):
     )
 
     assert [(point.clicks, point.pixels) for point in results.strategies[""].curve] == [(1, 1)]
+
+
+def test_a_sweeps_trials_are_timed_from_their_stored_rounds(oracle):
+    played = first(2, oracle)
+    trial, selection = Trial(selection=SETTINGS.selection, scores=(0.1,)), SETTINGS.selection
+    budgets = (played[1].clicks, 1)
+    fields = {"current": selection, "best": selection, "rematch": None, "budgets": budgets}
+    outcome = SweepResult(images=8, simulated_clicks=False, trials=(trial,), **fields)
+
+    [timed] = with_times(oracle, SETTINGS, outcome).trials
+
+    assert timed.seconds.hand == CENTRAL.by_hand(played[1].effort) > 300
+    assert len([*oracle.store.list("runs/")]) == 2
 
 
 def test_a_set_with_no_validation_labels_is_refused(oracle):
