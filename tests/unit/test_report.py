@@ -39,7 +39,7 @@ def test_results_without_seconds_still_make_a_report(tmp_path):
 def test_report_gives_the_crossings_of_the_mean_and_of_each_seed(tmp_path):
     _, page = report(tmp_path)
     # The mean rises from 0.5 to 0.8 between 1% and 5%, so it meets 0.76 at 1% × 5 ^ (26 / 30).
-    assert re.search(r"clever 4.03% 2.02% [\d.]+% 403 3.6% \(the last .*?\) 4.3%", page)
+    assert re.search(r"clever 4.03% 2.02% [\d.]+% 403 3.62% \(the last .*?\) 4.26%", page)
     assert "random not reached by 3%" in page
 
 

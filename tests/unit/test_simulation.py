@@ -16,7 +16,7 @@ from cereals_common.experiments.oracle import Oracle
 from cereals_common.experiments.overrides import settings_with
 from cereals_common.experiments.results import read_results
 from cereals_common.experiments.scenes import generate_scenes
-from cereals_common.experiments.simulation import RunConfig, rounds
+from cereals_common.experiments.simulation import RunConfig, rounds, scheduled_round
 from cereals_common.experiments.sweep import SweepResult, Trial
 from cereals_common.experiments.trials import with_times
 from cereals_common.experiments.true_cost import with_true_cost
@@ -30,6 +30,7 @@ from cereals_common.selection.maps import Maps
 from cereals_common.settings import Settings
 from cereals_common.storage.store import FolderStore
 from cereals_common.strategies import STRATEGIES
+from cereals_common.tasks.effort import Effort
 from cereals_common.tasks.pace import CENTRAL
 from tests.support.models import TINY
 
@@ -169,13 +170,13 @@ def test_a_change_to_the_users_own_code_is_never_answered_from_old_rounds(
 
 
 def test_strategies_share_one_schedule_of_seconds(oracle):
-    def seconds(strategy):
-        settings = settings_with(SETTINGS, selection={"strategy": strategy}, budget={"round": None})
-        played = first(3, oracle, settings, one_schedule=True)
-        return [CENTRAL.by_hand(each.effort) for each in played]
+    settings = settings_with(SETTINGS, selection={"strategy": "questions"}, budget={"round": None})
+    played = first(3, oracle, settings, one_schedule=True)
 
-    assert seconds("questions") == pytest.approx([105, 210, 420])
-    assert seconds("random-regions")[-1] == pytest.approx(420, rel=0.4)
+    assert [CENTRAL.by_hand(each.effort) for each in played] == pytest.approx([105, 210, 420])
+    # Drawing aims at the same marks: from 170 seconds at 210, and from 200 at the one after.
+    drawn = (Effort(tasks=2, shapes=5, clicks=clicks) for clicks in (100, 120))
+    assert [scheduled_round(effort).amount for effort in drawn] == [24, 132]
 
 
 @pytest.mark.parametrize("strategy", ["random-regions", "questions"])
