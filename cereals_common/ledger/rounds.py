@@ -1,5 +1,6 @@
 """Rounds and their shards: the state from which a killed coordinator goes on."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -61,6 +62,11 @@ def now(tx: Connection) -> float:
 def queued_questions(tx: Connection) -> int:
     """Count the questions, or regions, in the tasks that wait for anyone to take them."""
     return sum(map(len, tx.scalars(select(tasks.c.candidates).where(tasks.c.state == "queued"))))
+
+
+def check_counts(tx: Connection, number: int) -> Counter[str]:
+    """Count a round's checks in each state."""
+    return Counter(tx.scalars(select(tasks.c.state).filter_by(round_number=number, kind="check")))
 
 
 def validation_returned(tx: Connection) -> float:

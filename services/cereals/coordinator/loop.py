@@ -230,8 +230,10 @@ def waiting_for(tx: Connection, project: Project, last: Round | None) -> str | N
     settings, counts = project.settings.round, tasks.counts(tx, last.number)
     if counts["held"]:
         return f"waiting for `cereals approve` of round {last.number}'s {counts['held']} tasks"
-    total = sum(counts.values())
-    back, needed = total - open_tasks(counts), math.ceil(settings.returned_share * total)
+    checks = rounds.check_counts(tx, last.number)  # they teach the next model nothing
+    total = sum(counts.values()) - checks.total()
+    back = total - open_tasks(counts) + open_tasks(checks)
+    needed = math.ceil(settings.returned_share * total)
     if rounds.now(tx) > last.step_started_at + 3600 * settings.deadline_hours:
         return None
     if _mostly_skipped(counts) and _mostly_skipped(tasks.counts(tx, last.number - 1)):
