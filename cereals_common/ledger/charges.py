@@ -62,6 +62,8 @@ class Totals:
     """The total, less what is paid."""
     uncommitted: Budget | None
     """`left`, less what the open tasks are expected to take."""
+    overbooked: bool = False
+    """Whether the open tasks' maximum prices add up to more than `left`."""
 
 
 @dataclass(frozen=True)
@@ -126,13 +128,14 @@ def totals(tx: Connection, settings: "Settings", round_number: int | None = None
             )
     priced = [row for row in rows if row.currency == settings.price.currency]
     total = left = uncommitted = total_in_force(tx, settings)
-    payable = Decimal("Infinity")
+    payable, overbooked = Decimal("Infinity"), False
     if total:
         figure = counted_figure(total.unit, settings.price.currency)
         counted = priced if figure == "price" else rows
         paid, expected, most = _SUMS[figure]
         left = total.less(sum(getattr(row, paid) for row in counted))
         uncommitted = left.less(_expected(counted, expected, most))
+        overbooked = sum(getattr(row, most) for row in counted) > left.amount
         if figure == "price":  # a lease that was given before the total was lowered is honoured
             payable = max(left.amount, tx.scalar(_LEASED) or Decimal(0))
     if round_number is not None:
@@ -149,6 +152,7 @@ def totals(tx: Connection, settings: "Settings", round_number: int | None = None
         total=total,
         left=left,
         uncommitted=uncommitted,
+        overbooked=overbooked,
     )
 
 

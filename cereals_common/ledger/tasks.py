@@ -14,7 +14,7 @@ from sqlalchemy import ColumnElement, Connection, delete, func, insert, select, 
 from cereals_common.errors import NotFoundError, UsageError
 from cereals_common.geometry.regions import Region
 from cereals_common.geometry.shapes import Polygon, Shape, dump_shapes
-from cereals_common.ledger import checks, labels, pool
+from cereals_common.ledger import charges, checks, labels, pool
 from cereals_common.ledger.budget import Room
 from cereals_common.ledger.counters import Counters, changing
 from cereals_common.ledger.schema import work
@@ -78,6 +78,7 @@ def publish(
             _insert(counters, new)
             newest = max(task.task_type.oldest_reader for task in new)
             require_release(tx, newest)
+            _guard_total(counters, settings)
             set_over(tx, False)
     return sum(task.kind != "check" for task in new)
 
@@ -95,6 +96,7 @@ def offer(
         new = [replace(t, priority=-first) for t in new if not room or room.could_lease(t)]
         if new:
             _insert(counters, new)
+            _guard_total(counters, settings)
     named = SELECT_TASKS.where(tasks.c.name.in_([task.name for task in new]))
     return [*map(Task.read, tx.execute(named.order_by(tasks.c.id)))]
 
@@ -331,6 +333,13 @@ def _wide_margin(image: PoolImage, candidates: Sequence[Candidate]) -> int:
 def _commit(room: Room | None, task: Task) -> bool:
     """Take a task's expected price from the budget, if that fits and the task could be leased."""
     return not room or (room.could_lease(task) and room.take(room.expectation(task)))
+
+
+def _guard_total(counters: Counters, settings: "Settings") -> None:
+    """Keep release 0.1.0 off a queue that could pass the total, which it checks only to publish."""
+    counters.write()
+    if charges.totals(counters.tx, settings).overbooked:
+        require_release(counters.tx, "0.2.0")
 
 
 def _insert(counters: Counters, new: Sequence[Task]) -> None:

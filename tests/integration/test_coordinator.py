@@ -336,6 +336,19 @@ def test_rounds_end_within_the_total_budget(start):
     assert 540 <= totals.spent <= 600 and task_counts(campaign.project)["leased"] == 0
 
 
+@pytest.mark.parametrize(
+    ("total", "reader"), [("1000000 clicks", "0.1.0"), ("400 clicks", "0.2.0")]
+)
+def test_a_rollback_is_refused_only_where_the_queue_could_pass_the_total(start, total, reader):
+    campaign = start(budget={"total": total, "round": "150 clicks"})
+    campaign.coordinator.run(1)
+
+    assert (
+        campaign.read(lambda tx: tx.scalar(select(tables.compatibility.c.oldest_reader))) == reader
+    )
+    assert "questions" not in campaign.read(rounds.latest).plan
+
+
 def test_three_free_regions_make_three_tasks_and_an_exhausted_pool(start):
     campaign = start(selection={"region_size": 1000}, budget={"round": "100000 clicks"})
     for path in sorted(campaign.images.iterdir())[3:]:

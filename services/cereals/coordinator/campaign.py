@@ -92,7 +92,8 @@ class LedgerCampaign:
                 tx,
                 "score",
                 model_id=model.id if model else None,
-                plan=plan.model_dump_json(),
+                # Without what is unused, so that release 0.1.0 can read it after a rollback.
+                plan=plan.model_dump_json(exclude=None if plan.questions else {"questions"}),
                 last_scored_id=int(scored[-1]) if len(scored) else None,
             )
         self.after_stage("train")
