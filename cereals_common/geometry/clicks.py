@@ -123,9 +123,9 @@ def _layered_vertices(outlines: Sequence[Outline], region: Region) -> Points:
 
 
 def _is_cut(outline: Outline, image: PoolImage, region: Region) -> bool:
-    """Whether a piece touches a side of the region that the image goes on beyond."""
+    """Whether a piece, smaller than the region, touches a side that the image goes on beyond."""
     left, top, width, height = cv2.boundingRect(outline.points)
-    return (
+    return (height, width) != region.size_hw and (
         top == 0 < region.top
         or left == 0 < region.left
         or region.top + top + height == region.bottom < image.height
