@@ -30,7 +30,7 @@ def test_imported_checkerboards_are_inpainted_to_the_agreement_asked(tmp_path, s
 
     with Watched(tmp_path, "inpaint", "--agreement", 0.95, "--json") as inpaint:
         output = inpaint.finish()
-    summary = json.loads(output[output.rindex("{") :])
+    summary = json.loads(output[output.rindex('{\n  "images"') :])
     cereals("export", "dense", "--inpainted", cwd=tmp_path)
 
     truth = np.array([*truths.values()])

@@ -307,7 +307,11 @@ def test_robot_through_the_gateway_gets_what_simulation_gets(tmp_path, request, 
     whole = Region.whole(desk.ask(pool.get, 2).size_hw)
     with desk.stack:
         desk.open().publish(
-            [planned(*regions[:3]), *map(planned, regions[3:]), planned(whole, image=2)]
+            [
+                planned(*regions[:3], clicks=99),
+                *(planned(each, clicks=99) for each in regions[3:]),
+                planned(whole, image=2, clicks=999),
+            ]
         )
         stop = threading.Event()
         arguments = desk.address, desk.do(vendors.add, "robot"), dataset, stop
