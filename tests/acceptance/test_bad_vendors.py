@@ -11,6 +11,7 @@ def test_bad_vendors_are_named_early_earn_little_and_leave_the_model_as_good(tmp
     alone = play(tmp_path / "alone", scenes, [honest], BUDGET)
     mixed = play(tmp_path / "mixed", scenes, [honest, *BAD], BUDGET)
 
+    print(f"{alone}\n{mixed}")
     bad = {way.__name__ for way in BAD}
     assert not alone.named_in
     assert set(mixed.named_in) == set(mixed.suspended_in) == bad
