@@ -46,7 +46,9 @@ def test_waiting_changes_share_a_commit_and_a_refused_one_is_undone_alone(projec
 def test_no_change_is_acknowledged_when_the_disk_fills(project):
     def overfill(tx):
         tx.exec_driver_sql("PRAGMA max_page_count=1")
-        tx.exec_driver_sql("INSERT INTO vendors VALUES (99, zeroblob(1e6), false)")
+        tx.exec_driver_sql(
+            "INSERT INTO vendors (id, name, revoked) VALUES (99, zeroblob(1e6), false)"
+        )
 
     for outcome in together(project.ledger, [lambda tx: vendors.add(tx, "a"), overfill]):
         with pytest.raises(UnavailableError, match="full"):
