@@ -28,7 +28,11 @@ def new_project(folder, scenes, **sections):
 
 def test_demo_stays_on_loopback_and_picks_what_simulation_picks(tmp_path, scenes):
     write_settings(
-        tmp_path, cache_dir="cache", tasks={"check_share": 0}, selection={"region_size": 24}
+        tmp_path,
+        cache_dir="cache",
+        tasks={"check_share": 0},
+        selection={"region_size": 24},
+        budget={"round": "300 clicks"},
     )
     with Watched(tmp_path, "demo", scenes, "--rounds", 2, "--project", ".") as demo:
         output = demo.finish()

@@ -9,6 +9,7 @@ from cereals_common.experiments.simulation import RunConfig, rounds
 from cereals_common.learning.features import FeatureCache
 from cereals_common.ledger import browsing, review, tasks
 from cereals_common.project import Project
+from cereals_common.selection.spending import click_scale
 from cereals_common.storage.store import FolderStore
 from tests.support.commands import write_settings
 from tests.support.console import FIRST, add_model, label, open_office, play_round
@@ -22,6 +23,7 @@ def test_a_project_corrects_its_round_budget_as_simulation_does(tmp_path, scenes
         budget={"round": "300 clicks"},
         selection={"region_size": 24},
         validation={"images": 0},
+        tasks={"check_share": 0},
     )
     names = (scenes / "classes.txt").read_text().split()
     project = Project.create(tmp_path, [(name, None) for name in names])
@@ -43,7 +45,10 @@ def test_a_project_corrects_its_round_budget_as_simulation_does(tmp_path, scenes
     assert [(each.task.image.id, *each.task.regions) for each in published] == [
         (pick.image_id, pick.region) for pick in third.picks
     ]
-    assert abs(sum(pick.predicted_clicks for pick in third.picks) - 300) > 30
+    scale = click_scale(record)
+    assert scale != 1
+    expected = [scale * pick.predicted_clicks for pick in third.picks]
+    assert 300 - 2 * max(expected) < sum(expected) <= 300
 
 
 def test_the_record_is_of_accepted_work_in_the_latest_round_that_a_model_chose(office):  # noqa: F811

@@ -24,7 +24,7 @@ GATES = {
     "train": ("activity", "NEW.doing LIKE 'training:%'"),
     "checkpointed": ("models", "NEW.key IS NOT NULL"),
     "score": ("activity", f"NEW.doing = 'scoring' AND NEW.done >= {3 * SHARD_SIZE}"),
-    "select": ("activity", "NEW.doing = 'selecting regions'"),
+    "select": ("activity", "NEW.doing = 'selecting'"),
     "publish": ("rounds", "NEW.step = 'published'"),
     "published": ("activity", "NEW.doing LIKE '%approve%'"),
 }

@@ -172,13 +172,13 @@ def test_vote_entropy_without_dropout_is_a_settings_error():
 
 
 def test_images_are_neither_read_far_ahead_nor_kept(model, monkeypatch):
-    pictures, staged, stage = Pictures(1, (32, 32)), [], Feed._staged
+    pictures, staged, stage = Pictures(1, (32, 32)), [], Feed._pinned
 
     def watched(*args):
         staged.append(weakref.ref(tensor := stage(*args)))
         return tensor
 
-    monkeypatch.setattr(Feed, "_staged", watched)
+    monkeypatch.setattr(Feed, "_pinned", watched)
     held = [
         sum(ref() is not None for ref in staged)
         for _ in stream(model, pictures.images * 200, pictures.load, decode_threads=2)

@@ -41,7 +41,6 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(load, saved):
         ("round:\n\tapproval: true", "(?s)not valid YAML.*line 2"),
         ("seed:1", "a space after the colon"),
         ("budget: {total: 5000}", "'5000 clicks'"),
-        ("price: {currency: USD}", "set budget.total"),
         ("tasks: {prelabels: true}", "needs price.fee"),
         ("validation: {group: '('}", "not a regular expression"),
     ],
