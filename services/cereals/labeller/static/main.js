@@ -211,7 +211,7 @@ $("#welcome").addEventListener("close", () => {
 });
 addEventListener("keydown", onKey);
 for (const type of ["keydown", "pointerdown", "wheel"]) addEventListener(type, stayAwake, { passive: true });
-addEventListener("visibilitychange", () => document.hidden && work?.flush());
+addEventListener("visibilitychange", () => (document.hidden ? work?.flush() : work?.save()));
 addEventListener("pagehide", () => work?.stop());
 followProject();
 followModel((doing) => render((activity = doing)));

@@ -53,6 +53,11 @@ export class Work {
     return this.state.sheets.filter((sheet) => sheet.submission && !sheet.sent);
   }
 
+  /** Whether to lease. A hidden page does not: it may be closing, and could give nothing back. */
+  get wantsMore() {
+    return this.running && !document.hidden && this.open.length < AHEAD;
+  }
+
   start() {
     this.flush();
     this.running = true;
@@ -146,7 +151,7 @@ export class Work {
     }
     this.changed();
     this.repeat("sending", () => this.unsent.length, () => this.sendAll());
-    this.repeat("leasing", () => this.running && this.open.length < AHEAD, () => this.lease());
+    this.repeat("leasing", () => this.wantsMore, () => this.lease());
   }
 
   /** Do `step` while it is `needed`, in one loop for each name. A step that fails is waited after. */
@@ -187,6 +192,7 @@ export class Work {
   async lease() {
     await this.sendAll(); // first, since leasing may end an expired lease that they are on
     if (this.sendError?.reason) return false; // more answers would be refused too
+    if (!this.wantsMore) return true;
     this.state.requestId ??= randomId();
     this.save();
     const request = { maxTasks: 1, taskTypes: ["TASK_TYPE_QUESTIONS"], leaseDuration: LEASE, requestId: this.state.requestId };
