@@ -14,6 +14,9 @@ from cereals_common.tasks.effort import Effort
 
 NO_LABEL = 255
 
+Splits = tuple[tuple[int, int], ...]
+"""Pairs of class ids: a label's class, and a class that has since been split from it."""
+
 _unpack = lru_cache(maxsize=4)(zlib.decompress)
 """Each tile of a large image asks for the same labels in turn."""
 
@@ -56,6 +59,8 @@ class Patch:
     """(n, 2) in the image's frame, without those that the border forced; None where unknown."""
     shapes: int = 0
     """How many shapes it is paid for; 0 in a patch that is read from the ledger."""
+    splits: Splits = ()
+    """Its labels of each first class are outdated: they may really be of the second."""
 
     @classmethod
     def of(
@@ -96,6 +101,8 @@ class Answer:
     """`NO_LABEL` is "unsure"."""
     weight: float = 1
     """A validation question's sampling weight."""
+    maybe: tuple[int, ...] = ()
+    """If it is outdated, the classes that were added later and that the pixel may really have."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, bindparam, select, update
 
-from cereals_common.ledger import annotations, charges, labels, leases, standings, tasks
+from cereals_common.ledger import annotations, charges, classes, labels, leases, standings, tasks
 from cereals_common.ledger.counters import changing
 from cereals_common.ledger.requests import Request
 from cereals_common.ledger.schema import work
@@ -67,6 +67,7 @@ def submit(tx: Connection, request: Request, name: str, token: str, done: Work) 
         clicks=charge.clicks,
         shape_count=round(effort.shapes),
         answer_count=len(done.labels.answers),
+        class_count=classes.known_to(tx, lease.vendor_id, lease.created_at, done.labels),
         revision=done.revision,
         scopes=done.drawing.scopes,
         verdict="accepted" if lease.is_current else "late",

@@ -45,7 +45,43 @@ classes = Table(
     Column("name", Text, nullable=False, unique=True),
     Column("colour", Text, nullable=False),
     Column("description", Text, nullable=False, server_default=""),
+    # The ids of the classes as which this one may have been labelled before it was added.
+    Column("comes_from", JSON, nullable=False, server_default="[]"),
+    Column("merged_into", Integer),
+    Column("added_at", Double),  # null for a class that was there before any work
+    Column("merged_at", Double),
+    Column("priority", Double, nullable=False, server_default="1"),
     CheckConstraint("id BETWEEN 0 AND 254", name="id"),
+)
+
+class_examples = Table(
+    "class_examples",
+    metadata,
+    Column("id", Id, primary_key=True),
+    Column("class_id", Integer, ForeignKey("classes.id"), nullable=False),
+    Column("name", Text, nullable=False),  # a hash of the picture
+    Column("image_id", Id, ForeignKey("images.id")),  # if it was cut from the pool
+    Column("jpeg", LargeBinary, nullable=False),
+)
+
+# The folders that the owner prefers or, if not `preferred`, leaves out.
+folders = Table(
+    "folders",
+    metadata,
+    Column("url", Text, primary_key=True),
+    Column("preferred", Boolean, nullable=False),
+)
+
+# Images that the owner wants labelled, or wants more like.
+wishes = Table(
+    "wishes",
+    metadata,
+    Column("id", Id, primary_key=True),
+    Column("kind", Text, nullable=False),  # label or like
+    Column("image_id", Id, ForeignKey("images.id"), nullable=False),
+    Column("y", Integer),
+    Column("x", Integer),
+    Column("round_number", Integer),  # the round that met it; null while it waits
 )
 
 sources = Table(

@@ -101,6 +101,8 @@ vendors = Table(
     Column("revoked", Boolean, nullable=False, default=False),
     # When it last asked for work and found every task leased to others.
     Column("turned_away_at", Double),
+    # How many classes there were when it last read them; null if none has been added since.
+    Column("class_count", Integer),
 )
 
 tokens = Table(
@@ -195,6 +197,8 @@ annotations = Table(
     *_required(clicks=BigInteger, pixels=BigInteger),
     *_zeroed(answer_count=BigInteger, revision=BigInteger),
     Column("shape_count", BigInteger),
+    # How many classes its author could choose from; null if that is all of today's.
+    Column("class_count", Integer),
     # An import has none of these.
     Column("task_id", Id, ForeignKey("tasks.id"), index=True),
     Column("lease_id", Id, ForeignKey("leases.id"), unique=True),
