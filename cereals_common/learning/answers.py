@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -79,7 +80,8 @@ def answer_examples(answers: Sequence[Answer], index: Index | None, reader: Tile
 def as_patch(answer: Answer) -> Patch:
     """An answer as a patch of 3×3 pixels, for networks that train on crops."""
     region = _around(answer, 1)
-    return Patch.of(answer.image, region, np.full(region.size_hw, answer.class_id, np.uint8))
+    patch = Patch.of(answer.image, region, np.full(region.size_hw, answer.class_id, np.uint8))
+    return replace(patch, splits=tuple((answer.class_id, new) for new in answer.maybe))
 
 
 def _around(answer: Answer, reach: int) -> Region:

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from cereals_common.errors import BadInputError
 from cereals_common.learning import workers
+from cereals_common.learning.outdated import split_matrix
 from cereals_common.learning.tiles import Tile, sample_tile
 from cereals_common.models.devices import send
 from cereals_common.models.segmenter import Segmenter
@@ -34,6 +35,8 @@ class CellTable:
     """(N,): the vertices drawn in each cell."""
     counted: Tensor
     """(N,): the pixels of each cell on which vertices were counted."""
+    hidden: Tensor
+    """(N, K): the classes that each cell's outdated labels may hide; (N, 0) if none is outdated."""
 
 
 def class_shares(
@@ -53,12 +56,14 @@ def labelled_cells(
     """Tabulate the labelled cells of `cell` pixels square, or about `limit` of them at random."""
     labelled = sum(workers.share_out(lambda tile: _count_labelled(tile.labels(), cell), tiles))
     kept = limit / max(limit, labelled)
+    any_outdated = any(patch.splits for tile in tiles for patch in tile.patches)
 
     def read(tile: Tile) -> tuple[Tensor, ...]:
         grid_hw = grid_size(tile.region.size_hw, cell)
         shares = class_shares(tile.labels(), grid_hw, len(model.classes))
         cells = _sample(np.flatnonzero(shares.any(1)), kept, tile)
-        columns: tuple[NDArray[Any], ...] = shares, *_count_vertices(tile, grid_hw)
+        hidden = _hidden_classes(tile, grid_hw, shares) if any_outdated else shares[:, :0]
+        columns: tuple[NDArray[Any], ...] = shares, *_count_vertices(tile, grid_hw), hidden
         found = rows(tile, send(cells, model.device))
         return found, *(torch.from_numpy(column[cells]).float() for column in columns)
 
@@ -110,6 +115,17 @@ def _cell_numbers(size_hw: tuple[int, ...], grid_hw: tuple[int, int]) -> NDArray
         for side, cells in zip(size_hw, grid_hw, strict=True)
     )
     return np.add.outer(rows * grid_hw[1], columns)
+
+
+def _hidden_classes(
+    tile: Tile, grid_hw: tuple[int, int], shares: NDArray[np.float32]
+) -> NDArray[np.bool_]:
+    """(h × w, K): the classes that each cell's labels may hide, by the last patch to touch it."""
+    numbers, hidden = _cell_numbers(tile.region.size_hw, grid_hw), np.zeros(shares.shape, np.bool_)
+    for patch in tile.patches:
+        cells = np.unique(numbers[tile.inside(patch).slices])
+        hidden[cells] = (shares[cells] > 0) @ split_matrix([patch.splits], shares.shape[1])
+    return hidden
 
 
 def _count_vertices(tile: Tile, grid_hw: tuple[int, int]) -> tuple[NDArray[np.intp], ...]:

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from cereals_common.geometry.regions import Region
 from cereals_common.learning import workers
+from cereals_common.learning.outdated import logit_offsets, split_matrix
 from cereals_common.learning.tiles import Tile, labelled_tiles
 from cereals_common.models.segmenter import Segmenter
 from cereals_common.records import NO_LABEL, Load, Patch
@@ -49,15 +50,25 @@ class Crops:
         self.epoch = max(_SHORTEST_EPOCH, ceil(covering))
         """The steps that show each label about once."""
         self._held: list[NDArray[np.uint8]] = []
+        self._offsets = logit_offsets(patches, (), len(model.classes))
 
-    def batch(self, step: int) -> tuple[Tensor, Tensor]:
-        """This worker's uint8 pixels (B, 3, side, side) and labels (B, side, side)."""
+    def batch(self, step: int) -> tuple[Tensor, ...]:
+        """This worker's uint8 pixels (B, 3, side, side) and labels (B, side, side).
+
+        Where labels are outdated, there follow the logit offsets (B, K, K) for each class of label.
+        """
         if not self._held:
             self._hold()
         seeds = [(self._seed, step, workers.rank(), i) for i in range(self._settings.batch_crops)]
         with ThreadPoolExecutor() as threads:
-            crops = torch.from_numpy(np.stack(list(threads.map(self._crop, seeds))))
-        return crops[..., :3].contiguous().movedim(-1, 1), crops[..., 3]
+            windows, parts = zip(*threads.map(self._crop, seeds), strict=True)
+        crops = torch.from_numpy(np.stack(parts))
+        batch = crops[..., :3].contiguous().movedim(-1, 1), crops[..., 3]
+        if not self._offsets.any():
+            return batch
+        splits = ([patch.splits for patch in window.patches] for window in windows)
+        hidden = np.stack([split_matrix(each, len(self._offsets)) for each in splits])
+        return *batch, torch.from_numpy(hidden * self._offsets)
 
     def _hold(self) -> None:
         load, room = lru_cache(maxsize=1)(self._load), self._settings.memory_mb * 1e6
@@ -66,7 +77,7 @@ class Crops:
             if (room := room - self._held[-1].nbytes) < 0:
                 break
 
-    def _crop(self, seed: Sequence[int]) -> NDArray[np.uint8]:
+    def _crop(self, seed: Sequence[int]) -> tuple[Tile, NDArray[np.uint8]]:
         random = np.random.default_rng(seed)
         index, spot = self._spots[self._ends.searchsorted(random.random())]
         held = index < len(self._held)
@@ -84,7 +95,7 @@ class Crops:
         crop[:height, :width, 3] = cv2.resize(
             part[..., 3], (width, height), interpolation=cv2.INTER_NEAREST_EXACT
         )
-        return crop
+        return self._windows[index], crop
 
 
 def _window(tile: Tile, margin: int) -> Tile:

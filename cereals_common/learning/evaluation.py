@@ -3,13 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from cereals_common.learning import workers
 from cereals_common.learning.features import FeatureCache
 from cereals_common.learning.job import Metrics, TrainingJob
 from cereals_common.learning.tiles import Tile, TileReader, labelled_tiles
+from cereals_common.lineage import may_agree
 from cereals_common.models.devices import send
 from cereals_common.models.segmenter import Features, Segmenter
 from cereals_common.records import NO_LABEL, Load, Patch
@@ -52,7 +55,7 @@ def evaluate(
     for tile in workers.own_slice(tiles):
         features = reader.features(tile)
         predicted = model.label(features, tile.region.size_hw)[0]
-        truth = send(tile.labels(), model.device)
+        truth = send(_comparable_labels(tile, predicted), model.device)
         counts[rows[tile.image.id]].add_(confusion(truth, predicted, classes))
         if cost_model:
             _add_cost_errors(errors, cost_model, tile, features)
@@ -64,6 +67,18 @@ def evaluate(
 def measure(model: Segmenter, job: TrainingJob, load: Load, cache: FeatureCache | None) -> Metrics:
     """Measure any model on a job's validation patches, even one that lacks the newest classes."""
     return evaluate(TileReader(model, load, cache), job.validation, model, None, len(job.classes))
+
+
+def _comparable_labels(tile: Tile, predicted: Tensor) -> NDArray[np.uint8]:
+    """A tile's labels, without the outdated ones that may hide the predicted class."""
+    labels = tile.labels()
+    if any(patch.splits for patch in tile.patches):
+        guess, undecided = predicted.cpu().numpy(), np.zeros(labels.shape, np.bool_)
+        for patch in tile.patches:
+            at = tile.inside(patch).slices
+            undecided[at] = may_agree(labels[at], patch.splits, guess[at])
+        labels[undecided] = NO_LABEL
+    return labels
 
 
 def _add_cost_errors(errors: Tensor, model: Segmenter, tile: Tile, features: Features) -> None:

@@ -37,6 +37,14 @@ class Examples:
     shares: Tensor
     noise: float = 0
     """The chance, as the loss takes it, that a row's label is a random one."""
+    offsets: Tensor | None = None
+    """(N, K): added to the logits in the loss, for labels that are outdated."""
+
+    def offsets_at(self, rows: Tensor) -> Tensor:
+        """The offsets of these rows, which are zero if it has none."""
+        if self.offsets is None:
+            return self.shares.new_zeros(len(rows), self.shares.shape[1])
+        return self.offsets.index_select(0, rows)
 
 
 @dataclass(frozen=True)
@@ -120,7 +128,10 @@ def fit_head(
         drawn = list(zip(sources, picks, strict=True))
         rows = torch.cat([source.rows.index_select(0, pick) for source, pick in drawn])
         shares = torch.cat([source.shares.index_select(0, pick) for source, pick in drawn])
-        return segmentation_loss(head(rows * first, masks)[0], shares, noise=noise)
+        logits = head(rows * first, masks)[0]
+        if any(source.offsets is not None for source in sources):
+            logits = logits + torch.cat([source.offsets_at(pick) for source, pick in drawn])
+        return segmentation_loss(logits, shares, noise=noise)
 
     loop.run(
         Stage(

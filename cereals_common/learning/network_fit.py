@@ -18,8 +18,8 @@ from cereals_common.models.devices import seeded
 from cereals_common.models.segmenter import Segmenter
 from cereals_common.records import Load
 
-CropLoss = Callable[[Segmenter, Tensor, Tensor], Tensor]
-"""The loss of a model on uint8 pixels (B, 3, S, S) and labels (B, S, S)."""
+CropLoss = Callable[..., Tensor]
+"""The loss of a model on the parts of a batch, as `Crops.batch` gives them."""
 
 _MOST_STEPS = 40_000
 _JITTER = 0.25
@@ -38,23 +38,35 @@ def cell_logits(model: Segmenter, pixels: Tensor) -> Tensor:
     return model.logits(model.encode(pixels), (side, side)).movedim(1, -1).flatten(0, 2)
 
 
-def supervised(model: Segmenter, pixels: Tensor, labels: Tensor) -> Tensor:
+def adjusted(logits: Tensor, shares: Tensor, offsets: Tensor | None) -> Tensor:
+    """Cells' logits (N, K), with the offsets (B, K, K) that each crop has for its labels."""
+    if offsets is None:
+        return logits
+    return logits + (shares.view(len(offsets), -1, shares.shape[1]) @ offsets).flatten(0, 1)
+
+
+def supervised(
+    model: Segmenter, pixels: Tensor, labels: Tensor, offsets: Tensor | None = None
+) -> Tensor:
     """The loss on labelled pixels alone."""
-    logits = cell_logits(model, pixels)
-    return segmentation_loss(logits, cell_shares(model, labels), model.recipe.jaccard)
+    logits, shares = cell_logits(model, pixels), cell_shares(model, labels)
+    return segmentation_loss(adjusted(logits, shares, offsets), shares, model.recipe.jaccard)
 
 
 def distillation_loss(teacher: Segmenter) -> CropLoss:
     """A loss that also holds the model, on recoloured crops, to a teacher's unlabelled cells."""
 
-    def loss(model: Segmenter, pixels: Tensor, labels: Tensor) -> Tensor:
+    def loss(
+        model: Segmenter, pixels: Tensor, labels: Tensor, offsets: Tensor | None = None
+    ) -> Tensor:
         shares = cell_shares(model, labels)
         with torch.no_grad():
             guessed = pseudo_labels(cell_logits(teacher, pixels)) * (1 - shares.sum(1, True))
         gain = 1 + _JITTER * (2 * torch.rand(len(pixels), 1, 1, 1, device=pixels.device) - 1)
         logits = cell_logits(model, (pixels * gain).clamp(max=255).to(torch.uint8))
         weight = guessed.sum(1).mean()
-        return segmentation_loss(logits, shares) + weight * segmentation_loss(logits, guessed)
+        given = segmentation_loss(adjusted(logits, shares, offsets), shares)
+        return given + weight * segmentation_loss(logits, guessed)
 
     return loss
 
@@ -71,9 +83,9 @@ def fit_network(
         seed = torch.tensor(hash((job.seed, step, workers.rank())))
         return seed, *(part.to(model.device) for part in crops.batch(step))
 
-    def seeded_loss(seed: Tensor, pixels: Tensor, labels: Tensor) -> Tensor:
+    def seeded_loss(seed: Tensor, *parts: Tensor) -> Tensor:
         with seeded(int(seed), model.device):
-            return loss(model, pixels, labels)
+            return loss(model, *parts)
 
     def stop(done: int) -> bool:
         if best.patience is None or (done % crops.epoch and done < steps):

@@ -27,9 +27,10 @@ from cereals_common.learning.index import Index
 from cereals_common.learning.job import Hooks, Trained, TrainingJob
 from cereals_common.learning.loop import Loop
 from cereals_common.learning.network_fit import CropLoss, distillation_loss, fit_network, supervised
+from cereals_common.learning.outdated import hidden_by_answers, logit_offsets
 from cereals_common.learning.tiles import Tile, TileReader, labelled_tiles
 from cereals_common.models.build import build_model
-from cereals_common.models.devices import autocast, best_device
+from cereals_common.models.devices import autocast, best_device, send
 from cereals_common.models.pretrained import PretrainedSegmenter
 from cereals_common.models.segmenter import Segmenter
 from cereals_common.models.tiles import grid_size
@@ -107,6 +108,13 @@ def _train_heads(
         pool = pool_cells(model, job.pool_sample, rows, model.cell, pool_limit)
     drawn = Examples(table.rows, table.shares) if table else None
     answered = answer_examples(job.answers, index, reader) if job.answers else None
+    if (
+        offsets := send(logit_offsets(job.patches, job.answers, len(job.classes)), model.device)
+    ).any():
+        if drawn and table and table.hidden.numel():
+            drawn = replace(drawn, offsets=table.hidden * offsets)
+        hidden = send(hidden_by_answers(job.answers, len(job.classes)), model.device)
+        answered = answered and replace(answered, offsets=hidden * offsets)
     clicks = sum(patch.clicks for patch in job.patches if patch.has_labels)
     labelled = Labelled.of(drawn, answered, clicks, settings)
     standardise(head, [source.rows for source in labelled.sources], pool)
