@@ -3,9 +3,8 @@
 Each model runs through the pipeline and through the fair loop (a DataLoader, bfloat16, channels
 last and small maps), both with the default measure and the writing of shards; `speedup` is theirs.
 It also runs through the plain loop (float32, softmax at full resolution and an integral image), and
-alone on pixels that are already on its device. The
-frames are real if CEREALS_TEST_DATA has them, and are repeated. Heads are untrained, which does
-not change their speed. The top-level figures are those of the first model.
+alone on pixels that are already on its device. The frames are real if CEREALS_TEST_DATA has them,
+and are repeated. Weights are random. The top-level figures are those of the first model.
 """
 
 import argparse
@@ -66,9 +65,9 @@ from cereals_common.storage.store import FolderStore
 SIZE_HW, CLASSES = (1024, 2048), [f"class {n}" for n in range(19)]
 SETTINGS, ENTROPY = ScoringSettings(), Scoring(measure="entropy", region_size=128)
 MODELS = {
-    "default": ModelSettings(),
-    "half-scale": ModelSettings(scale=0.5, detail_encoder=None),
-    "resnet18": ModelSettings(encoder="resnet18.a1_in1k", detail_encoder=None),
+    "default": ModelSettings(pretrained=False),
+    "half-scale": ModelSettings(pretrained=False, scale=0.5, detail_encoder=None),
+    "resnet18": ModelSettings(pretrained=False, encoder="resnet18.a1_in1k", detail_encoder=None),
 }
 DEFAULT = Scoring(region_size=128)
 IMAGE_SETTINGS = ImageSettings()
@@ -99,7 +98,7 @@ def rate(run: Run, seconds: float, step: int) -> float:
 
 
 def pipeline(
-    model: Segmenter, files: Sequence[bytes], measure: Measure, count: int, gpu_jpeg: bool = False
+    model: Segmenter, files: Sequence[bytes], measure: Measure, count: int, gpu_jpeg: float = 0
 ) -> None:
     def read(image: PoolImage) -> bytes:
         return files[image.id % len(files)]
@@ -107,7 +106,7 @@ def pipeline(
     def load(image: PoolImage) -> Any:
         return decode(read(image), IMAGE_SETTINGS)
 
-    images = [PoolImage(n, "", "", *SIZE_HW) for n in range(count)]
+    images = [PoolImage(n, f"{n}", "", *SIZE_HW) for n in range(count)]
     request, settings = (
         Scoring(measure=measure, region_size=128),
         ScoringSettings(gpu_jpeg=gpu_jpeg),
@@ -180,7 +179,7 @@ def write(scored: Iterable[tuple[PoolImage, Maps | BadInputError]]) -> None:
 @torch.inference_mode()
 def fair_rate(model: Segmenter, files: Sequence[bytes], seconds: float) -> float:
     """The loop that a good engineer would write, given the same model and the same head."""
-    size, cuda = batch_length(model.device, SIZE_HW, SETTINGS), model.device.type == "cuda"
+    size, cuda = batch_length(model, SIZE_HW, SETTINGS), model.device.type == "cuda"
     batches = iter(DataLoader(Frames(files), size, num_workers=min(12, CORES), pin_memory=cuda))
     head, generator = MapHead(model, DEFAULT, SETTINGS.passes), torch.Generator(model.device)
 
@@ -208,7 +207,7 @@ def measure_index(model: Segmenter, jpegs: Sequence[bytes], seconds: float) -> d
     with tempfile.TemporaryDirectory() as folder:
         store, settings = FolderStore(Path(folder)), Settings(model=model.settings)
         spec = open_index(store, settings, [PoolImage(0, "", "", *SIZE_HW)]).spec
-        written = rate(extend, seconds, batch_length(model.device, SIZE_HW, SETTINGS))
+        written = rate(extend, seconds, batch_length(model, SIZE_HW, SETTINGS))
         index = open_index(store, settings, [])
         header, one = index.header(index.spec.keys[0]), index.cells([0])
         repeated = dict.fromkeys(range(1024), one)
@@ -225,7 +224,7 @@ def measure_index(model: Segmenter, jpegs: Sequence[bytes], seconds: float) -> d
 
 
 def measure_model(model: Segmenter, jpegs: Sequence[bytes], seconds: float) -> dict[str, float]:
-    size = batch_length(model.device, SIZE_HW, SETTINGS)
+    size = batch_length(model, SIZE_HW, SETTINGS)
     pixels = torch.cat([model.as_batch(decode(jpegs[0], IMAGE_SETTINGS))] * size)
     tuned = rate(partial(pipeline, model, jpegs, "entropy"), seconds, size)
     votes = rate(partial(pipeline, model, jpegs, "vote-entropy"), seconds / 2, size)
@@ -246,11 +245,17 @@ def measure_model(model: Segmenter, jpegs: Sequence[bytes], seconds: float) -> d
 
 
 def measure_gpu_jpeg(model: Segmenter, jpegs: Sequence[bytes], seconds: float) -> dict[str, float]:
-    entropy, votes = (
-        rate(partial(pipeline, model, jpegs, measure, gpu_jpeg=True), length, gpu_jpeg.GROUP)
-        for measure, length in (("entropy", seconds), ("vote-entropy", seconds / 2))
-    )
-    return {"pipeline": entropy, "vote_entropy_ratio": entropy / votes}
+    def timed(measure: Measure, share: float, length: float) -> float:
+        return rate(
+            partial(pipeline, model, jpegs, measure, gpu_jpeg=share), length, gpu_jpeg.GROUP
+        )
+
+    entropy = timed("entropy", 1, seconds)
+    return {
+        "pipeline": entropy,
+        "half_on_host": timed("entropy", 0.5, seconds),
+        "vote_entropy_ratio": entropy / timed("vote-entropy", 1, seconds / 2),
+    }
 
 
 def measure_png(model: Segmenter, jpegs: Sequence[bytes], seconds: float) -> dict[str, float]:
@@ -337,6 +342,7 @@ def main() -> None:
     parser.add_argument("--models", nargs="+", choices=MODELS, default=[*MODELS])
     parser.add_argument("--seconds", type=float, default=4, help="the length of a main timing")
     parser.add_argument("--no-serve", action="store_true", help="leave out Ray Serve and MinIO")
+    parser.add_argument("--only-models", action="store_true", help="time nothing but the models")
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
     device, jpegs = devices.best_device(), load_frames()
@@ -349,14 +355,16 @@ def main() -> None:
         table[name] = figures
         say(f"{name}: " + ", ".join(f"{k} {v:.4g}" for k, v in figures.items()), stderr=True)
 
-    note(groups, "peak_mb", measure_memory(models[last], jpegs))
+    if not options.only_models:
+        note(groups, "peak_mb", measure_memory(models[last], jpegs))
     for name, model in models.items():
         note(rows, name, measure_model(model, jpegs, options.seconds))
-    for name, model in models.items() if device.type == "cuda" else ():
-        note(groups, f"{name} with gpu_jpeg", measure_gpu_jpeg(model, jpegs, options.seconds))
-    note(groups, "index", measure_index(models[first], jpegs, options.seconds))
-    note(groups, "png", measure_png(models[last], jpegs, options.seconds))
-    if find_spec("ray") and not options.no_serve:
+        if device.type == "cuda":
+            note(groups, f"{name} with gpu_jpeg", measure_gpu_jpeg(model, jpegs, options.seconds))
+    if not options.only_models:
+        note(groups, "index", measure_index(models[first], jpegs, options.seconds))
+        note(groups, "png", measure_png(models[last], jpegs, options.seconds))
+    if find_spec("ray") and not (options.no_serve or options.only_models):
         count = max(6, round(rows[first]["pipeline"] * options.seconds * 2))
         groups["serve"] = measure_serve(models[first], jpegs, count)
     machine = torch.cuda.get_device_name() if device.type == "cuda" else device.type

@@ -67,7 +67,8 @@ class PretrainedSegmenter(Segmenter):
         size_hw = pixels.shape[2], pixels.shape[3]
         tiles = [pixels.movedim(1, -1)[:, *tile.slices] for tile in cut(size_hw, self.tile_side)]
         batch = torch.stack(tiles, dim=1).flatten(0, 1).movedim(-1, 1)
-        if self.frozen and batch.is_cpu and len(batch) > 1:  # one tile's work stays in the caches
+        together = len(tiles) == 1 and len(batch) <= self.cpu_batch(size_hw)
+        if self.frozen and batch.is_cpu and not together:  # one tile's work stays in the caches
             maps = tuple(map(torch.cat, zip(*map(self.encode_tile, batch.split(1)), strict=True)))
         else:
             maps = self.encode_tile(batch)

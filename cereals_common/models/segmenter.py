@@ -20,6 +20,8 @@ from cereals_common.settings.model import ModelSettings
 Features = tuple[Tensor, ...]
 """Maps (B, C, h, w), each of which spans the whole image evenly."""
 
+_THUMBNAIL_PIXELS, _CPU_BATCH_PIXELS = 128 * 128, 256 * 256
+
 
 @dataclass(frozen=True)
 class CellPredictions:
@@ -157,6 +159,11 @@ class Segmenter(nn.Module, ABC):
     def tile_side(self) -> int:
         """The longest side in pixels of the pieces that images are encoded in."""
         return round(2048 / self.scale)
+
+    def cpu_batch(self, size_hw: tuple[int, int]) -> int:
+        """How many images of this size a CPU should encode at once: one, unless thumbnails."""
+        pixels = prod(size_hw) * self.scale**2
+        return int(_CPU_BATCH_PIXELS / pixels) if self.frozen and pixels <= _THUMBNAIL_PIXELS else 1
 
     def parameter_groups(self) -> list[tuple[list[nn.Parameter], float]]:
         """The parameters that a whole-network fit trains, in groups with learning-rate factors."""

@@ -20,14 +20,17 @@ def is_coarse(maps: Tensor, guide: Tensor) -> bool:
 def at_cells(maps: Tensor, guide: Tensor, cells: Tensor | None = None) -> Tensor:
     """Sample maps (B, C, h, w) at these cells of the guide's grid, or all, giving (B, n, C).
 
-    The guide (B, 3, H, W) holds the cells' colours, and cells are numbered row by row. A cell
-    blends the nine entries around it, by nearness in place and in colour (joint bilateral
-    upsampling). That is linear in the maps, so it commutes with a linear layer.
+    The guide (B, 3, H, W) holds the cells' colours, and cells are numbered row by row: (n,) for
+    every map, or (B, n). A cell blends the nine entries around it, by nearness in place and in
+    colour (joint bilateral upsampling). That is linear, so it commutes with a linear layer.
     """
+    count, _, height, width = maps.shape
     if not is_coarse(maps, guide):
         rows = nearest(maps, (guide.shape[2], guide.shape[3])).movedim(1, -1).flatten(1, 2)
-        return rows if cells is None else rows.index_select(1, cells)
-    count, _, height, width = maps.shape
+        if cells is None:
+            return rows
+        places = torch.arange(count, device=maps.device)[:, None] * rows.shape[1] + cells
+        return rows.flatten(0, 1).index_select(0, places.flatten()).view(count, -1, rows.shape[2])
     with torch.autocast(maps.device.type, enabled=False):
         entries, weights = _neighbours(guide.float(), (height, width), cells)
         if torch.compiler.is_exporting():  # ONNX would run an embedding bag cell by cell
@@ -39,7 +42,7 @@ def at_cells(maps: Tensor, guide: Tensor, cells: Tensor | None = None) -> Tensor
             return _blend_by_rows(maps, entries, weights, guide.shape[3])
         starts = torch.arange(count, device=maps.device)[:, None, None] * height * width
         blended = functional.embedding_bag(
-            (starts + entries.T.contiguous()).flatten(0, 1),
+            (starts + entries.mT.contiguous()).flatten(0, 1),
             maps.movedim(1, -1).flatten(0, 2).contiguous(),
             per_sample_weights=weights.to(maps.dtype).mT.flatten(0, 1).contiguous(),
             mode="sum",
@@ -72,22 +75,29 @@ def _blend_by_rows(maps: Tensor, entries: Tensor, weights: Tensor, across: int) 
 def _neighbours(
     guide: Tensor, size_hw: tuple[int, int], cells: Tensor | None
 ) -> tuple[Tensor, Tensor]:
-    """The indices (9, n) of the map entries around each cell, and their weights (B, 9, n)."""
+    """The indices ([B,] 9, n) of the map entries around each cell, and their weights (B, 9, n)."""
     _, _, height, width = guide.shape
     colours = guide.flatten(2).contiguous()
     if cells is None:
         cells = torch.arange(height * width, device=guide.device)
     else:
-        colours = colours.index_select(2, cells)
+        colours = colours.gather(2, cells.unsqueeze(-2).expand(*colours.shape[:2], -1))
     steps = torch.arange(-1, 2, device=guide.device)[:, None]
+    cells = cells.unsqueeze(-2)
     row = cells // width
     y = (row + 0.5) * (size_hw[0] / height) - 0.5
     x = (cells - row * width + 0.5) * (size_hw[1] / width) - 0.5
     rows = (y.round() + steps).clamp(0, size_hw[0] - 1)
     columns = (x.round() + steps).clamp(0, size_hw[1] - 1)
-    entries = (rows.long()[:, None] * size_hw[1] + columns.long()).flatten(0, 1)
-    apart = ((rows - y).square()[:, None] + (columns - x).square()).flatten(0, 1)
+    entries = _pair_sums(rows.long() * size_hw[1], columns.long())
+    apart = _pair_sums((rows - y).square(), (columns - x).square())
     coarse = functional.interpolate(guide, size_hw, mode="bilinear").flatten(2).contiguous()
-    around = coarse.gather(2, entries.flatten().expand(*coarse.shape[:2], -1)).unflatten(2, (9, -1))
+    places = entries.flatten(-2).unsqueeze(-2).expand(*coarse.shape[:2], -1)
+    around = coarse.gather(2, places).unflatten(2, (9, -1))
     unlike = (around - colours[:, :, None]).square().sum(1).sqrt()
     return entries, (apart / (-2 * _REACH**2) - unlike / _CONTRAST).softmax(1)
+
+
+def _pair_sums(rows: Tensor, columns: Tensor) -> Tensor:
+    """Add each of three rows' values (..., 3, n) to each of three columns', giving (..., 9, n)."""
+    return (rows.unsqueeze(-2) + columns.unsqueeze(-3)).flatten(-3, -2)

@@ -1,6 +1,7 @@
 """Getting images ready for a model ahead of it: in pinned memory, or as cached features."""
 
 import os
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, islice
@@ -16,6 +17,7 @@ from cereals_common.geometry.regions import Region
 from cereals_common.models.segmenter import Features
 from cereals_common.records import Load, PoolImage
 from cereals_common.scoring import gpu_jpeg
+from cereals_common.settings.scoring import ScoringSettings
 from cereals_common.storage.prefetch import ahead
 
 PIXELS_AHEAD = 2**27
@@ -62,16 +64,18 @@ class Feed:
     device: torch.device
     load: Load
     cached: Callable[[ImageWindows], Features | None]
-    threads: int | None
+    batch_length: Callable[[tuple[int, int]], int]
+    settings: ScoringSettings
     read: Read | None = None
-    """If given, the GPU decodes the JPEGs that it can."""
+    """If given, the GPU decodes its share of the JPEGs that it can."""
 
     def pieces(self, jobs: Sequence[ImageWindows]) -> Iterator[Piece]:
         """Yield each job's windows in order, loaded; an unreadable image gives one failed piece."""
-        threads = self.threads or max(4, os.cpu_count() or 1)
-        images = 2 * threads + 32 if self.device.type == "cuda" else threads
+        threads = self.settings.decode_threads or max(4, os.cpu_count() or 1)
 
         def weight(job: ImageWindows) -> int:
+            on_cpu = max(threads, 2 * self.batch_length(job.image.size_hw))
+            images = 2 * threads + 32 if self.device.type == "cuda" else on_cpu
             return max(prod(job.image.size_hw), PIXELS_AHEAD // images)
 
         pieces = chain.from_iterable(ahead(self._prepare, jobs, threads, PIXELS_AHEAD, weight))
@@ -84,8 +88,10 @@ class Feed:
         image, first = job.image, job.windows[0]
         if features := self.cached(job):
             return [Piece(job, first, features=features)]
+        # Chosen by the file's hash, so that an image is always decoded the same way.
+        for_gpu = job.whole and zlib.crc32(image.sha256.encode()) < self.settings.gpu_jpeg * 2**32
         try:
-            if self.read and job.whole and gpu_jpeg.suits(data := self.read(image), image.size_hw):
+            if self.read and for_gpu and gpu_jpeg.suits(data := self.read(image), image.size_hw):
                 return [Piece(job, first, jpeg=self._pinned(np.frombuffer(data, np.uint8)))]
             pixels = self.load(image)
             if pixels.shape[:2] != image.size_hw:

@@ -27,7 +27,6 @@ from cereals_common.learning.index import (
     put_shard,
 )
 from cereals_common.models.devices import autocast, compute_dtype
-from cereals_common.models.head import Head
 from cereals_common.models.pretrained import PretrainedSegmenter
 from cereals_common.models.segmenter import Features, Segmenter
 from cereals_common.models.tiles import cut
@@ -132,7 +131,7 @@ def _sample_cells(
     features: Features,
     window_hw: tuple[int, int],
     image_hw: tuple[int, int],
-    generator: torch.Generator,
+    *generators: torch.Generator,
 ) -> Tensor:
     """(B, 3 + C, n, 1): sampled cells' y and x in their window, edge strength, and features.
 
@@ -145,31 +144,33 @@ def _sample_cells(
     stride = round(total * _GOLDEN)
     while math.gcd(stride, total) != 1:
         stride += 1
-    starts = torch.randint(total, (count, 1), generator=generator, device=device)
+    shape = count // len(generators), 1
+    starts = torch.cat(
+        [torch.randint(total, shape, generator=g, device=device) for g in generators]
+    )
     cells = (starts + stride * torch.arange(wanted, device=device)) % total
     y = (2 * (cells // width) + 1) * window_hw[0] // (2 * height)
     x = (2 * (cells % width) + 1) * window_hw[1] // (2 * width)
-    apart = zip(*(maps.split(1) for maps in features), strict=True)
-    rows = [_describe(own, at) for own, at in zip(apart, cells, strict=True)]
-    return torch.cat([torch.stack([y, x], dim=2), torch.stack(rows)], dim=2).mT[..., None]
+    return torch.cat([torch.stack([y, x], dim=2), _describe(features, cells)], dim=2).mT[..., None]
 
 
 def _describe(features: Features, cells: Tensor) -> Tensor:
-    """(n, 1 + C): the edge strength and the features of these cells of one window.
+    """(B, n, 1 + C): the edge strength and the features of each window's cells (B, n).
 
     The window's border counts as an edge, since a person sees only half of the context there.
     """
     guide, coarse = features[-1], features[0]
     height, width = guide.shape[2:]
     y, x = cells // width, cells % width
-    rows = Head.rows(features, cells).float()
-    own = rows[:, : coarse.shape[1]]
+    rows = torch.cat([at_cells(maps, guide, cells) for maps in features[:-1]], dim=2).float()
+    own = rows[..., : coarse.shape[1]]
     above_and_below = ((y + step).clamp(0, height - 1) * width + x for step in (-1, 1))
     left_and_right = (y * width + (x + step).clamp(0, width - 1) for step in (-1, 1))
-    beside = at_cells(coarse, guide, torch.cat([*above_and_below, *left_and_right]))
-    change = (beside.view(4, *own.shape) - own).norm(dim=2).amax(0) / (own.norm(dim=1) + 1e-6)
+    beside = at_cells(coarse, guide, torch.cat([*above_and_below, *left_and_right], dim=1))
+    change = (torch.stack(beside.chunk(4, dim=1)) - own).norm(dim=3).amax(0)
+    change /= own.norm(dim=2) + 1e-6
     inset = torch.stack([y, x, height - 1 - y, width - 1 - x]).amin(0)
-    return torch.cat([(change * (1 + (inset < _BORDER_CELLS)))[:, None], rows], dim=1)
+    return torch.cat([(change * (1 + (inset < _BORDER_CELLS)))[..., None], rows], dim=2)
 
 
 def _as_cells(image: PoolImage, window: Region, sampled: NDArray[np.float32]) -> IndexCells:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from itertools import chain, cycle, groupby, islice
 from math import prod
-from typing import cast
+from typing import Concatenate, cast
 
 import numpy as np
 import torch
@@ -34,21 +34,22 @@ log = logging.getLogger(__name__)
 LONGEST_BATCH = 16
 """Small images fill a GPU no better beyond this, and an odd size would pay for the padding."""
 
-WindowHead = Callable[[Features, tuple[int, int], tuple[int, int], torch.Generator], Tensor]
-"""From features, the size of their window and that of its image to float32 (B, C, h, w).
+WindowHead = Callable[Concatenate[Features, tuple[int, int], tuple[int, int], ...], Tensor]
+"""From features, their window's size, its image's size and generators to float32 (B, C, h, w).
 
-The generator has the pipeline's seed for every batch, or without one, a seed that comes from the
-batch's first window. A head that may wait for the device must be declared.
+There is one generator, with the pipeline's seed for every batch. Without a seed, each window seeds
+its own, or on a GPU the first seeds the batch's. A head that may wait for the device must be
+declared.
 """
 JobResult = list[NDArray[np.float32]] | BadInputError
 """A result (C, h, w) for each of a job's windows, or why there is none."""
 _Done = tuple[ImageWindows, NDArray[np.float32] | BadInputError]
 
 
-def batch_length(device: torch.device, size_hw: tuple[int, int], settings: ScoringSettings) -> int:
-    """The number of windows in a batch; a CPU is fastest with one, which stays in its caches."""
-    if device.type != "cuda":
-        return 1
+def batch_length(model: Segmenter, size_hw: tuple[int, int], settings: ScoringSettings) -> int:
+    """The number of windows in a batch. A CPU is fastest with one, unless they are thumbnails."""
+    if model.device.type != "cuda":
+        return min(LONGEST_BATCH, model.cpu_batch(size_hw))
     return max(1, min(LONGEST_BATCH, int(settings.batch_megapixels * 1e6 / prod(size_hw))))
 
 
@@ -84,7 +85,7 @@ class Pipeline:
         self._model, self._head, self._settings = model, head, settings
         self._cuda = model.device.type == "cuda"
         read = read if self._cuda and settings.gpu_jpeg else None
-        self._feed = Feed(model.device, load, self._cached, settings.decode_threads, read)
+        self._feed = Feed(model.device, load, self._cached, self._length, settings, read)
         self._uploads = side_stream(model.device, "upload") if self._cuda else None
         self._generator, self._seed = torch.Generator(model.device), seed
         self._cache = cache if model.frozen else None
@@ -113,11 +114,13 @@ class Pipeline:
                 self._graph.release()
 
     def _cached(self, job: ImageWindows) -> Features | None:
-        return (
-            self._cache.get(self._model, self._cache_identity(job))
-            if self._cache and job.whole
-            else None
-        )
+        cache = self._cache_for(job)
+        return cache.get(self._model, self._cache_identity(job)) if cache else None
+
+    def _cache_for(self, job: ImageWindows) -> FeatureCache | None:
+        """The cache, if it serves this job. A file for each thumbnail would cost what it saves."""
+        thumbnail = not self._cuda and self._model.cpu_batch(job.image.size_hw) > 1
+        return self._cache if job.whole and not thumbnail else None
 
     def _cache_identity(self, job: ImageWindows) -> PoolImage:
         """The image as the cache knows it: a GPU's batch rounds unlike training's single tiles."""
@@ -130,7 +133,7 @@ class Pipeline:
                 yield batch
 
     def _length(self, size_hw: tuple[int, int]) -> int:
-        return max(1, batch_length(self._model.device, size_hw, self._settings) // self._shrunk)
+        return max(1, batch_length(self._model, size_hw, self._settings) // self._shrunk)
 
     def _launch(self, batch: list[Piece]) -> Iterator[_Done]:
         """Queue a batch now; iterating waits for it, and gives its results."""
@@ -157,21 +160,19 @@ class Pipeline:
 
     @torch.inference_mode()
     def _forward(self, batch: list[Piece]) -> Tensor:
-        first, job = batch[0], batch[0].job
+        first, job, generators = batch[0], batch[0].job, self._generators(batch)
 
         def finish(features: Features) -> Tensor:
-            return self._head(features, first.window.size_hw, job.image.size_hw, self._generator)
+            return self._head(features, first.window.size_hw, job.image.size_hw, *generators)
 
         def work(pixels: Tensor) -> Tensor:
             features = self._model.encode(pixels.permute(0, 3, 1, 2))
             for at, other in enumerate(piece.job for piece in batch):
-                if self._cache and other.whole:
+                if cache := self._cache_for(other):
                     own = tuple(maps[at : at + 1] for maps in features)
-                    self._cache.put(self._model, self._cache_identity(other), own)
+                    cache.put(self._model, self._cache_identity(other), own)
             return finish(features)
 
-        own_seed = zlib.crc32(f"{job.image.sha256} {first.window}".encode())
-        self._generator.manual_seed(own_seed if self._seed is None else self._seed)
         if first.features:
             results = finish(self._gather(batch))
         elif self._graph:
@@ -180,9 +181,19 @@ class Pipeline:
             results = work(self._upload(batch))
         return results[: len(batch)].to("cpu", non_blocking=self._cuda)
 
+    def _generators(self, batch: list[Piece]) -> list[torch.Generator]:
+        if self._seed is not None:
+            return [self._generator.manual_seed(self._seed)]
+        seeds = [zlib.crc32(f"{p.job.image.sha256} {p.window}".encode()) for p in self._pad(batch)]
+        if self._model.device.type != "cpu":  # a graph replays one generator
+            return [self._generator.manual_seed(seeds[0])]
+        return [torch.Generator().manual_seed(seed) for seed in seeds]
+
+    def _pad(self, batch: list[Piece]) -> Iterator[Piece]:
+        return islice(cycle(batch), self._length(batch[0].window.size_hw))
+
     def _gather(self, batch: list[Piece]) -> Features:
-        padded = islice(cycle(batch), self._length(batch[0].window.size_hw))
-        cached = zip(*(piece.features or () for piece in padded), strict=True)
+        cached = zip(*(piece.features or () for piece in self._pad(batch)), strict=True)
         return tuple(torch.cat([m.movedim(1, -1) for m in maps]).movedim(-1, 1) for maps in cached)
 
     def _upload(self, batch: list[Piece]) -> Tensor:

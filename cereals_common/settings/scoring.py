@@ -1,6 +1,6 @@
 """What is asked of a scorer, and how it spends its machine."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -29,6 +29,7 @@ class ScoringSettings(Section):
     """The most pixels in a batch on a GPU. A batch that runs out of memory is halved."""
     decode_threads: int | None = Field(None, ge=1)
     """Threads that fetch and decode images; by default, one for each core, and at least four."""
-    gpu_jpeg: bool = False
-    """Whether the GPU decodes JPEGs. It pays on one with decoding engines, such as an A100 or H100,
-    when the cores cannot keep up. Its pixels differ slightly, and so may the regions picked."""
+    gpu_jpeg: bool | Annotated[float, Field(ge=0, le=1)] = False
+    """Whether the GPU decodes JPEGs, or the share of them that it does. It pays on one with
+    decoding engines, such as an A100 or H100, when the cores cannot keep up. Its pixels differ
+    slightly, and so may the regions picked."""

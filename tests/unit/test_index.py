@@ -18,6 +18,7 @@ from cereals_common.learning.train import train
 from cereals_common.models.build import build_model
 from cereals_common.models.files import dump_model
 from cereals_common.records import NO_LABEL, Answer, PoolImage
+from cereals_common.scoring import pipeline
 from cereals_common.scoring.indexing import predict_points, uncertain_cells, write_index_shard
 from cereals_common.settings import Settings
 from cereals_common.settings.model import ModelSettings
@@ -72,6 +73,20 @@ def test_it_holds_each_cells_features_at_its_centre_and_samples_images_different
     assert (len(left), len(np.unique(cells.points, axis=0))) == (50, 100)
     assert np.abs(left.features() - expected).max() < 0.02 * np.abs(expected).max()
     assert not np.array_equal(cells.points[:, 1:], index.cells([2]).points[:, 1:])
+
+
+def test_an_images_cells_do_not_depend_on_its_shard_or_its_batch(pictures, tmp_path, monkeypatch):
+    def cells(name, images):
+        return extend(FolderStore(tmp_path / name), pictures, images)[0].cells([3])
+
+    together, alone = cells("all", pictures.images), cells("one", pictures.images[2:3])
+    monkeypatch.setattr(pipeline, "batch_length", lambda *_: 1)
+    unbatched = cells("unbatched", pictures.images)
+
+    assert together.records.tobytes() == alone.records.tobytes()
+    assert np.array_equal(together.points, unbatched.points)
+    np.testing.assert_allclose(together.features(), unbatched.features(), atol=0.1)
+    np.testing.assert_allclose(together.edge, unbatched.edge, atol=0.02)
 
 
 def test_it_grows_and_names_what_it_lacks_or_cannot_read(pictures, tmp_path):

@@ -102,11 +102,10 @@ def test_smaller_regions_pay_more_for_borders_and_whole_images_nothing(model):
     np.testing.assert_allclose(small - whole, 2 * (large - whole), atol=1e-5)
 
 
-@pytest.mark.parametrize("batched", [False, True])
+@pytest.mark.parametrize("length", [1, 8])
 @pytest.mark.parametrize("measure", MEASURES)
-def test_maps_do_not_depend_on_the_sharding(model, measure, batched, request):
-    if batched:
-        request.getfixturevalue("batches_of_eight")
+def test_maps_do_not_depend_on_the_sharding(model, measure, length, monkeypatch):
+    monkeypatch.setattr(pipeline, "batch_length", lambda *_: length)
     pictures = Pictures(70 if model.device.type == "cuda" else 11)  # enough to replay a graph
     images, apart = pictures.images, {}
     for shard in images[:1], images[5:0:-1], images[6:]:
@@ -114,7 +113,7 @@ def test_maps_do_not_depend_on_the_sharding(model, measure, batched, request):
     assert exactly(apart) == exactly(score(model, images, pictures.load, measure))
 
 
-@pytest.mark.parametrize("size_hw", [(64, 96), (70, 1100)])
+@pytest.mark.parametrize("size_hw", [(128, 160), (70, 1100)])
 def test_maps_do_not_depend_on_the_cache(model, tmp_path, size_hw):
     pictures = Pictures(4, size_hw)
     expected = exactly(score(model, pictures.images, pictures.load))
@@ -124,6 +123,17 @@ def test_maps_do_not_depend_on_the_cache(model, tmp_path, size_hw):
         pictures.loads.clear()
         assert exactly(score(model, pictures.images, pictures.load, cache=source)) == expected
     assert not pictures.loads
+
+
+def test_thumbnails_are_encoded_in_batches_and_fill_no_cache(model, monkeypatch, tmp_path):
+    model, pictures, lengths = model.cpu(), Pictures(13), []
+    model.encoders[0].register_forward_pre_hook(lambda _, given: lengths.append(len(given[0])))
+    together = score(model, pictures.images, pictures.load, cache=FeatureCache(tmp_path, 1e9))
+    assert lengths == [10, 10] and not any(tmp_path.iterdir())
+
+    monkeypatch.setattr(pipeline, "batch_length", lambda *_: 1)
+    for n, alone in score(model, pictures.images, pictures.load).items():
+        np.testing.assert_allclose(together[n].information, alone.information, atol=0.05)
 
 
 @pytest.mark.usefixtures("batches_of_eight")
@@ -172,7 +182,7 @@ def test_vote_entropy_without_dropout_is_a_settings_error():
 
 
 def test_images_are_neither_read_far_ahead_nor_kept(model, monkeypatch):
-    pictures, staged, stage = Pictures(1, (32, 32)), [], Feed._pinned
+    pictures, staged, stage = Pictures(1, (32, 520)), [], Feed._pinned
 
     def watched(*args):
         staged.append(weakref.ref(tensor := stage(*args)))
@@ -181,9 +191,9 @@ def test_images_are_neither_read_far_ahead_nor_kept(model, monkeypatch):
     monkeypatch.setattr(Feed, "_pinned", watched)
     held = [
         sum(ref() is not None for ref in staged)
-        for _ in stream(model, pictures.images * 200, pictures.load, decode_threads=2)
+        for _ in stream(model, pictures.images * 120, pictures.load, decode_threads=2)
     ]
-    assert len(held) == 200
+    assert len(held) == 120
     assert max(held) <= (90 if model.device.type == "cuda" else 6)
 
 

@@ -14,6 +14,7 @@ from cereals_common.records import PoolImage
 from cereals_common.scoring import gpu_jpeg
 from cereals_common.scoring.feed import Feed, ImageWindows
 from cereals_common.settings.data import ImageSettings
+from cereals_common.settings.scoring import ScoringSettings
 from tests.support.models import Pictures
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
@@ -23,6 +24,10 @@ def encoded(seed=1, mode="RGB", kind="JPEG", **options):
     file = io.BytesIO()
     Image.fromarray(Pictures(seed, (64, 64)).pixels[seed]).convert(mode).save(file, kind, **options)
     return file.getvalue()
+
+
+def feed(device, load, read, share):
+    return Feed(device, load, lambda _: None, lambda _: 1, ScoringSettings(gpu_jpeg=share), read)
 
 
 def test_only_plain_jpegs_go_to_the_gpu():
@@ -52,9 +57,31 @@ def test_mixed_files_keep_their_order_and_a_bad_one_spoils_no_other(monkeypatch)
 
     monkeypatch.setattr(gpu_jpeg, "decode", picky)
     jobs = [ImageWindows(PoolImage(n, "", "", 64, 64), [Region(0, 0, 64, 64)]) for n in range(5)]
-    pieces = [*Feed(device, load, lambda _: None, 2, lambda image: files[image.id]).pieces(jobs)]
+    pieces = [*feed(device, load, lambda image: files[image.id], True).pieces(jobs)]
     assert sorted(loaded) == [1, 2, 3]
     assert "truncated" in pieces.pop(2).problem
     for piece in pieces:
         error = piece.pixels.cpu().to(torch.int16).numpy() - load(piece.job.image)
         assert np.abs(error).mean() < 6  # nvJPEG does not interpolate chroma at edges
+
+
+def test_a_share_of_the_images_goes_to_the_gpu_and_always_the_same_ones(monkeypatch):
+    device, data = best_device(), encoded()
+    if device.type != "cuda":
+        monkeypatch.setattr(gpu_jpeg, "side_stream", lambda *_: None)
+    whole = [Region(0, 0, 64, 64)]
+    jobs = [ImageWindows(image, whole) for image in Pictures(100, (64, 64)).images]
+
+    def decoded_on_host(jobs):
+        loaded = set()
+
+        def load(image):
+            loaded.add(image.id)
+            return decode(data, ImageSettings())
+
+        pieces = feed(device, load, lambda _: data, 0.75).pieces(jobs)
+        assert [piece.job for piece in pieces if piece.pixels is not None] == jobs
+        return loaded
+
+    assert 15 < len(decoded_on_host(jobs)) < 35
+    assert decoded_on_host(jobs) == decoded_on_host(jobs[::-1])
