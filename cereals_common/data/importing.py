@@ -58,6 +58,8 @@ class Imported:
     new: int = 0
     replaced: int = 0
     unchanged: int = 0
+    rejected: int = 0
+    """Unchanged since they were rejected in review, and so still not used."""
     undrawn: int = 0
     """Listed, but with nothing drawn; they stay unlabelled."""
     withdrawn: int = 0
@@ -94,6 +96,7 @@ class _Prepared:
     """By class id, `NO_LABEL` included."""
     rows: imports.Packed | None = None
     copies: bool = False
+    rejected: bool = False
     other_pictures: Sequence[str] = ()
 
 
@@ -290,7 +293,7 @@ class _Importer:
         pixels = {int(class_id): int(counts[class_id]) for class_id in np.flatnonzero(counts)}
         prepared = replace(prepared, digest=digest, pixels=pixels)
         if image.id in self.earlier and self.earlier[image.id].digest == digest:
-            return prepared
+            return replace(prepared, rejected=self.earlier[image.id].rejected)
         pieces = labelled_parts(patch, self.vendors.get(image.id, ()))
         if not pieces:  # vendors have labelled all of it
             return replace(prepared, digest=None) if image.id in self.earlier else prepared
@@ -344,7 +347,7 @@ def _store(
             imports.add(tx, batch)
         for each in prepared:
             before = earlier.get(each.image.id)
-            if before and not each.digest and before.origin == each.origin:
+            if before and not (each.digest or before.rejected) and before.origin == each.origin:
                 imports.withdraw(tx, [each.image.id])
                 result.withdrawn += 1
         if share and labelled:
@@ -365,6 +368,7 @@ def _summarise(result: Imported, prepared: Sequence[_Prepared], context: ReadCon
         pixels.update(each.pixels)
         result.undrawn += not each.digest
         result.copies += each.copies
+        result.rejected += each.rejected
     result.other_pictures = [why for each in prepared for why in each.other_pictures]
     result.unchanged = len(read) - result.undrawn - result.new - result.replaced
     result.values, result.skipped_shapes = sorted(context.survey.sources), dict(skipped)

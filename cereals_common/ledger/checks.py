@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from sqlalchemy import Column, Connection, Row, func, null, select, text, update
 
 from cereals_common.geometry.regions import Region
-from cereals_common.ledger import labels, pool
+from cereals_common.ledger import inspections, labels, pool
 from cereals_common.ledger.database import upsert
 from cereals_common.ledger.schema import work
 from cereals_common.ledger.schema.pool import images
@@ -44,10 +44,11 @@ class CheckScore:
 
 
 def answers(tx: Connection) -> list[int]:
-    """The ids of the annotations that serve as known answers: imported, or accepted in review."""
+    """The ids of the known answers: work accepted in review, and imports that look right."""
+    doubted = inspections.likely_wrong(tx)
     query = select(*annotations.c["id", "verdict", "is_check"]).where(text("trusted"))
     rows = tx.execute(query.order_by(annotations.c.id))
-    return [row.id for row in rows if row.verdict == "accepted" and not row.is_check]
+    return [r.id for r in rows if r.verdict == "accepted" and not (r.is_check or r.id in doubted)]
 
 
 def set_on(tx: Connection, answer_id: int) -> list[Task]:

@@ -10,6 +10,7 @@ from cereals_common.geometry.shapes import dump_shapes
 from cereals_common.ledger.database import upsert
 from cereals_common.ledger.pool import ERASED, batches
 from cereals_common.ledger.schema.pool import files, images, sources
+from cereals_common.ledger.schema.quality import inspections
 from cereals_common.ledger.schema.work import annotations, patches, tasks
 from cereals_common.records import PoolImage
 
@@ -168,6 +169,7 @@ def erase(tx: Connection, image_ids: Collection[int]) -> None:
         tx.execute(own.values(shapes=dump_shapes([]), trusted=False))
         tx.execute(own.where(annotations.c.vendor_id.is_(None)).values(annotator=""))  # a path
         tx.execute(update(tasks).where(tasks.c.image_id.in_(batch)).values(prelabel=None))
+        tx.execute(delete(inspections).where(inspections.c.annotation_id.in_(drawn)))
         tx.execute(delete(patches).where(patches.c.annotation_id.in_(drawn)))
 
 

@@ -9,13 +9,15 @@ from typing import Any
 from sqlalchemy import Connection, insert, select, update
 
 from cereals_common.geometry.regions import Region
+from cereals_common.ledger import labels
 from cereals_common.ledger.annotations import patch_columns
 from cereals_common.ledger.counters import changing
 from cereals_common.ledger.pool import ERASED
 from cereals_common.ledger.schema.pool import files, images, sources
 from cereals_common.ledger.schema.work import annotations, patches, tasks
 from cereals_common.ledger.task import SELECT_TASKS, Task
-from cereals_common.records import Bought, Patch
+from cereals_common.ledger.tasks import bought
+from cereals_common.records import NO_LABEL, Bought, Patch
 
 _ACCEPTED = annotations.c.verdict == "accepted"
 _IMPORTED = _ACCEPTED & annotations.c.task_id.is_(None)
@@ -23,10 +25,11 @@ _IMPORTED = _ACCEPTED & annotations.c.task_id.is_(None)
 
 @dataclass(frozen=True, slots=True)
 class Earlier:
-    """The file and the hash of the labels of an image's current import."""
+    """The file and the hash of the labels of an image's latest import."""
 
     origin: str
     digest: bytes
+    rejected: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,9 +89,27 @@ def withdraw(tx: Connection, image_ids: Sequence[int]) -> None:
 
 
 def standing(tx: Connection) -> dict[int, Earlier]:
-    """Return each image's current import, by image id."""
-    query = select(*annotations.c["image_id", "annotator", "digest"]).where(_IMPORTED)
-    return {image_id: Earlier(*rest) for image_id, *rest in tx.execute(query)}
+    """Return each image's current import or, failing that, its latest rejected one, by image id."""
+    rejected = annotations.c.verdict == "rejected"
+    query = select(*annotations.c["image_id", "annotator", "digest"], rejected)
+    query = query.where(_ACCEPTED | rejected, annotations.c.task_id.is_(None))
+    rows = tx.execute(query.order_by(_ACCEPTED, annotations.c.id))
+    return {image_id: Earlier(*rest) for image_id, *rest in rows}
+
+
+def reclaim(tx: Connection, annotation_id: int) -> bool:
+    """Withdraw the tasks that wait for a rejected import's pixels; false if any is taken."""
+    parts = [*labels.patches(tx, [annotation_id], outdated=True)]
+    if not parts:
+        return False
+    image_id = parts[0].image.id
+    _withdraw_tasks(tx, {image_id: [part.region for part in parts]})
+    return not any(
+        (part.labels[both.shifted(-part.region.top, -part.region.left).slices] != NO_LABEL).any()
+        for taken in bought(tx, [image_id]).get(image_id, ())
+        for part in parts
+        if (both := part.region.overlap(taken))
+    )
 
 
 def current_ids(tx: Connection) -> list[int]:

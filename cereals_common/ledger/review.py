@@ -1,14 +1,14 @@
-"""Looking over vendors' work: accepting, rejecting and withdrawing it, and undoing those."""
+"""Looking over vendors' work and imports: accepting, rejecting and withdrawing, and undoing."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Any
 from unicodedata import category
 
-from sqlalchemy import Connection, func, select, update
+from sqlalchemy import Connection, case, func, select, update
 
 from cereals_common.errors import CerealsError, NotFoundError, UsageError
-from cereals_common.ledger import budget, charges, checks, leases, standings, tasks
+from cereals_common.ledger import budget, charges, checks, imports, leases, pool, standings, tasks
 from cereals_common.ledger.annotations import effort as stored_effort
 from cereals_common.ledger.counters import Counters, changing
 from cereals_common.ledger.schema import work
@@ -27,7 +27,11 @@ _TAKEN_FROM = {False: ("accepted",), True: ("accepted", "withdrawn")}
 
 @dataclass(frozen=True)
 class Submission:
-    """A vendor's annotation, without its shapes."""
+    """A vendor's annotation or an import, without its shapes.
+
+    An import has no task, vendor or lease, so their names are empty and their ids 0. Its annotator
+    is its file.
+    """
 
     task: str
     vendor: str
@@ -54,6 +58,10 @@ class Submission:
         """The verdict as the owner sees it: "accepted" only once a reviewer has accepted it."""
         return "unreviewed" if self.verdict == "accepted" and not self.trusted else self.verdict
 
+    @property
+    def imported(self) -> bool:
+        return not self.task_id
+
 
 @dataclass(frozen=True)
 class Requeued:
@@ -64,11 +72,13 @@ class Requeued:
     queued: int
     unaffordable: int
     reopened: int = 0
+    imports: int = 0
 
     def __str__(self) -> str:
         parts = {
             "Tasks offered again": self.queued,
             "Tasks not offered again, as the budget has no room": self.unaffordable,
+            "Imports no longer used, whose pixels can be bought again": self.imports,
             "Skipped tasks reopened": self.reopened,
         }
         said = (f" {words}: {count}." for words, count in parts.items() if count)
@@ -85,15 +95,24 @@ class Skip:
 
 
 _TASK = "tasks/" + work.tasks.c.name
+_TASK_ID = func.coalesce(annotations.c.task_id, 0)
+_OF_IMPORTS_TOO = {
+    "task": func.coalesce(_TASK, ""),
+    "vendor": func.coalesce(work.vendors.c.name, ""),
+    "path": images.c.path,
+    "task_id": _TASK_ID,
+    "vendor_id": func.coalesce(annotations.c.vendor_id, 0),
+    "lease_id": func.coalesce(annotations.c.lease_id, 0),
+    "trusted": case((_TASK_ID == 0, annotations.c.reviewed), else_=annotations.c.trusted),
+}
+_COLUMNS = {**annotations.c, **_OF_IMPORTS_TOO}
 # Outer joins and a test that no index serves, so that the planner walks the annotations from the
 # newest and stops at the limit.
 _SUBMISSIONS = (
-    select(_TASK, work.vendors.c.name, images.c.path)
-    .add_columns(*(annotations.c[field.name] for field in fields(Submission)[3:]))
+    select(*(_COLUMNS[field.name] for field in fields(Submission)))
     .outerjoin_from(annotations, work.tasks)
     .outerjoin(images, images.c.id == annotations.c.image_id)
     .outerjoin(work.vendors, work.vendors.c.id == annotations.c.vendor_id)
-    .where(func.coalesce(annotations.c.task_id, 0) > 0)
     .order_by(annotations.c.id.desc())
 )
 
@@ -103,15 +122,20 @@ def listing(
     limit: int | None,
     before_id: int | None = None,
     disputed: bool = False,
+    imported: bool | None = False,
     **equal: Any,
 ) -> list[Submission]:
     """List submissions, newest first, whose fields match `equal`; None matches anything.
 
     With `disputed`, only those that differ from another labelling, with no majority either way.
+    `imported` chooses imports in place of vendors' work or, if None, as well.
     """
+    columns = {**annotations.c, "trusted": _COLUMNS["trusted"]}
     query = _SUBMISSIONS.where(
-        *(annotations.c[name] == value for name, value in equal.items() if value is not None)
+        *(columns[name] == value for name, value in equal.items() if value is not None)
     )
+    if imported is not None:
+        query = query.where(annotations.c.task_id.is_(None) if imported else _TASK_ID > 0)
     if disputed:
         compared = select(marks.c.annotation_id).where(marks.c.judged.is_not(None))
         query = query.where(annotations.c.id.in_(compared.where(marks.c.disputed)))
@@ -121,9 +145,17 @@ def listing(
 
 
 def get(tx: Connection, annotation_id: int) -> Submission:
-    if not (0 < annotation_id < 2**31 and (found := listing(tx, 1, id=annotation_id))):
+    if not (
+        0 < annotation_id < 2**31 and (found := listing(tx, 1, imported=None, id=annotation_id))
+    ):
         raise NotFoundError(f"there is no submission {annotation_id}")
     return found[0]
+
+
+def by_id(tx: Connection, ids: Iterable[int]) -> dict[int, Submission]:
+    """Read submissions and imports by their ids."""
+    queries = (_SUBMISSIONS.where(annotations.c.id.in_(some)) for some in pool.batches(ids))
+    return {row.id: Submission(*row) for query in queries for row in tx.execute(query)}
 
 
 def skips(tx: Connection, limit: int) -> list[Skip]:
@@ -162,11 +194,14 @@ def accept(tx: Connection, annotation_id: int, settings: "Settings") -> None:
             raise CerealsError(
                 f"submission {found.id} is {found.verdict}; `cereals review undo` takes that back"
             )
-        _set(tx, found, settings, verdict="accepted", trusted=True)
+        _set(tx, found, settings, verdict="accepted", **_vouched(found, True))
 
 
 def reject(tx: Connection, ids: Iterable[int], reason: str, settings: "Settings") -> Requeued:
-    """Reverse the charges of submissions, and offer their tasks again as rework."""
+    """Reverse the charges of submissions, and offer their tasks again as rework.
+
+    A rejected import is no longer used, and its pixels can be selected again.
+    """
     return _take_back(tx, ids, "rejected", reason, settings)
 
 
@@ -203,8 +238,15 @@ def undo(tx: Connection, annotation_id: int, settings: "Settings") -> Submission
     with changing(tx) as counters:
         found = get(tx, annotation_id)
         if found.status == "accepted":
-            _set(tx, found, settings, trusted=False)
-        elif found.verdict in ("rejected", "withdrawn"):
+            _set(tx, found, settings, **_vouched(found, False))
+        elif found.imported and found.verdict == "rejected":
+            if not imports.reclaim(tx, found.id):
+                raise CerealsError(
+                    f"it is too late to restore import {found.id}: its image has since been "
+                    "given out, imported again or erased"
+                )
+            _set(tx, found, settings, verdict="accepted", reason="")
+        elif found.verdict in ("rejected", "withdrawn") and not found.imported:
             task = tasks.get(tx, found.task_id, lock=True)
             if not checks.labelled(tx, found.id):
                 raise CerealsError(f"submission {found.id} cannot be restored: its image is erased")
@@ -233,9 +275,14 @@ def _take_back(
     tx: Connection, ids: Iterable[int], verdict: str, reason: str, settings: "Settings"
 ) -> Requeued:
     reason, ids, rejecting = checked_reason(reason), sorted(set(ids)), verdict == "rejected"
-    queued = unaffordable = 0
+    queued = unaffordable = dropped = 0
     with changing(tx) as counters:
         for found in (get(tx, each) for each in ids):
+            if found.imported and found.verdict == "accepted":
+                _set(tx, found, settings, verdict=verdict, reason=reason)
+                _withdraw_checks(counters, found.id)
+                dropped += 1
+                continue
             charge = charges.first(tx, found.id)
             if found.verdict not in _TAKEN_FROM[rejecting] or not charge:
                 raise CerealsError(f"submission {found.id} is {found.status}, and stays so")
@@ -251,16 +298,25 @@ def _take_back(
                 queued += 1
             else:
                 unaffordable += 1
-            for check in checks.set_on(tx, found.id):
-                if (check := tasks.get(tx, check.id, lock=True)).state in ("held", "queued"):
-                    counters.move(check, "withdrawn")
-    return Requeued(verdict, len(ids), queued, unaffordable)
+            _withdraw_checks(counters, found.id)
+    return Requeued(verdict, len(ids), queued, unaffordable, imports=dropped)
+
+
+def _withdraw_checks(counters: Counters, annotation_id: int) -> None:
+    for check in checks.set_on(counters.tx, annotation_id):
+        if (check := tasks.get(counters.tx, check.id, lock=True)).state in ("held", "queued"):
+            counters.move(check, "withdrawn")
+
+
+def _vouched(found: Submission, value: bool) -> dict[str, bool]:
+    """The column that records a reviewer's acceptance; an import is trusted from the start."""
+    return {"reviewed" if found.imported else "trusted": value}
 
 
 def _set(tx: Connection, found: Submission, settings: "Settings", **values: Any) -> None:
     """Change a submission's verdict, and with it the marks that rest on it."""
     tx.execute(update(annotations).filter_by(id=found.id).values(values))
-    answer_id = tasks.get(tx, found.task_id).answer_id
+    answer_id = None if found.imported else tasks.get(tx, found.task_id).answer_id
     only = [found.id] if answer_id else None
     checks.mark(tx, answer_id or found.id, settings.tasks.check_tolerance, only)
 

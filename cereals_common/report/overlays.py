@@ -39,6 +39,14 @@ class View:
             [Region(y - reach, x - reach, y + reach + 1, x + reach + 1)], size_hw, 320
         )
 
+    @classmethod
+    def with_context(cls, box: Region | None, size_hw: tuple[int, int]) -> "View":
+        """A thumbnail of a box, with no less around it than a close-up, or of the whole image."""
+        if not box:
+            return cls(Region.whole(size_hw), 320)
+        least = cls.close_up((box.top + box.bottom) // 2, (box.left + box.right) // 2, size_hw)
+        return max(cls.around([box], size_hw, 320), least, key=lambda view: view.box.pixels)
+
     @property
     def size_hw(self) -> tuple[int, int]:
         height, width = self.box.size_hw
@@ -64,7 +72,10 @@ def heat_png(values: NDArray[np.number], side: int = 1024) -> bytes:
 def labels_png(
     pieces: Iterable[tuple[Region, NDArray[np.uint8]]], colours: Sequence[str], view: View
 ) -> bytes:
-    """A PNG of each region's class ids in their #rrggbb colours, transparent where unlabelled."""
+    """A PNG of each region's class ids in their #rrggbb colours, transparent where unlabelled.
+
+    Ids that are on a coarser grid are stretched over their region.
+    """
     box, (height, width) = view.box, view.size_hw
     rows = box.top + (2 * np.arange(height) + 1) * box.size_hw[0] // (2 * height)
     columns = box.left + (2 * np.arange(width) + 1) * box.size_hw[1] // (2 * width)
@@ -72,7 +83,9 @@ def labels_png(
     for region, labels in pieces:
         down = slice(*np.searchsorted(rows, (region.top, region.bottom)))
         across = slice(*np.searchsorted(columns, (region.left, region.right)))
-        shown[down, across] = labels[np.ix_(rows[down] - region.top, columns[across] - region.left)]
+        y = (rows[down] - region.top) * labels.shape[0] // region.size_hw[0]
+        x = (columns[across] - region.left) * labels.shape[1] // region.size_hw[1]
+        shown[down, across] = labels[np.ix_(y, x)]
     palette = np.zeros((256, 4), np.uint8)
     palette[: len(colours)] = [[*bytes.fromhex(colour[1:]), 255] for colour in colours]
     return encode_png(palette[shown])

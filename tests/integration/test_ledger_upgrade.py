@@ -9,12 +9,12 @@ from sqlalchemy import text
 from cereals_common.errors import CerealsError, UsageError
 from cereals_common.ledger import classes
 from cereals_common.ledger.database import Ledger
-from cereals_common.ledger.schema import pool, work
+from cereals_common.ledger.schema import pool, quality, work
 from cereals_common.ledger.upgrade import upgrade
 
 
 def test_migrations_give_the_declared_schema(ledger):
-    assert pool.metadata is work.metadata
+    assert pool.metadata is work.metadata is quality.metadata
     with ledger.read() as tx:
         assert compare_metadata(MigrationContext.configure(tx), pool.metadata) == []
 

@@ -1,8 +1,8 @@
-"""Tables for what checks have found, and for who may work."""
+"""Tables for what checks and inspections have found, and for who may work."""
 
 from sqlalchemy import Boolean, Column, Double, ForeignKey, Index, Integer, Table, Text, text
 
-from cereals_common.ledger.schema.base import Id, metadata
+from cereals_common.ledger.schema.base import Id, Now, metadata
 from cereals_common.ledger.schema.work import tasks
 
 # A row for each submission that the supervisor has seen. All of it can be worked out again.
@@ -27,6 +27,26 @@ marks = Table(
         sqlite_where=text("judged IS NOT NULL"),
         postgresql_where=text("judged IS NOT NULL"),
     ),
+)
+
+# What models that never saw an annotation make of it. All of it can be worked out again.
+inspections = Table(
+    "inspections",
+    metadata,
+    Column("annotation_id", Id, ForeignKey("annotations.id", ondelete="CASCADE"), primary_key=True),
+    Column("created_at", Double, nullable=False, default=Now()),
+    # The annotation's revision and the project's classes then, and the annotations to learn from.
+    Column("revision", Integer, nullable=False),
+    Column("classes", Text, nullable=False),
+    Column("learnt_from", Integer, nullable=False),
+    # Those of the first finding.
+    Column("suspicion", Double, nullable=False),
+    Column("given", Integer),
+    Column("predicted", Integer),
+    # The fields of `findings.Inspection`, as JSON.
+    Column("findings", Text, nullable=False),
+    Column("predictions", Text, nullable=False),
+    Index(None, "suspicion", "annotation_id"),
 )
 
 standings = Table(

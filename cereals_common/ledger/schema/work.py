@@ -191,6 +191,8 @@ annotations = Table(
     Column("reason", Text, nullable=False, default=""),
     # Imported, or accepted in review: fit to be a known answer.
     Column("trusted", Boolean, nullable=False, default=False),
+    # An import that was accepted in review, which `trusted` cannot show.
+    Column("reviewed", Boolean, nullable=False, server_default="0"),
     Column("is_check", Boolean, nullable=False, default=False),
     Column("agreement", Double),  # a check's share of pixels that match the known answer
     # Each answer counts as a click, and as no pixel. A revision has corrected the answers.

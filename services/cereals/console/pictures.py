@@ -16,7 +16,7 @@ from cereals.scorer_client import PrelabelCall
 from cereals_common.errors import NotFoundError, UnavailableError, UsageError
 from cereals_common.geometry.raster import rasterise
 from cereals_common.geometry.regions import Region
-from cereals_common.ledger import browsing, classes, labels, models, pool, rounds
+from cereals_common.ledger import browsing, classes, inspections, labels, models, pool, rounds
 from cereals_common.records import PoolImage
 from cereals_common.report.overlays import View, heat_png, labels_png, photo_jpeg
 from cereals_common.selection.bounds import extremes
@@ -71,6 +71,18 @@ def label_overlay(
     with visit.site.decoding, visit.project.ledger.read() as tx:
         ids = [annotation] if annotation else browsing.labels_on(tx, image.id)
         return _overlay_png(visit, ((p.region, p.labels) for p in labels.patches(tx, ids)), view)
+
+
+@router.get("/images/{image_id}/opinion.png")
+def opinion_overlay(
+    visit: Visiting, image: ImageFromPath, view: ViewFromQuery, annotation: Number
+) -> Response:
+    """A PNG of what the model that inspected an annotation predicts in its regions."""
+    with visit.project.ledger.read() as tx:
+        if not (found := inspections.get(tx, annotation)):
+            raise NotFoundError(f"submission {annotation} has not been inspected")
+    own = ((each.region, each.grid) for each in found.predictions if each.image_id == image.id)
+    return _overlay_png(visit, own, view)
 
 
 @router.get("/images/{image_id}/prediction.png")

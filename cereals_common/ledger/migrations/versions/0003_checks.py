@@ -1,4 +1,4 @@
-"""Marks for submissions, vendors' standings, classes' descriptions, and ended console sessions."""
+"""Marks, inspections, vendors' standings, classes' descriptions, and ended console sessions."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -44,3 +44,26 @@ def upgrade() -> None:
     ):
         only = sa.text(f"{known} IS NOT NULL")
         op.create_index(name, table, [column], sqlite_where=only, postgresql_where=only)
+    _add_inspections()
+
+
+def _add_inspections() -> None:
+    reviewed = sa.Column("reviewed", sa.Boolean, nullable=False, server_default="0")
+    op.add_column("annotations", reviewed)
+    op.create_table(
+        "inspections",
+        sa.Column("annotation_id", _ID, primary_key=True),
+        sa.Column("created_at", sa.Double, nullable=False),
+        sa.Column("revision", sa.Integer, nullable=False),
+        sa.Column("classes", sa.Text, nullable=False),
+        sa.Column("learnt_from", sa.Integer, nullable=False),
+        sa.Column("suspicion", sa.Double, nullable=False),
+        sa.Column("given", sa.Integer),
+        sa.Column("predicted", sa.Integer),
+        sa.Column("findings", sa.Text, nullable=False),
+        sa.Column("predictions", sa.Text, nullable=False),
+        sa.ForeignKeyConstraint(["annotation_id"], ["annotations.id"], ondelete="CASCADE"),
+    )
+    op.create_index(
+        "ix_inspections_suspicion_annotation_id", "inspections", ["suspicion", "annotation_id"]
+    )

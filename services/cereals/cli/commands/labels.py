@@ -103,6 +103,11 @@ def _describe(done: "Imported", validating: bool) -> Iterator[str]:
         f"{'Would import' if done.contact_sheet else 'Imported'} {done.format}: "
         f"{done.new:,} images new, {done.replaced:,} replaced, {done.unchanged:,} unchanged."
     )
+    if done.rejected:
+        yield (
+            f"Of the unchanged, {done.rejected:,} were rejected in review, and stay unused; "
+            "see `cereals review list --imports --verdict rejected`."
+        )
     if done.values:
         yield f"In the masks, {'; '.join(done.values)}."
     if done.undrawn_pixels == "unlabelled":
