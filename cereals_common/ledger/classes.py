@@ -42,6 +42,7 @@ class Change:
 
 
 _LISTING = select(*(classes.c[each.name] for each in fields(Class))).order_by(classes.c.id)
+_COUNT = select(func.count()).select_from(classes)
 _KNOWN = select(
     func.count(),
     func.min(classes.c.id).filter(classes.c.added_at > bindparam("leased_at")),
@@ -55,6 +56,10 @@ def listing(tx: Connection) -> list[Class]:
 
 def names(tx: Connection) -> list[str]:
     return [entry.name for entry in listing(tx)]
+
+
+def count(tx: Connection) -> int:
+    return tx.execute(_COUNT).scalar_one()
 
 
 def named(tx: Connection, name: str) -> Class:
@@ -103,19 +108,19 @@ def add(
 ) -> int:
     """Add a class that comes out of the classes named in `origin` or, by default, out of any."""
     known = names(tx)
-    if (count := len(known)) == NO_LABEL:
+    if (new := len(known)) == NO_LABEL:
         raise UsageError(f"cannot add {name!r}: a project holds at most {NO_LABEL} classes")
-    row = {"id": count, "colour": colour or default_colour(count)}
+    row = {"id": new, "colour": colour or default_colour(new)}
     tx.execute(insert(classes).values(name=(name := _checked(name, known)), **row))
     begun = False
     for table in (annotations, vendors):
-        tx.execute(update(table).where(table.c.class_count.is_(None)).values(class_count=count))
+        tx.execute(update(table).where(table.c.class_count.is_(None)).values(class_count=new))
         begun |= bool(tx.scalar(select(table.c.id).limit(1)))
     if begun:
-        tx.execute(update(classes).filter_by(id=count).values(added_at=Now()))
+        tx.execute(update(classes).filter_by(id=new).values(added_at=Now()))
     if begun or origin is not None:
         set_origin(tx, name, origin)
-    return count
+    return new
 
 
 def set_origin(tx: Connection, name: str, origin: Iterable[str] | None) -> None:
@@ -161,11 +166,11 @@ def known_to(tx: Connection, vendor_id: int, leased_at: float, given: Labels) ->
     That is those which its vendor has read and which are older than its lease, or any that it uses.
     """
     total, *limits = tx.execute(_KNOWN, {"vendor": vendor_id, "leased_at": leased_at}).one()
-    if (count := min(each for each in (total, *limits) if each is not None)) == total:
+    if (known := min(each for each in (total, *limits) if each is not None)) == total:
         return int(total)
     used = [answer.class_id for answer in given.answers if answer.class_id != NO_LABEL]
     used += (int(p.labels.max(initial=0, where=p.labels != NO_LABEL)) for p in given.patches)
-    return max(int(count), max(used, default=0) + 1)
+    return max(int(known), max(used, default=0) + 1)
 
 
 def behind(tx: Connection) -> dict[int, int]:
@@ -174,12 +179,10 @@ def behind(tx: Connection) -> dict[int, int]:
     return dict(tx.execute(query.where(~vendors.c.revoked)).all())
 
 
-def mark_read(tx: Connection, vendor_id: int, count: int) -> None:
+def mark_read(tx: Connection, vendor_id: int, read: int) -> None:
     """Record that a vendor has read this many classes."""
-    current = count == len(names(tx))
-    tx.execute(
-        update(vendors).filter_by(id=vendor_id).values(class_count=None if current else count)
-    )
+    own = update(vendors).filter_by(id=vendor_id)
+    tx.execute(own.values(class_count=None if read == count(tx) else read))
 
 
 def describe(tx: Connection, name: str, description: str) -> None:

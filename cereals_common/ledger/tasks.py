@@ -5,6 +5,7 @@ import math
 import secrets
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +15,7 @@ from sqlalchemy import ColumnElement, Connection, delete, func, insert, select, 
 from cereals_common.errors import NotFoundError, UsageError
 from cereals_common.geometry.regions import Region
 from cereals_common.geometry.shapes import Polygon, Shape, dump_shapes
-from cereals_common.ledger import charges, checks, labels, pool
+from cereals_common.ledger import charges, checks, labels, outdated, pool
 from cereals_common.ledger.budget import Room
 from cereals_common.ledger.counters import Counters, changing
 from cereals_common.ledger.schema import work
@@ -182,7 +183,10 @@ def counts(tx: Connection, round_number: int | None = None) -> dict[str, int]:
 
 
 def bought(tx: Connection, image_ids: Iterable[int] | None = None) -> dict[int, list[Region]]:
-    """By image id, the sorted regions that are imported, or in a task that is not withdrawn."""
+    """By image id, the sorted regions that are imported, or in a task that is not withdrawn.
+
+    One whose labels are outdated does not count, so that it can be bought again.
+    """
     offered = select(*tasks.c["image_id", "type", "candidates"])
     offered = offered.where(tasks.c.state != "withdrawn", tasks.c.kind != "check")
     imported = (
@@ -199,7 +203,10 @@ def bought(tx: Connection, image_ids: Iterable[int] | None = None) -> dict[int, 
         given = imported if ids is None else imported.where(annotations.c.image_id.in_(ids))
         for image_id, *box in tx.execute(given):
             found[image_id].append(Region(*box))
-    return {image_id: sorted(regions) for image_id, regions in sorted(found.items())}
+        for image_id, region in outdated.regions(tx, ids).elements():
+            with suppress(ValueError):  # it came in since the others were read
+                found[image_id].remove(region)
+    return {image_id: sorted(regions) for image_id, regions in sorted(found.items()) if regions}
 
 
 def asked(tx: Connection) -> Counter[tuple[int, int, int]]:

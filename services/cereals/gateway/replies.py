@@ -8,6 +8,7 @@ from google.protobuf.timestamp_pb2 import Timestamp
 from cereals.v1 import labeling_pb2 as pb
 from cereals_common.ledger import review
 from cereals_common.ledger.charges import Charge, Line
+from cereals_common.ledger.classes import Class
 from cereals_common.ledger.leases import Empty, Lease
 from cereals_common.settings.money import Rates, format_amount
 from cereals_common.settings.tasks import MAX_MESSAGE_BYTES
@@ -24,6 +25,17 @@ def rate_card(currency: str, rates: Rates) -> pb.RateCard:
     return pb.RateCard(currency=currency, **amounts)
 
 
+def label_class(entry: Class, examples: Iterable[str]) -> pb.LabelClass:
+    return pb.LabelClass(
+        id=entry.id,
+        display_name=entry.name,
+        color=entry.colour,
+        description=entry.description,
+        merged_into=entry.merged_into,
+        examples=[f"examples/{name}" for name in examples],
+    )
+
+
 def lease(held: Lease) -> pb.Lease:
     return pb.Lease(
         token=held.token,
@@ -32,11 +44,12 @@ def lease(held: Lease) -> pb.Lease:
     )
 
 
-def task(described: pb.Task, held: Lease) -> pb.Task:
+def task(described: pb.Task, held: Lease, class_count: int) -> pb.Task:
     """Complete a task's description with its name, its type and its terms."""
     described.name = f"tasks/{held.task.name}"
     described.type = pb.TaskType.Value(f"TASK_TYPE_{held.task.type.upper()}")
     described.max_price = format_amount(held.max_price, held.task.currency)
+    described.class_count = class_count
     described.lease.CopyFrom(lease(held))
     return described
 

@@ -17,8 +17,17 @@ from cereals.gateway.throttle import MAX_IMAGE_STREAMS, Throttle
 from cereals.rpc import CALLER
 from cereals.v1 import labeling_pb2 as pb
 from cereals.v1.labeling_pb2_grpc import LabelingServiceServicer
-from cereals_common.errors import BadInputError
-from cereals_common.ledger import charges, classes, leases, review, submissions, tasks, vendors
+from cereals_common.errors import BadInputError, NotFoundError
+from cereals_common.ledger import (
+    charges,
+    class_examples,
+    classes,
+    leases,
+    review,
+    submissions,
+    tasks,
+    vendors,
+)
 from cereals_common.ledger.database import Ledger
 from cereals_common.ledger.group_commit import GroupCommitter
 from cereals_common.ledger.schema.work import VERDICTS
@@ -56,15 +65,13 @@ class Labeling(LabelingServiceServicer):
 
     def GetProject(self, request: pb.GetProjectRequest, context: object) -> pb.Project:
         with self._committer.read() as tx:
-            known = classes.listing(tx)
+            known, examples = classes.listing(tx), class_examples.names(tx)
+            is_behind = (vendor_id := CALLER.get()) in classes.behind(tx)
+        if is_behind:
+            self._committer.write(lambda tx: classes.mark_read(tx, vendor_id, len(known)))
         terms, price = self._settings.tasks, self._settings.price
         return pb.Project(
-            classes=[
-                pb.LabelClass(
-                    id=c.id, display_name=c.name, color=c.colour, description=c.description
-                )
-                for c in known
-            ],
+            classes=[replies.label_class(each, examples.get(each.id, ())) for each in known],
             instructions=terms.instructions,
             background_class_id=self._background,
             rate_card=replies.rate_card(price.currency, price.rates),
@@ -79,6 +86,16 @@ class Labeling(LabelingServiceServicer):
                 max_image_streams=MAX_IMAGE_STREAMS,
             ),
         )
+
+    def GetClassExample(
+        self, request: pb.GetClassExampleRequest, context: object
+    ) -> pb.ClassExample:
+        name = fields.text("name", request.name, 64).removeprefix("examples/")
+        try:
+            with self._committer.read() as tx:
+                return pb.ClassExample(jpeg=class_examples.picture(tx, name))
+        except NotFoundError as error:
+            raise fields.bad(f"{error}; GetProject lists them") from None
 
     def LeaseTasks(self, request: pb.LeaseTasksRequest, context: object) -> pb.LeaseTasksResponse:
         count = fields.count("max_tasks", request.max_tasks, 1, MAX_TASKS_PER_REPLY)
@@ -150,7 +167,7 @@ class Labeling(LabelingServiceServicer):
         asked = fields.identify(CALLER.get(), request)
         with self._committer.read() as tx:
             lease = leases.find(tx, asked.vendor_id, name, token)
-            class_count, images = len(classes.listing(tx)), tasks.images_of(tx, lease.task)
+            class_count, images = classes.count(tx), tasks.images_of(tx, lease.task)
         # Rasterising comes before the transaction, so that it holds up nobody else.
         done = replace(
             self._codecs[lease.task.type].read(request, lease.task, images, class_count),
@@ -210,8 +227,9 @@ class Labeling(LabelingServiceServicer):
 
     def _describe(self, tx: Connection, held: Iterable[leases.Lease]) -> list[pb.Task]:
         """The first of the leased tasks as messages, as many as one reply holds."""
+        class_count = classes.count(tx)
         messages = (
-            replies.task(self._codecs[each.task.type].describe(tx, each.task), each)
+            replies.task(self._codecs[each.task.type].describe(tx, each.task), each, class_count)
             for each in held
         )
         return [*replies.tasks_that_fit(messages)]

@@ -59,7 +59,7 @@ class Project(_message.Message):
     """If set, pixels of a region that no shape covers get this class. If not, they are an error."""
     @_builtins.property
     def classes(self) -> _containers.RepeatedCompositeFieldContainer[Global___LabelClass]:
-        """Classes may be added or renamed at any time. An id never changes its meaning."""
+        """Classes may be added, renamed or merged at any time. A class's id is its place in the list."""
 
     @_builtins.property
     def rate_card(self) -> Global___RateCard:
@@ -94,12 +94,20 @@ class LabelClass(_message.Message):
     DISPLAY_NAME_FIELD_NUMBER: _builtins.int
     COLOR_FIELD_NUMBER: _builtins.int
     DESCRIPTION_FIELD_NUMBER: _builtins.int
+    MERGED_INTO_FIELD_NUMBER: _builtins.int
+    EXAMPLES_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     display_name: _builtins.str
     color: _builtins.str
     """"#rrggbb"."""
     description: _builtins.str
     """What belongs to the class, as plain text; it may be empty."""
+    merged_into: _builtins.int
+    """Set if the class has been merged into another: stop offering it. It is still accepted."""
+    @_builtins.property
+    def examples(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The names of up to six pictures of the class, each "examples/{example}"."""
+
     def __init__(
         self,
         *,
@@ -107,14 +115,57 @@ class LabelClass(_message.Message):
         display_name: _builtins.str = ...,
         color: _builtins.str = ...,
         description: _builtins.str = ...,
+        merged_into: _builtins.int | None = ...,
+        examples: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_merged_into", b"_merged_into", "merged_into", b"merged_into"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_merged_into", b"_merged_into", "color", b"color", "description", b"description", "display_name", b"display_name", "examples", b"examples", "id", b"id", "merged_into", b"merged_into"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__merged_into: _TypeAlias = _typing.Literal["merged_into"]  # noqa: Y015
+    _WhichOneofArgType__merged_into: _TypeAlias = _typing.Literal["_merged_into", b"_merged_into"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__merged_into) -> _WhichOneofReturnType__merged_into | None: ...
+
+Global___LabelClass: _TypeAlias = LabelClass  # noqa: Y015
+
+@_typing.final
+class GetClassExampleRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["color", b"color", "description", b"description", "display_name", b"display_name", "id", b"id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___LabelClass: _TypeAlias = LabelClass  # noqa: Y015
+Global___GetClassExampleRequest: _TypeAlias = GetClassExampleRequest  # noqa: Y015
+
+@_typing.final
+class ClassExample(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    JPEG_FIELD_NUMBER: _builtins.int
+    jpeg: _builtins.bytes
+    """At most 384 pixels on each side."""
+    def __init__(
+        self,
+        *,
+        jpeg: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["jpeg", b"jpeg"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ClassExample: _TypeAlias = ClassExample  # noqa: Y015
 
 @_typing.final
 class RateCard(_message.Message):
@@ -222,11 +273,14 @@ class Task(_message.Message):
     REWORK_FIELD_NUMBER: _builtins.int
     TYPE_FIELD_NUMBER: _builtins.int
     QUESTIONS_FIELD_NUMBER: _builtins.int
+    CLASS_COUNT_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """"tasks/{task}"."""
     max_price: _builtins.str
     """The most that this task earns, in the currency of the lease's rate card."""
     type: Global___TaskType.ValueType
+    class_count: _builtins.int
+    """How many classes the project has now."""
     @_builtins.property
     def picture(self) -> Global___Picture:
         """Not set on a sheet, each of whose questions has its own."""
@@ -261,10 +315,11 @@ class Task(_message.Message):
         rework: Global___Rework | None = ...,
         type: Global___TaskType.ValueType = ...,
         questions: _abc.Iterable[Global___Question] | None = ...,
+        class_count: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["lease", b"lease", "picture", b"picture", "rework", b"rework"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["lease", b"lease", "max_price", b"max_price", "name", b"name", "picture", b"picture", "prelabel", b"prelabel", "questions", b"questions", "regions", b"regions", "rework", b"rework", "type", b"type"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["class_count", b"class_count", "lease", b"lease", "max_price", b"max_price", "name", b"name", "picture", b"picture", "prelabel", b"prelabel", "questions", b"questions", "regions", b"regions", "rework", b"rework", "type", b"type"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -28,7 +28,7 @@ if _version_not_supported:
 class LabelingServiceStub:
     """Hands out parts of images to be labelled, takes the labels back, and says what they earned.
 
-    A vendor calls GetProject once, and then LeaseTasks, ReadImage and SubmitAnnotation in a loop.
+    A vendor calls GetProject first, and then LeaseTasks, ReadImage and SubmitAnnotation in a loop.
     A task is regions to draw or a sheet of questions; a vendor gets only the types that it asks for.
     Every call carries the metadata "authorization: Bearer TOKEN", and is safe to send again after
     UNAVAILABLE or DEADLINE_EXCEEDED. No reply is larger than a default client's 4 MiB.
@@ -71,6 +71,11 @@ class LabelingServiceStub:
                 '/cereals.v1.LabelingService/GetProject',
                 request_serializer=cereals_dot_v1_dot_labeling__pb2.GetProjectRequest.SerializeToString,
                 response_deserializer=cereals_dot_v1_dot_labeling__pb2.Project.FromString,
+                _registered_method=True)
+        self.GetClassExample = channel.unary_unary(
+                '/cereals.v1.LabelingService/GetClassExample',
+                request_serializer=cereals_dot_v1_dot_labeling__pb2.GetClassExampleRequest.SerializeToString,
+                response_deserializer=cereals_dot_v1_dot_labeling__pb2.ClassExample.FromString,
                 _registered_method=True)
         self.LeaseTasks = channel.unary_unary(
                 '/cereals.v1.LabelingService/LeaseTasks',
@@ -127,7 +132,7 @@ class LabelingServiceStub:
 class LabelingServiceServicer:
     """Hands out parts of images to be labelled, takes the labels back, and says what they earned.
 
-    A vendor calls GetProject once, and then LeaseTasks, ReadImage and SubmitAnnotation in a loop.
+    A vendor calls GetProject first, and then LeaseTasks, ReadImage and SubmitAnnotation in a loop.
     A task is regions to draw or a sheet of questions; a vendor gets only the types that it asks for.
     Every call carries the metadata "authorization: Bearer TOKEN", and is safe to send again after
     UNAVAILABLE or DEADLINE_EXCEEDED. No reply is larger than a default client's 4 MiB.
@@ -161,7 +166,17 @@ class LabelingServiceServicer:
     """
 
     def GetProject(self, request, context):
-        """Gives the classes, the instructions, the current rates and the limits.
+        """Gives the classes, the instructions, the current rates and the limits. Call it again when a
+        task's class_count is more than the classes that you have: until then, the project takes it
+        that your annotators could not choose the new ones.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetClassExample(self, request, context):
+        """Gives one of the pictures that LabelClass.examples names. A name's picture never changes. One
+        that has been removed is a BAD_REQUEST.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -254,6 +269,11 @@ def add_LabelingServiceServicer_to_server(servicer, server):
                     request_deserializer=cereals_dot_v1_dot_labeling__pb2.GetProjectRequest.FromString,
                     response_serializer=cereals_dot_v1_dot_labeling__pb2.Project.SerializeToString,
             ),
+            'GetClassExample': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetClassExample,
+                    request_deserializer=cereals_dot_v1_dot_labeling__pb2.GetClassExampleRequest.FromString,
+                    response_serializer=cereals_dot_v1_dot_labeling__pb2.ClassExample.SerializeToString,
+            ),
             'LeaseTasks': grpc.unary_unary_rpc_method_handler(
                     servicer.LeaseTasks,
                     request_deserializer=cereals_dot_v1_dot_labeling__pb2.LeaseTasksRequest.FromString,
@@ -315,7 +335,7 @@ def add_LabelingServiceServicer_to_server(servicer, server):
 class LabelingService:
     """Hands out parts of images to be labelled, takes the labels back, and says what they earned.
 
-    A vendor calls GetProject once, and then LeaseTasks, ReadImage and SubmitAnnotation in a loop.
+    A vendor calls GetProject first, and then LeaseTasks, ReadImage and SubmitAnnotation in a loop.
     A task is regions to draw or a sheet of questions; a vendor gets only the types that it asks for.
     Every call carries the metadata "authorization: Bearer TOKEN", and is safe to send again after
     UNAVAILABLE or DEADLINE_EXCEEDED. No reply is larger than a default client's 4 MiB.
@@ -365,6 +385,33 @@ class LabelingService:
             '/cereals.v1.LabelingService/GetProject',
             cereals_dot_v1_dot_labeling__pb2.GetProjectRequest.SerializeToString,
             cereals_dot_v1_dot_labeling__pb2.Project.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetClassExample(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/cereals.v1.LabelingService/GetClassExample',
+            cereals_dot_v1_dot_labeling__pb2.GetClassExampleRequest.SerializeToString,
+            cereals_dot_v1_dot_labeling__pb2.ClassExample.FromString,
             options,
             channel_credentials,
             insecure,

@@ -29,7 +29,7 @@ GRPC_VERSION: str
 class LabelingServiceStub:
     """Hands out parts of images to be labelled, takes the labels back, and says what they earned.
 
-    A vendor calls GetProject once, and then LeaseTasks, ReadImage and SubmitAnnotation in a loop.
+    A vendor calls GetProject first, and then LeaseTasks, ReadImage and SubmitAnnotation in a loop.
     A task is regions to draw or a sheet of questions; a vendor gets only the types that it asks for.
     Every call carries the metadata "authorization: Bearer TOKEN", and is safe to send again after
     UNAVAILABLE or DEADLINE_EXCEEDED. No reply is larger than a default client's 4 MiB.
@@ -67,7 +67,14 @@ class LabelingServiceStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> LabelingServiceAsyncStub: ...
     GetProject: _grpc.UnaryUnaryMultiCallable[_labeling_pb2.GetProjectRequest, _labeling_pb2.Project]
-    """Gives the classes, the instructions, the current rates and the limits."""
+    """Gives the classes, the instructions, the current rates and the limits. Call it again when a
+    task's class_count is more than the classes that you have: until then, the project takes it
+    that your annotators could not choose the new ones.
+    """
+    GetClassExample: _grpc.UnaryUnaryMultiCallable[_labeling_pb2.GetClassExampleRequest, _labeling_pb2.ClassExample]
+    """Gives one of the pictures that LabelClass.examples names. A name's picture never changes. One
+    that has been removed is a BAD_REQUEST.
+    """
     LeaseTasks: _grpc.UnaryUnaryMultiCallable[_labeling_pb2.LeaseTasksRequest, _labeling_pb2.LeaseTasksResponse]
     """Leases tasks to you alone. With nothing to give, it succeeds and says why."""
     RenewLease: _grpc.UnaryUnaryMultiCallable[_labeling_pb2.RenewLeaseRequest, _labeling_pb2.Lease]
@@ -106,7 +113,7 @@ class LabelingServiceStub:
 class LabelingServiceAsyncStub(LabelingServiceStub):
     """Hands out parts of images to be labelled, takes the labels back, and says what they earned.
 
-    A vendor calls GetProject once, and then LeaseTasks, ReadImage and SubmitAnnotation in a loop.
+    A vendor calls GetProject first, and then LeaseTasks, ReadImage and SubmitAnnotation in a loop.
     A task is regions to draw or a sheet of questions; a vendor gets only the types that it asks for.
     Every call carries the metadata "authorization: Bearer TOKEN", and is safe to send again after
     UNAVAILABLE or DEADLINE_EXCEEDED. No reply is larger than a default client's 4 MiB.
@@ -141,7 +148,14 @@ class LabelingServiceAsyncStub(LabelingServiceStub):
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     GetProject: _aio.UnaryUnaryMultiCallable[_labeling_pb2.GetProjectRequest, _labeling_pb2.Project]  # type: ignore[assignment]
-    """Gives the classes, the instructions, the current rates and the limits."""
+    """Gives the classes, the instructions, the current rates and the limits. Call it again when a
+    task's class_count is more than the classes that you have: until then, the project takes it
+    that your annotators could not choose the new ones.
+    """
+    GetClassExample: _aio.UnaryUnaryMultiCallable[_labeling_pb2.GetClassExampleRequest, _labeling_pb2.ClassExample]  # type: ignore[assignment]
+    """Gives one of the pictures that LabelClass.examples names. A name's picture never changes. One
+    that has been removed is a BAD_REQUEST.
+    """
     LeaseTasks: _aio.UnaryUnaryMultiCallable[_labeling_pb2.LeaseTasksRequest, _labeling_pb2.LeaseTasksResponse]  # type: ignore[assignment]
     """Leases tasks to you alone. With nothing to give, it succeeds and says why."""
     RenewLease: _aio.UnaryUnaryMultiCallable[_labeling_pb2.RenewLeaseRequest, _labeling_pb2.Lease]  # type: ignore[assignment]
@@ -179,7 +193,7 @@ class LabelingServiceAsyncStub(LabelingServiceStub):
 class LabelingServiceServicer(metaclass=_abc_1.ABCMeta):
     """Hands out parts of images to be labelled, takes the labels back, and says what they earned.
 
-    A vendor calls GetProject once, and then LeaseTasks, ReadImage and SubmitAnnotation in a loop.
+    A vendor calls GetProject first, and then LeaseTasks, ReadImage and SubmitAnnotation in a loop.
     A task is regions to draw or a sheet of questions; a vendor gets only the types that it asks for.
     Every call carries the metadata "authorization: Bearer TOKEN", and is safe to send again after
     UNAVAILABLE or DEADLINE_EXCEEDED. No reply is larger than a default client's 4 MiB.
@@ -218,7 +232,20 @@ class LabelingServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _labeling_pb2.GetProjectRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_labeling_pb2.Project, _abc.Awaitable[_labeling_pb2.Project]]:
-        """Gives the classes, the instructions, the current rates and the limits."""
+        """Gives the classes, the instructions, the current rates and the limits. Call it again when a
+        task's class_count is more than the classes that you have: until then, the project takes it
+        that your annotators could not choose the new ones.
+        """
+
+    @_abc_1.abstractmethod
+    def GetClassExample(
+        self,
+        request: _labeling_pb2.GetClassExampleRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_labeling_pb2.ClassExample, _abc.Awaitable[_labeling_pb2.ClassExample]]:
+        """Gives one of the pictures that LabelClass.examples names. A name's picture never changes. One
+        that has been removed is a BAD_REQUEST.
+        """
 
     @_abc_1.abstractmethod
     def LeaseTasks(

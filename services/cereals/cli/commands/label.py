@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from cereals.cli.commands.classes import consequences
 from cereals.cli.commands.setup import ingest
 from cereals.cli.terminal import ProjectDir, say
 from cereals_common.errors import UsageError
@@ -73,6 +74,8 @@ def _open_or_create(folder: Path, classes_file: Path | None, images: str) -> "Pr
                 )
         for entry in entries[len(known) :]:
             classes.add(tx, entry.name, entry.colour)
+            for line in consequences(tx, entry.name):
+                say(line)
         for entry in entries:
             if entry.description:
                 classes.describe(tx, entry.name, entry.description)

@@ -7,18 +7,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from cereals.cli.commands import classes as class_commands
 from cereals.cli.commands.layouts import ImagePattern, LabelPattern, counted, passed_over
-from cereals.cli.terminal import JsonFlag, ProjectDir, print_json, print_table, progress, say
+from cereals.cli.terminal import JsonFlag, ProjectDir, print_json, progress, say
 from cereals_common.errors import UsageError
 
 if TYPE_CHECKING:
     from cereals_common.data.ingest import Ingested
 
 app = typer.Typer()
-classes_app = typer.Typer(no_args_is_help=True)
-app.add_typer(
-    classes_app, name="classes", help="List, add, rename or describe classes; ids never move."
-)
+app.add_typer(class_commands.app)
 
 _FIRST_SETTINGS = """\
 # Every setting has a default; docs/settings.md lists them all. To change one, remove its "#".
@@ -132,52 +130,3 @@ def _describe(found: "Ingested") -> Iterator[str]:
         yield passed_over(found.passed_over)
     for url, count in found.moved.items():
         yield f"Followed {count:,} images that have moved here from {url}."
-
-
-@classes_app.command("list")
-def list_classes(project: ProjectDir = Path(), as_json: JsonFlag = False) -> None:
-    """Show each class's id, name, colour and description."""
-    from cereals_common.ledger import classes
-    from cereals_common.project import Project
-
-    with Project.open(project).ledger.read() as tx:
-        listing = [vars(entry) for entry in classes.listing(tx)]
-    if as_json:
-        print_json(listing)
-    else:
-        print_table(
-            ["id", "name", "colour", "description"], [[*entry.values()] for entry in listing]
-        )
-
-
-@classes_app.command()
-def add(name: str, project: ProjectDir = Path()) -> None:
-    """Add a class, which the next model will have."""
-    from cereals_common.ledger import classes
-    from cereals_common.project import Project
-
-    with Project.open(project).ledger.begin() as tx:
-        class_id = classes.add(tx, name)
-    say(f"{name} is class {class_id}")
-
-
-@classes_app.command()
-def rename(old: str, new: str, project: ProjectDir = Path()) -> None:
-    """Rename a class; its id and its labels stay."""
-    from cereals_common.ledger import classes
-    from cereals_common.project import Project
-
-    with Project.open(project).ledger.begin() as tx:
-        classes.rename(tx, old, new)
-    say(f"{old} is now {new}")
-
-
-@classes_app.command("describe")
-def describe_class(name: str, text: str, project: ProjectDir = Path()) -> None:
-    """Set the guidance that annotators get with a class; '' removes it."""
-    from cereals_common.ledger import classes
-    from cereals_common.project import Project
-
-    with Project.open(project).ledger.begin() as tx:
-        classes.describe(tx, name, text)
-    say(f"{name} has {'a new' if text.strip() else 'no'} description")

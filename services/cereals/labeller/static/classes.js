@@ -1,6 +1,6 @@
 // The classes' keys, buttons and guide. A key follows from a class's id, so it never moves.
 
-import { token } from "./api.js";
+import { call, token } from "./api.js";
 import { $, element, write } from "./dom.js";
 import { UNSURE } from "./work.js";
 
@@ -11,7 +11,7 @@ const EXAMPLES = 5;
 export class Classes {
   /** `choose` is called with the id of a class that is tapped, or found by name. */
   constructor(choose) {
-    Object.assign(this, { choose, listed: [], examplesKey: `examples ${token.slice(-12)}` });
+    Object.assign(this, { choose, listed: [], offered: [], examplesKey: `examples ${token.slice(-12)}` });
     $("#find").addEventListener("input", () => this.filter());
     $("#find").addEventListener("keydown", ({ key, target }) => {
       if (key !== "Enter" && key !== "Escape") return;
@@ -27,9 +27,10 @@ export class Classes {
     write("#instructions", instructions);
     if (JSON.stringify(classes) === JSON.stringify(this.listed)) return;
     this.listed = classes;
+    this.offered = classes.filter((each) => each.mergedInto === undefined);
     const buttons = classes.map((each) => {
       const properties = { value: each.id, title: each.description || each.displayName, onclick: () => this.choose(each.id) };
-      return heading("button", each, properties);
+      return heading("button", each, { ...properties, hidden: !this.offered.includes(each) });
     });
     $("#classes").replaceChildren(...buttons);
     $("#classes").classList.toggle("many", classes.length > 20);
@@ -45,13 +46,14 @@ export class Classes {
     // Digits, and the keys of other alphabets, go by their place on the keyboard.
     const digit = /^(?:Digit|Numpad)(\d)$/.exec(code)?.[1];
     const place = /^[^ -~]$/u.test(key) ? (PLACES[code] ?? /^Key(.)$/.exec(code)?.[1]) : undefined;
-    return this.listed[KEYS.indexOf((digit ?? place ?? key).toLowerCase())]?.id;
+    const found = this.listed[KEYS.indexOf((digit ?? place ?? key).toLowerCase())];
+    return found?.mergedInto ?? found?.id;
   }
 
   /** The buttons whose names hold what was typed, the shortest first. */
   matches() {
     const typed = $("#find").value.trim().toLowerCase();
-    const found = this.listed.filter((each) => each.displayName.toLowerCase().includes(typed));
+    const found = this.offered.filter((each) => each.displayName.toLowerCase().includes(typed));
     return found.sort((a, b) => a.displayName.length - b.displayName.length).map((each) => $("#classes").children[each.id]);
   }
 
@@ -74,13 +76,22 @@ export class Classes {
 
   openGuide() {
     const { examples } = this;
-    const rows = this.listed.map((each) => {
-      const pictures = (examples[each.id] ?? []).map((src) => element("img", { src, alt: `An example of ${each.displayName}` }));
+    const rows = this.offered.map((each) => {
+      const alt = `An example of ${each.displayName}`;
+      const own = (examples[each.id] ?? []).map((src) => element("img", { src, alt }));
+      const pictures = each.examples.length ? each.examples.map((name) => ownersExample(name, alt)) : own;
       return element("div", {}, heading("dt", each), element("dd", { dir: "auto" }, each.description), element("dd", {}, ...pictures));
     });
     $("#meanings").replaceChildren(...rows);
     $("#guide").showModal();
   }
+}
+
+/** One of the pictures that the project's owner gave a class. It fills in when it has loaded. */
+function ownersExample(name, alt) {
+  const picture = element("img", { alt, className: "given" });
+  call("GetClassExample", { name }).then(({ jpeg }) => (picture.src = `data:image/jpeg;base64,${jpeg}`), () => picture.remove());
+  return picture;
 }
 
 /** An element with a class's key, name and colour. */
