@@ -6,11 +6,12 @@ With `--check`, fail if the file is out of date.
 import json
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import yaml
 
 from cereals_common.settings import Settings
+from cereals_common.settings.selection import StrategyName
 
 CHART = Path(__file__).parents[1] / "helm/cereals"
 Schema = dict[str, Any]
@@ -88,7 +89,10 @@ def settings_definitions() -> Schema:
     for model, names in CHART_OWNED.items():
         for name in names.split():
             del models[model]["properties"][name]
-    models["Budget"] = TEXT | {"pattern": r"^[0-9_.e+]+ *(clicks|pixels|money)$"}
+    models["Budget"] = TEXT | {"pattern": r"^[0-9_.e+]+ *(clicks|pixels|money|[A-Za-z]{3})$"}
+    models["SelectionSettings"]["properties"]["strategy"] = {
+        "anyOf": [{"enum": [*get_args(StrategyName)]}, TEXT | {"pattern": r"^[\w.]+:[\w.]+$"}]
+    }
     for model in models.values():
         for described in (model, *model.get("properties", {}).values()):
             for annotation in ("title", "description", "default"):

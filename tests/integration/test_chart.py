@@ -107,10 +107,14 @@ def test_settings_reach_the_product_unchanged(version, tmp_path):
         "model": {"detail_encoder": None, "pretrained": False},
         "images": {"max_pixels": 250_000_000},
         "scorer": {"shard_size": 7},
+        "selection": {"strategy": "my_package.rules:margin"},
+        "price": {"currency": "USD", "per_click": 0.01},
+        "budget": {"total": "300 USD"},
     }
     settings = settings_of(render({"settings": given}, version=version), tmp_path)
     assert settings.classes == ("no", "1", "a: b")
     assert settings.tasks.instructions == text
+    assert (settings.budget.total.amount, settings.budget.total.currency) == (300, "USD")
     assert (settings.model.detail_encoder, settings.model.pretrained) == (None, False)
     assert settings.images.max_pixels == 250_000_000
     assert (settings.scorer.shard_size, settings.scorer.min_replicas) == (7, 0)

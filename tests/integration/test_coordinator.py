@@ -240,7 +240,8 @@ def test_retention_keeps_the_latest_maps_and_every_labelled_image(start):
     campaign.play(3)
 
     kept = {"/".join(entry.key.split("/")[:2]) for entry in campaign.project.store.list("")}
-    assert {key for key in kept if not key.startswith("images/")} == {"maps/3", "models/2"}
+    remade = {key for key in kept if not key.startswith(("images/", "layouts/"))}
+    assert remade == {"maps/3", "models/2"}
     assert not any(check_all(campaign.project).values())
 
 
