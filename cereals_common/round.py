@@ -48,7 +48,7 @@ def run_round(strategy: "Strategy", campaign: "Campaign", compute: "Compute") ->
         if not state.pool:
             return Ending.POOL_EXHAUSTED
         plan = strategy.plan(state)
-        campaign.save_plan(plan)
+        campaign.save_plan(plan, strategy.images_to_score(state, plan, compute))
     compute.score(plan)
     tasks = strategy.select(campaign.state(), plan, compute)
     if campaign.publish(plan, tasks):
@@ -176,8 +176,8 @@ class Campaign(Protocol):
     def saved_plan(self) -> Plan | None:
         """This round's plan, if it has been saved."""
 
-    def save_plan(self, plan: Plan) -> None:
-        """Keep the plan, so that an interrupted round goes on with it."""
+    def save_plan(self, plan: Plan, image_ids: Sequence[int] | None) -> None:
+        """Keep the plan and the images to score, None for all, for the round to go on with."""
 
     def publish(self, plan: Plan, tasks: Sequence[PlannedTask]) -> bool:
         """Offer as many of the tasks as the budget allows, and return whether any was offered."""

@@ -115,6 +115,8 @@ class SimulatedCampaign:
     oracle: Oracle
     config: RunConfig
     history: list[RoundResult] = field(default_factory=list)
+    to_score: Sequence[int] | None = None
+    """The images that get maps in this round; None for all."""
     _patches: list[Patch] = field(default_factory=list)
     _trained: tuple[int, Trained] | None = None
 
@@ -146,7 +148,8 @@ class SimulatedCampaign:
             patches, answers = self.patches(), self.answers()
             if not LabelTotals.of(patches, answers):
                 return None
-            index = self.index if strategy_of(self.settings.selection).asks_questions else None
+            indexed = strategy_of(self.settings.selection).needs_index(self.settings)
+            index = self.index if indexed else None
             self._trained = (
                 number,
                 self.oracle.train(self.settings, patches, number, answers, index),
@@ -180,8 +183,9 @@ class SimulatedCampaign:
     def saved_plan(self) -> None:
         return None
 
-    def save_plan(self, plan: Plan) -> None:
-        """Do nothing: an interrupted simulation repeats its whole round."""
+    def save_plan(self, plan: Plan, image_ids: Sequence[int] | None) -> None:
+        """Keep nothing in the store: an interrupted simulation repeats its whole round."""
+        self.to_score = image_ids
 
     def publish(self, plan: Plan, tasks: Sequence[PlannedTask]) -> bool:
         """Label tasks in order while the total pays their real price, and record the round."""
@@ -254,6 +258,8 @@ class LocalCompute:
         if not (request and trained):
             return
         pool, load, settings = oracle.dataset.train, oracle.dataset.load, self.campaign.settings
+        if (ids := self.campaign.to_score) is not None:
+            pool = [oracle.images[image_id] for image_id in ids]
         found = score_images(
             trained.scoring_model, pool, load, request, settings.scoring, oracle.cache
         )

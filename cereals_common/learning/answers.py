@@ -24,10 +24,15 @@ from cereals_common.records import Answer, Patch, PoolImage
 _ANSWER_NOISE = 0.15
 
 
-def check_index(model: Segmenter, index: Index, keys: Iterable[str]) -> None:
-    """Raise `UsageError` unless these shards hold the features that the model's head reads."""
+def reads_index(model: Segmenter, index: Index, keys: Iterable[str]) -> bool:
+    """Whether these shards hold the features that the model's head reads."""
     own = model.fingerprint if isinstance(model, PretrainedSegmenter) and model.frozen else None
-    if any(index.header(key).fingerprint != own for key in keys):
+    return all(index.header(key).fingerprint == own for key in keys)
+
+
+def check_index(model: Segmenter, index: Index, keys: Iterable[str]) -> None:
+    """Raise `UsageError` unless the model's head can read these shards."""
+    if not reads_index(model, index, keys):
         raise UsageError(
             f"the index under {index.spec.prefix} in the store is of another encoder than the "
             "model's. If the encoder's weights have changed, delete it, and it is made again"

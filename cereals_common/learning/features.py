@@ -26,8 +26,8 @@ _RECOUNTS = 20
 class FeatureCache:
     """Keeps encoded tiles in memory and in a folder, which threads and processes may share.
 
-    A damaged entry is a miss. Scoring reads the pool in a cycle, where evicting never pays,
-    so it only fills free space. Training evicts what it has used least lately.
+    A damaged entry is a miss. Training evicts what it has used least lately. Scoring only fills
+    free space, since evicting never pays in a cycle through the pool, unless `scoring_evicts`.
     Each process may overshoot the cap by 5%. Whatever the cap, the folder leaves as much of its
     disk free as it takes, and shrinks when something else fills the disk.
     """
@@ -52,6 +52,7 @@ class FeatureCache:
         self._stored = 0
         self._uncounted = inf
         self._lock = threading.Lock()
+        self.scoring_evicts = False
 
     def get(self, model: Segmenter, image: PoolImage) -> Features | None:
         """An image's cached features, as `model.encode` gives them; None if any tile is missing."""
@@ -73,7 +74,7 @@ class FeatureCache:
             rows, columns = grid_size(image.size_hw, model.tile_side)
             parts = zip(*(split(maps, rows, columns) for maps in features), strict=True)
             for tile, part in zip(cut(image.size_hw, model.tile_side), parts, strict=True):
-                self._write(self._key(model, image, tile), part, False)
+                self._write(self._key(model, image, tile), part, self.scoring_evicts)
 
     def tile(
         self, model: Segmenter, image: PoolImage, tile: Region, encode: Callable[[], Features]

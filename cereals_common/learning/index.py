@@ -9,6 +9,7 @@ import math
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -49,6 +50,8 @@ class CellQuery(Section):
     """A request for the cells that are most worth asking about."""
 
     count: int
+    per_image: bool = False
+    """Rank images instead: each by its best cell, with a score for all its cells together."""
 
 
 class Ranked(NamedTuple):
@@ -184,10 +187,10 @@ class Index:
         ids: NDArray[np.int64] = self._directory[0]
         return ids
 
-    def missing(self, images: Iterable[PoolImage]) -> list[PoolImage]:
+    def missing(self, images: Sequence[PoolImage]) -> list[PoolImage]:
         """Those of the images that are not indexed."""
-        indexed = set(self.image_ids.tolist())
-        return [image for image in images if image.id not in indexed]
+        found = _find(self.image_ids, np.array([image.id for image in images], np.int64))[1]
+        return [*compress(images, ~found)]
 
     def shard(self, key: str) -> IndexCells:
         """All the cells of one shard."""

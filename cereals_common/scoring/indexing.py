@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from cereals_common.errors import BadInputError
 from cereals_common.geometry.regions import Region
-from cereals_common.learning.answers import check_index, index_rows
+from cereals_common.learning.answers import check_index, index_rows, reads_index
 from cereals_common.learning.features import FeatureCache
 from cereals_common.learning.index import (
     CellQuery,
@@ -84,7 +84,7 @@ def uncertain_cells(
 
     A score is class-weighted uncertainty, lowered on edges: there a cell holds two classes, so the
     answer teaches little and people err. Cells in `bought` regions and `held_out` images are left
-    out.
+    out. A model of other features, as after a change of encoder, ranks no images.
     """
     skipped = np.array([*held_out], np.int64)
 
@@ -95,10 +95,22 @@ def uncertain_cells(
         scores /= cells.edge + _FLAT
         points = cells.points
         free = outside(points, bought)
+        if query.per_image:
+            return _by_image(points, scores * free)
         return Ranked(points[free], scores[free])
 
+    if query.per_image and not reads_index(model, index, keys):
+        keys = ()
     check_index(model, index, keys)
     return best_of(map(rank, ahead(index.shard, keys, threads=2, depth=2)), query.count)
+
+
+def _by_image(points: Points, scores: NDArray[np.float32]) -> Ranked:
+    """Each image's best point, with the root mean square of its scores; none where that is 0."""
+    _, images, sizes = np.unique(points[:, 0], return_inverse=True, return_counts=True)
+    best = np.lexsort((scores, images))[sizes.cumsum() - 1]
+    promise = np.sqrt(np.bincount(images, np.square(scores)) / sizes).astype(np.float32)
+    return Ranked(points[best[promise > 0]], promise[promise > 0])
 
 
 def predict_points(model: Segmenter, index: Index, points: Points) -> NDArray[np.float32]:

@@ -62,6 +62,9 @@ class TrainerSettings(Section):
     """Data-parallel workers."""
     gpu: bool | Literal["auto"] = "auto"
     """Whether each worker takes a GPU. `auto`: if Ray has one when the fit starts."""
+    light_fits: Literal["scorer", "ray-train"] = "scorer"
+    """Where a round fits the head of a frozen encoder, with one worker. The scorer is running
+    already, but needs the ledger; Ray Train starts anew each time, in a cluster as a RayJob."""
 
 
 class ScorerSettings(Section):

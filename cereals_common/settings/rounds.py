@@ -15,6 +15,9 @@ class RoundSettings(Section):
 
     returned_share: float = Field(default=0.8, gt=0, le=1)
     """The next round starts when this share of the last one's tasks has come back."""
+    start_early: bool = True
+    """Or, from half of them on, when vendors would otherwise finish before the next round is ready.
+    A `returned_share` of 1 always waits for all."""
     deadline_hours: PositiveFloat = 24
     """Or after this long, whatever has come back."""
     stale_rounds: PositiveInt = 2

@@ -45,6 +45,10 @@ class SelectionSettings(Section):
     alpha: float = Field(default=0.5, ge=0, le=1)
     """The weight of information in fusion g3."""
 
+    scored_share: float | None = Field(default=None, gt=0, le=1)
+    """The share of the pool that gets maps in a round of `value-per-click` or `value-per-second`;
+    the index says which images. Unset: about 4%, or all of a pool that fits `training.cache_gb`."""
+
     seed_images: int | None = Field(default=None, ge=1)
     """Whole random images that the paper's strategies start from. Unset: 1.7%, at most 50."""
 

@@ -13,9 +13,11 @@ from cereals_common.records import Candidate, PlannedTask
 from cereals_common.round import CampaignState, Plan, RegionSelector, Selector
 from cereals_common.selection import draws, sizing, spending
 from cereals_common.selection.draws import Place
+from cereals_common.settings import Settings
 from cereals_common.settings.scoring import Measure, Scoring
 from cereals_common.settings.selection import Fusion
 from cereals_common.strategies.schedule import Schedule
+from cereals_common.strategies.screening import screen
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -71,6 +73,8 @@ class Strategy:
     """The names under `selection` that its cold start or its reranking reads."""
     asks_questions: bool = False
     """Whether its rounds need the index, which its models then train from too."""
+    screens: bool = False
+    """Whether the index picks the images that get maps, in a pool too large to keep encoded."""
 
     @property
     def ranks_regions(self) -> bool:
@@ -81,7 +85,12 @@ class Strategy:
     def settings_read(self) -> set[str]:
         """The names under `selection` that make a difference to this strategy."""
         ranking = ["measure", "fusion", *["alpha"] * (self.fusion == "g3")] if self.measure else []
+        ranking += ["scored_share"] * self.screens
         return {"strategy", *self.own_settings, *self.schedule.own_settings, *ranking}
+
+    def needs_index(self, settings: Settings) -> bool:
+        """Whether its rounds read the index, which is of use only to a frozen encoder's head."""
+        return self.asks_questions or (self.screens and settings.model.architecture == "frozen")
 
     def plan(self, state: CampaignState) -> Plan:
         """Choose the round's region size and allowance, and say which maps it needs."""
@@ -95,6 +104,14 @@ class Strategy:
             scoring = Scoring(measure=measure, region_size=plan.region_size, seed=state.seed)
         ranking = {"scoring": scoring, "fusion": self.fusion, "alpha": settings.selection.alpha}
         return plan.model_copy(update=ranking)
+
+    def images_to_score(
+        self, state: CampaignState, plan: Plan, selector: Selector
+    ) -> list[int] | None:
+        """The ids of the images whose maps the plan needs, or None for all."""
+        if plan.scoring and self.screens and self.needs_index(state.settings):
+            return screen(state, plan, selector)
+        return None
 
     def select(self, state: CampaignState, plan: Plan, selector: Selector) -> list[PlannedTask]:
         """The round's tasks, best first; none means that the pool is exhausted.

@@ -25,5 +25,5 @@ class _QuestionsFirst(QuestionStrategy):
 
 
 VALUE_PER_SECOND = _QuestionsFirst(
-    measure="class-weighted", cold_start=covering_start, rerank=diversify
+    measure="class-weighted", cold_start=covering_start, rerank=diversify, screens=True
 )

@@ -45,6 +45,8 @@ class ScoreCall(Call):
     images: list[PoolImage]
     scoring: Scoring
     prefix: str
+    evict: bool = False
+    """Whether all that the round scores fits the cache, and so is worth making room for."""
 
 
 class EmbedCall(Call):
@@ -61,6 +63,15 @@ class IndexCall(Call):
     index: IndexSpec
     images: list[PoolImage]
     pool_size: int
+    cache: bool = False
+    """Whether to cache the images' whole features too, as every round will make their maps."""
+
+
+class FitCall(Call):
+    """Trains a model that the ledger has ordered, unless it is trained already."""
+
+    path = "/fit"
+    model_id: int
 
 
 class RankCall(Call):

@@ -44,6 +44,7 @@ class Installation:
             internal_token="a-token-of-sixteen-letters",
             selector={"port": port, "address": f"127.0.0.1:{port}"},
             scorer={"min_replicas": 2, "max_replicas": 2, "cpus": 2, "shard_size": SHARD_SIZE},
+            trainer={"light_fits": "ray-train"},
             round={"approval": True, "returned_share": 1},
             budget={"round": "60 clicks"},
             training=TINY["training"] | {"checkpoint_steps": 25},

@@ -11,7 +11,7 @@ from typing import TypeVar
 from cereals.cli.terminal import Report
 from cereals.coordinator.loop import Coordinator, report
 from cereals.coordinator.steps import Steps
-from cereals.coordinator.training import launch_trainer
+from cereals.coordinator.training import fit_model
 from cereals.local_ray import local_ray
 from cereals.scorer_client import ScorerClient
 from cereals.selector import server as selector_server
@@ -43,10 +43,11 @@ def coordinator(project: Project) -> Iterator[Coordinator]:
             started.callback(selector.stop, 0)
             selector_address = selector.address
         started.callback(stop.set)
+        scorer = ScorerClient(scorer_url, token, settings.scorer.max_replicas)
         steps = Steps(
             project,
-            partial(launch_trainer, project),
-            ScorerClient(scorer_url, token, settings.scorer.max_replicas),
+            partial(fit_model, project, scorer),
+            scorer,
             SelectorClient(selector_address, token),
             partial(report, project),
         )

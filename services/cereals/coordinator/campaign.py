@@ -82,9 +82,9 @@ class LedgerCampaign:
             return None
         return Plan.model_validate_json(self.round.plan or "")
 
-    def save_plan(self, plan: Plan) -> None:
+    def save_plan(self, plan: Plan, image_ids: Sequence[int] | None) -> None:
         """Commit the plan, the round's one model, and the shards that it will score."""
-        scored = self._images_to_score() if plan.scoring else self.selectable[:0]
+        scored = self._images_to_score(image_ids) if plan.scoring else self.selectable[:0]
         with self.project.ledger.begin() as tx:
             model = models.current(tx)
             rounds.add_shards(tx, self.round.number, self._shards(np.sort(scored)))
@@ -132,14 +132,17 @@ class LedgerCampaign:
 
     def model_key(self, scoring: bool = True) -> str | None:
         """The key of the round's model: the one that selects, or else the self-trained one."""
-        if not self.round.model_id:
-            return None
         with self.project.ledger.read() as tx:
-            model = models.get(tx, self.round.model_id)
-        return model.scoring_key if scoring else model.key
+            if self.round.step == "train":
+                model = models.current(tx)
+            else:
+                model = models.get(tx, self.round.model_id) if self.round.model_id else None
+        return (model.scoring_key if scoring else model.key) if model else None
 
-    def _images_to_score(self) -> Ids:
-        """Up to `round.max_scored` images with room, from where the last round stopped."""
+    def _images_to_score(self, chosen: Sequence[int] | None) -> Ids:
+        """Up to `round.max_scored` of the chosen, or of all with room after the last round's."""
+        if chosen is not None:
+            return np.array(chosen[: self.project.settings.round.max_scored], np.int64)
         with self.project.ledger.read() as tx:
             ids = _with_room(tx, self.selectable, self.bought)
             last = next((r.last_scored_id for r in rounds.history(tx)[::-1] if r.last_scored_id), 0)

@@ -19,7 +19,6 @@ from cereals_common.ledger.rounds import Round
 from cereals_common.ledger.supervision import Supervisor
 from cereals_common.project import Project
 from cereals_common.round import Ending
-from cereals_common.strategies import strategy_of
 
 log = logging.getLogger(__name__)
 _POLL_SECONDS = 0.5
@@ -149,8 +148,7 @@ class Coordinator:
 
     def _while_waiting(self) -> bool:
         """Do a little of what later rounds will need, and return whether there was any."""
-        asks = strategy_of(self.project.settings.selection).asks_questions
-        return asks and self.steps.indexer.extend()
+        return self.steps.indexer.extend()
 
     def _start_round(self, tx: Connection) -> None:
         next_number = rounds.published_count(tx) + 1

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,6 +32,7 @@ from cereals_common.selection.draws import Place
 from cereals_common.selection.search import Query
 from cereals_common.selection.shards import Shard
 from cereals_common.strategies import strategy_of
+from cereals_common.strategies.screening import fits_cache
 
 INDEX_SECONDS = 20
 
@@ -69,7 +70,7 @@ class Steps:
         campaign = LedgerCampaign(
             project, round_, self.scorer, self.report, after_stage, validation, most_questions
         )
-        compute = RemoteCompute(self, campaign, index_seconds if strategy.asks_questions else None)
+        compute = RemoteCompute(self, campaign, index_seconds)
         try:
             return run_round(strategy, campaign, compute)
         except NotFoundError:  # maps or a model are gone, as after a restore; both can be remade
@@ -85,17 +86,16 @@ class RemoteCompute:
 
     steps: Steps
     campaign: LedgerCampaign
-    index_seconds: float | None
-    """How long the round may spend on extending the index; None if it needs none."""
+    index_seconds: float
+    """How long the round may spend on extending the index."""
 
     def fit(self) -> None:
         project = self.steps.project
         self.steps.report("training", 0, 0)
         holdout.spread(project.ledger, project.settings.validation)  # an ingest may be cut short
-        choose_validation(project, by_questions=self.index_seconds is not None)
-        if self.index_seconds is not None:
-            self.steps.indexer.forget()
-            self.steps.indexer.extend(self.index_seconds)
+        choose_validation(project, strategy_of(project.settings.selection).asks_questions)
+        self.steps.indexer.forget()
+        if self.steps.indexer.extend(self.index_seconds):
             self.steps.report("training", 0, 0)
         retrain(project, self.steps.fit, resume=True)
 
@@ -120,6 +120,7 @@ class RemoteCompute:
 
     def uncertain(self, query: CellQuery) -> Ranked:
         campaign, index = self.campaign, self._index
+        self.steps.report("ranking the index", 0, 0)
         call = RankCall(
             model_key=campaign.model_key(),
             index=index.spec,
@@ -157,11 +158,14 @@ class RemoteCompute:
         waiting = [shard for shard in shards if shard.maps_key is None]
         total = sum(len(shard.image_ids) for shard in shards)
         done = total - sum(len(shard.image_ids) for shard in waiting)
+        ids = np.concatenate([np.empty(0, np.int64), *(shard.image_ids for shard in shards)])
+        evict = fits_cache(project.settings, pool.PoolView(project.ledger, ids))
+        score = partial(self._score_shard, plan, evict)
         mostly_failed: list[tuple[ShardRow, Scored]] = []
         threads, clock = ThreadPoolExecutor(self.steps.scorer.replicas), time.monotonic()
         try:
             report("scoring", done, total)
-            calls = {threads.submit(self._score_shard, plan, shard): shard for shard in waiting}
+            calls = {threads.submit(score, shard): shard for shard in waiting}
             for call in as_completed(calls):
                 shard, scored = calls[call], call.result()
                 if 2 * len(scored.set_aside) > len(shard.image_ids):
@@ -177,13 +181,15 @@ class RemoteCompute:
         for shard, scored in mostly_failed:
             self._commit(shard, scored, 0)
 
-    def _score_shard(self, plan: Plan, shard: ShardRow) -> Scored:
+    def _score_shard(self, plan: Plan, evict: bool, shard: ShardRow) -> Scored:
         assert plan.scoring
         with self.steps.project.ledger.read() as tx:
             usable = np.setdiff1d(shard.image_ids, pool.set_aside_ids(tx))
             images = [*pool.by_id(tx, usable).values()]
         key, prefix = self.campaign.model_key(), f"maps/{self.campaign.round.number}/"
-        call = ScoreCall(model_key=key, images=images, scoring=plan.scoring, prefix=prefix)
+        call = ScoreCall(
+            model_key=key, images=images, scoring=plan.scoring, prefix=prefix, evict=evict
+        )
         return self.steps.scorer.score(call)
 
     def _commit(self, shard: ShardRow, scored: Scored, seconds: float) -> None:

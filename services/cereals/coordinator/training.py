@@ -9,6 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from cereals.coordinator.indexing import index_of
+from cereals.scorer_client import FitCall, ScorerClient
 from cereals_common.errors import CrashError, UnavailableError
 from cereals_common.learning.code_digest import code_digest
 from cereals_common.learning.pool_sample import pool_sample
@@ -17,6 +18,7 @@ from cereals_common.project import Project
 from cereals_common.records import NO_LABEL
 from cereals_common.round import round_seed
 from cereals_common.settings.inpainting import InpaintingSettings
+from cereals_common.strategies import strategy_of
 
 
 def retrain(
@@ -55,7 +57,9 @@ def order_model(
         if not labelled:
             return None
         sampled = selectable
-        if answers:  # then the sample's features come from the index, which may be part built
+        indexing = strategy_of(settings.selection).needs_index(settings)
+        # The sample's features then come from the index, which may be part built.
+        if answers or (indexing and not (final or inpainting)):
             indexed = np.intersect1d(selectable, index_of(project, selectable).image_ids)
             sampled = indexed if len(indexed) else selectable
         published, totals = rounds.published_count(tx), charges.totals(tx, settings)
@@ -80,6 +84,20 @@ def order_model(
         return (resume and models.interrupted(tx, order)) or models.add(
             tx, order, published, totals.clicks, totals.pixels, totals.spent
         )
+
+
+def fit_model(project: Project, scorer: ScorerClient, model_id: int) -> None:
+    """Have a light fit done by the scorer, which is running already, and any other by Ray Train."""
+    settings = project.settings
+    with project.ledger.read() as tx:
+        order = models.order_of(tx, model_id)
+    light = order.model.architecture == "frozen" and not (order.final or order.inpainting)
+    wanted = settings.trainer.light_fits == "scorer" and settings.trainer.workers == 1
+    reaches_ledger = settings.ledger.url or not settings.scorer.url
+    if light and wanted and reaches_ledger:
+        scorer.send(FitCall(model_key=None, model_id=model_id))
+    else:
+        launch_trainer(project, model_id)
 
 
 def launch_trainer(project: Project, model_id: int) -> None:

@@ -32,7 +32,7 @@ _DRAIN_SECONDS = 1800
 
 
 class Scorer:
-    """A Serve replica that answers the scorer's HTTP calls, one at a time, without the ledger."""
+    """A Serve replica that answers the scorer's HTTP calls, one at a time."""
 
     def __init__(self, folder: Path) -> None:
         keep_replica_on_loopback()

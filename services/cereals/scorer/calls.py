@@ -14,6 +14,7 @@ from cereals.local_ray import cores
 from cereals.scorer_client import (
     Call,
     EmbedCall,
+    FitCall,
     IndexCall,
     InpaintCall,
     PredictCall,
@@ -21,6 +22,7 @@ from cereals.scorer_client import (
     RankCall,
     ScoreCall,
 )
+from cereals.trainer.fit import fit_ordered
 from cereals_common.errors import BadInputError, UsageError
 from cereals_common.geometry.shapes import dump_shapes
 from cereals_common.geometry.specks import without_specks
@@ -29,6 +31,7 @@ from cereals_common.inpainting.fitting import load_inpainter
 from cereals_common.inpainting.results import InpaintingResults
 from cereals_common.learning.features import FeatureCache
 from cereals_common.learning.index import Index
+from cereals_common.ledger import models
 from cereals_common.models.devices import best_device
 from cereals_common.models.files import load_model
 from cereals_common.models.segmenter import Segmenter
@@ -59,6 +62,7 @@ class Calls:
             ScoreCall: self._score,
             EmbedCall: self._embed,
             IndexCall: self._index,
+            FitCall: self._fit,
             RankCall: self._rank,
             PredictCall: self._predict,
             PrelabelCall: self._prelabel,
@@ -73,6 +77,8 @@ class Calls:
 
     def _score(self, call: ScoreCall) -> bytes:
         project, model, request = self._project, self._model(call.model_key), call.scoring
+        if self._cache:
+            self._cache.scoring_evicts = call.evict
         with metrics.SHARD_SECONDS.time():
             found = score_images(
                 model,
@@ -104,10 +110,20 @@ class Calls:
                 call.pool_size,
                 self._settings.scoring,
                 project.store,
-                read=project.read,
+                self._cache if call.cache else None,
+                project.read,
             )
         metrics.IMAGES_SET_ASIDE.inc(len(set_aside))
         return json.dumps([*set_aside.items()]).encode()
+
+    def _fit(self, call: FitCall) -> bytes:
+        # A fit can outlive the coordinator that asked for it; the next one then only waits for it.
+        with self._project.ledger.exclusive("trainer"):
+            with self._project.ledger.read() as tx:
+                trained = models.get(tx, call.model_id).key
+            if not trained:
+                fit_ordered(self._project, call.model_id, True, metrics.TRAINING_PROGRESS.set)
+        return b""
 
     def _rank(self, call: RankCall) -> bytes:
         model, index, file = (

@@ -11,7 +11,7 @@ from cereals_common.errors import UnavailableError
 from cereals_common.inpainting.fitting import dump_inpainter, fit_inpainter
 from cereals_common.inpainting.results import InpaintingResults
 from cereals_common.learning.features import FeatureCache
-from cereals_common.learning.index import open_index
+from cereals_common.learning.index import Index, open_index
 from cereals_common.learning.job import Hooks, TrainingJob
 from cereals_common.learning.train import train
 from cereals_common.ledger import activity, labels, models, pool
@@ -50,8 +50,7 @@ def fit_ordered(
                 models.finish_inpainter(tx, model_id, key)
         return
     hooks = _hooks(project, f"checkpoints/{model_id}/", leads, on_progress)
-    index = open_index(store, settings, job.pool_sample) if job.answers or points else None
-    index = index if index and index.spec.keys else None
+    index = _index_for(project, job, bool(job.answers or points))
     trained = train(job, project.load, cache, hooks, final=order.final, index=index)
     validation = Validation(project, job, points, cache, index)
     new, gain = validation.estimate(trained.model, trained.metrics), None
@@ -74,6 +73,13 @@ def fit_ordered(
         fit = models.FitResult(key, scoring_key, new.miou, new.iou, cost_error, evaluation)
         with project.ledger.begin() as tx:
             models.finish(tx, model_id, fit, settings.validation.max_drop)
+
+
+def _index_for(project: Project, job: TrainingJob, answered: bool) -> Index | None:
+    """The index, if it holds the features of answers or of the job's whole sample of the pool."""
+    index = open_index(project.store, project.settings, job.pool_sample)
+    sampled = job.model.architecture == "frozen" and not index.missing(job.pool_sample)
+    return index if index.spec.keys and (answered or sampled) else None
 
 
 def _hooks(

@@ -1,0 +1,89 @@
+"""Three whole rounds on a large pool of small images, through Ray, PostgreSQL and MinIO.
+
+The robot answers only once the whole pool is indexed, so that later rounds rank all of it.
+"""
+
+import signal
+import subprocess
+import sys
+import time
+from collections import defaultdict
+from contextlib import ExitStack, suppress
+
+import psutil
+
+from benchmarks.round_parts.polygons import CLASSES, Answers, write_pool
+from cereals_common.ledger import activity, models, pool, rounds
+from cereals_common.project import Project
+from tests.support.commands import CEREALS, as_typed, write_settings
+from tests.support.direct import robot_working, task_counts
+from tests.support.servers import Minio, Postgres
+
+
+class Meter:
+    """Adds up time, CPU time and peak memory by step, over the processes that this one starts."""
+
+    def __init__(self):
+        self.steps = defaultdict(lambda: {"seconds": 0.0, "cpu_seconds": 0.0, "peak_mb": 0})
+        self._cpu, self._at = {}, time.perf_counter()
+
+    def sample(self, step):
+        """Wait a moment, and put what has happened since the last sample down to `step`."""
+        time.sleep(1)
+        figures, memory = self.steps[step], 0
+        for process in psutil.Process().children(recursive=True):
+            with suppress(psutil.Error), process.oneshot():
+                cpu, held = sum(process.cpu_times()[:2]), process.memory_info()
+                figures["cpu_seconds"] += cpu - self._cpu.get(process, 0)
+                self._cpu[process], memory = cpu, memory + held.rss - held.shared
+        figures["peak_mb"] = max(figures["peak_mb"], round(memory / 1e6))
+        figures["seconds"] += (now := time.perf_counter()) - self._at
+        self._at = now
+
+
+def step_of(project):
+    with project.ledger.read() as tx:
+        doing, latest = activity.get(tx).doing.partition(":")[0], rounds.latest(tx)
+    if doing.startswith("waiting"):
+        return "waiting"
+    if latest and latest.step != "published":
+        return f"round {latest.number}: {doing or 'starting'}"
+    return doing or "starting"
+
+
+def measure(root, count):
+    write_pool(root / "pool", count, (64, 64))
+    with ExitStack() as stack:
+        postgres, minio = stack.enter_context(Postgres()), stack.enter_context(Minio())
+        places = {"ledger": {"url": postgres.new_database()}, "store": as_typed(minio.new_bucket())}
+        write_settings(root, round={"returned_share": 1}, **places)
+        project, meter = Project.create(root, [(name, None) for name in CLASSES]), Meter()
+
+        def launch(*arguments):
+            command = subprocess.Popen([*CEREALS, *arguments], cwd=root, stdout=sys.stderr)
+            stack.callback(command.wait)
+            stack.callback(command.send_signal, signal.SIGINT)
+            return command
+
+        ingest = launch("ingest", "pool")
+        while ingest.poll() is None:
+            meter.sample("ingest")
+        run, started, first_tasks, robot = launch("run", "--rounds", "3"), time.time(), None, False
+        while run.poll() is None:
+            meter.sample(step := step_of(project))
+            if first_tasks is None and task_counts(project)["queued"]:
+                first_tasks = time.time() - started
+            if step == "waiting" and not robot:
+                robot = True
+                stack.enter_context(robot_working(project, Answers.of(project)))
+        assert ingest.returncode == run.returncode == 0
+        with project.ledger.read() as tx:
+            return {
+                "images": pool.count(tx),
+                "run_to_first_tasks_seconds": first_tasks,
+                "images_scored": [each.images_scored for each in rounds.history(tx)],
+                "tasks": [sum(task_counts(project, number).values()) for number in (1, 2, 3)],
+                "miou": [model.miou for model in models.history(tx)],
+                "index_mb": sum(entry.size for entry in project.store.list("index/")) / 1e6,
+                "steps": dict(meter.steps),
+            }
