@@ -240,7 +240,7 @@ def test_retention_keeps_the_latest_maps_and_every_labelled_image(start):
     campaign.play(3)
 
     kept = {"/".join(entry.key.split("/")[:2]) for entry in campaign.project.store.list("")}
-    remade = {key for key in kept if not key.startswith(("images/", "layouts/"))}
+    remade = {key for key in kept if not key.startswith(("images/", "index/", "layouts/"))}
     assert remade == {"maps/3", "models/2"}
     assert not any(check_all(campaign.project).values())
 
@@ -305,7 +305,7 @@ def test_a_coordinator_that_runs_for_ever_goes_on_when_the_budget_is_raised(star
     assert wait_for(lambda: task_counts(campaign.project)["queued"])
 
 
-def test_a_round_lists_the_pool_before_and_after_training_and_once_to_select(start):
+def test_a_round_lists_the_pool_to_index_to_train_to_plan_and_to_select(start):
     campaign, listings = start(), []
     campaign.play(1)
 
@@ -314,7 +314,7 @@ def test_a_round_lists_the_pool_before_and_after_training_and_once_to_select(sta
         listings.append(sql.split()[:3] == ["SELECT", "images.id", "FROM"] and "pool" in parameters)
 
     campaign.begin_round(steps=3)
-    assert sum(listings) == 3
+    assert sum(listings) == 4
 
 
 def test_the_next_model_has_a_class_that_was_added(start):
@@ -394,7 +394,7 @@ def test_a_missing_source_fails_the_round_and_sets_nothing_aside(start, tmp_path
     campaign.coordinator.steps.scorer.calls._cache._memory.clear()
     upkeep.rescan(campaign.project)
 
-    with pytest.raises(CerealsError, match=r"of 24 images cannot be scored.*deleted"):
+    with pytest.raises(CerealsError, match=r"of 16 images cannot be scored.*deleted"):
         campaign.coordinator.run(1)
     assert campaign.read(pool.set_aside_count) == 0
     assert "missing or empty" in check_all(campaign.project)[f"source {campaign.images}"]

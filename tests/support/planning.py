@@ -4,8 +4,11 @@ from types import SimpleNamespace
 
 import numpy as np
 
+from cereals_common.geometry.regions import Region
+from cereals_common.learning.index import IndexCells, open_index, put_shard
 from cereals_common.records import PoolImage
 from cereals_common.selection.maps import Maps
+from cereals_common.storage.store import FolderStore
 from cereals_common.strategies import strategy_of
 
 CELL = 8
@@ -24,6 +27,17 @@ def random_maps(of):
 def random_embeddings(places):
     seeds = ([of.id, region.top, region.left] for of, region in places)
     return np.array([np.random.default_rng(seed).normal(size=16) for seed in seeds], np.float32)
+
+
+def index_of(folder, settings, pool, embed=random_embeddings):
+    """An index with one cell of each image, at its corner."""
+    store, edge = FolderStore(folder), np.zeros(1, np.float32)
+    cells = {
+        of.id: IndexCells.of(np.array([[of.id, 0, 0]]), edge, embed([(of, Region(0, 0, 1, 1))]))
+        for of in pool
+    }
+    put_shard(store, open_index(store, settings, pool).spec.prefix, "", 16, cells)
+    return open_index(store, settings, pool)
 
 
 def next_tasks(state, find=None, embed=None):

@@ -19,7 +19,7 @@ from cereals_common.settings import Settings
 from cereals_common.settings.money import Budget, RateCard
 from cereals_common.strategies import strategy_of
 from cereals_common.strategies.contract import MadeUpRounds
-from tests.support.planning import image, next_tasks, random_embeddings, random_maps
+from tests.support.planning import image, index_of, next_tasks, random_embeddings, random_maps
 
 
 class LazyPool(Sequence):
@@ -208,16 +208,20 @@ def embedding_by_id(kind_of):
     return embed
 
 
+@pytest.mark.parametrize("architecture", ["frozen", "fcn8s"])
 @pytest.mark.parametrize("seed", range(3))
-def test_the_cold_start_buys_one_of_each_kind_however_uneven_they_are(seed):
+def test_the_cold_start_buys_one_of_each_kind_however_uneven_they_are(seed, architecture, tmp_path):
     def kind_of(image_id):
         return image_id // 3 if image_id < 9 else 3
 
     pool = [image(n, (32, 32)) for n in range(24)]
-    made_up = rounds(
-        pool, seed=seed, selection={"region_size": 32}, budget={"round": "4096 pixels"}
-    )
-    made_up.embed = embedding_by_id(kind_of)
+    sizes = {"selection": {"region_size": 32}, "budget": {"round": "4096 pixels"}}
+    made_up = rounds(pool, seed=seed, model={"architecture": architecture}, **sizes)
+    embed = embedding_by_id(kind_of)
+    if architecture == "frozen":
+        made_up.index = lambda: index_of(tmp_path, made_up.settings, pool, embed)
+    else:
+        made_up.embed = embed
 
     assert sorted(kind_of(task.image_id) for task in made_up.run()) == [0, 1, 2, 3]
 

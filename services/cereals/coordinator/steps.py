@@ -177,7 +177,7 @@ class RemoteCompute:
         finally:
             threads.shutdown(cancel_futures=True)
         reasons = {id_: why for _, scored in mostly_failed for id_, why in scored.set_aside.items()}
-        set_aside(project, reasons, total, "cannot be scored", few)
+        set_aside(project, reasons, total, "cannot be scored", few if total < SMALLEST_SHARD else 0)
         for shard, scored in mostly_failed:
             self._commit(shard, scored, 0)
 
