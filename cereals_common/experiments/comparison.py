@@ -17,10 +17,12 @@ from cereals_common.experiments.results import (
     Seconds,
     SimulationResults,
     StrategyResult,
+    Timings,
 )
 from cereals_common.experiments.simulation import RunConfig, most_picked, rounds
 from cereals_common.geometry.regions import Region
 from cereals_common.report.overlays import View, photo_jpeg
+from cereals_common.settings import Settings
 from cereals_common.storage.store import put_by_content
 from cereals_common.tasks.pace import PACES
 
@@ -98,12 +100,8 @@ def compare(
     budgets, outcomes = curves.common_budgets([*means.values()]), {}
     for label, curve in means.items():
         crossed = curves.crossing(curve, curves.LEVEL * full_miou)
-        paces = {name: curves.times(curve, full_miou, pace) for name, pace in PACES.items()}
         outcomes[label] = StrategyResult(
-            **dict(paces["central"]),
-            paces=paces,
-            validation_seconds=crossed
-            and Seconds.of(oracle.validation_effort(configs[label].settings, crossed.effort)),
+            **dict(timings(oracle, configs[label].settings, curve, full_miou)),
             c95=crossed.clicks if crossed else None,
             p95=crossed.pixels if crossed else None,
             mean_miou=curves.mean_miou(curve, budgets) if budgets else None,
@@ -128,6 +126,14 @@ def compare(
     )
     oracle.store.put(RESULTS_FILE, results.model_dump_json().encode())
     return results
+
+
+def timings(oracle: Oracle, settings: Settings, curve: curves.Curve, full_miou: float) -> Timings:
+    """A curve's t95 and t99 at each pace, and the time that validation would have taken by t95."""
+    paces = {name: curves.times(curve, full_miou, pace) for name, pace in PACES.items()}
+    crossed = curves.crossing(curve, curves.LEVEL * full_miou)
+    validation = crossed and Seconds.of(oracle.validation_effort(settings, crossed.effort))
+    return Timings(**dict(paces["central"]), paces=paces, validation_seconds=validation)
 
 
 def _limit_met(done: Sequence[RoundResult], limits: RunLimits, full_miou: float) -> str | None:

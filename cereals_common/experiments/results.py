@@ -47,6 +47,14 @@ class Times(Record):
     t99: Seconds | None = None
 
 
+class Timings(Times):
+    """A curve's times at the central pace, with those at every pace."""
+
+    paces: dict[str, Times] = Field(default_factory=dict)
+    validation_seconds: Seconds | None = None
+    """What a project would have spent on validation labels by t95; here they are free."""
+
+
 class BoughtRegion(Record):
     """One region that was bought."""
 
@@ -125,11 +133,8 @@ class ExampleImage(Record):
     picks: tuple[Region, ...]
 
 
-class StrategyResult(Times):
-    """One strategy over all seeds; None is a level that was not reached.
-
-    Its own times are at the central pace.
-    """
+class StrategyResult(Timings):
+    """One strategy over all seeds; None is a level that was not reached."""
 
     c95: float | None
     p95: float | None
@@ -138,9 +143,6 @@ class StrategyResult(Times):
     curve: tuple[CurvePoint, ...]
     runs: tuple[Run, ...]
     pictures: tuple[ExampleImage, ...]
-    paces: dict[str, Times] = Field(default_factory=dict)
-    validation_seconds: Seconds | None = None
-    """What a project would have spent on validation labels by t95; here they are free."""
 
 
 class SimulationResults(Versioned):

@@ -11,7 +11,7 @@ from pydantic import Field
 
 from cereals_common.errors import UsageError
 from cereals_common.experiments.curves import mean_miou
-from cereals_common.experiments.results import CurvePoint, Record, Seconds, Times, Versioned
+from cereals_common.experiments.results import CurvePoint, Record, Seconds, Timings, Versioned
 from cereals_common.settings.selection import Fusion, SelectionSettings
 from cereals_common.strategies import find_strategy, strategy_of
 
@@ -34,9 +34,11 @@ class SweepRequest(Record):
     alpha: tuple[Annotated[float, Field(ge=0, le=1)], ...] = (0.25, 0.5, 0.75)
     max_clicks: float | None = Field(default=None, gt=0, le=1)
     seeds: int = Field(default=3, ge=2, le=len(_STUDENT_95) + 1)
+    errors: bool = False
+    """Whether the annotators err."""
 
 
-class Trial(Times):
+class Trial(Timings):
     """One choice of settings on one seed; its times are those reached within its budgets."""
 
     selection: SelectionSettings

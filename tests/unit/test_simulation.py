@@ -232,15 +232,16 @@ def test_buying_every_image_whole_costs_exactly_the_full_set(oracle):
 
 
 def test_a_sweeps_trials_are_timed_from_their_stored_rounds(oracle):
-    played = first(2, oracle)
+    played = first(2, oracle, errors=True)
     trial, selection = Trial(selection=SETTINGS.selection, scores=(0.1,)), SETTINGS.selection
     budgets = (played[1].clicks, 1)
     fields = {"current": selection, "best": selection, "rematch": None, "budgets": budgets}
     outcome = SweepResult(images=8, simulated_clicks=False, trials=(trial,), **fields)
 
-    [timed] = with_times(oracle, SETTINGS, outcome).trials
+    [timed] = with_times(oracle, RunConfig(SETTINGS, errors=True), outcome).trials
 
     assert timed.seconds.hand == CENTRAL.by_hand(played[1].effort) > 300
+    assert timed.paces.keys() == {"fast", "central", "slow"}
     assert len([*oracle.store.list("runs/")]) == 2
 
 

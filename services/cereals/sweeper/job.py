@@ -18,6 +18,7 @@ from cereals_common.storage.store import FolderStore, Store
 
 if TYPE_CHECKING:
     from cereals_common.experiments.oracle import Oracle
+    from cereals_common.experiments.simulation import RunConfig
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,12 @@ class SweepJob:
         return FolderStore(Project(self.folder, self.settings).state / "store" / "sweeps")
 
     @property
+    def run_config(self) -> "RunConfig":
+        from cereals_common.experiments.simulation import RunConfig
+
+        return RunConfig(self.settings, errors=self.request.errors)
+
+    @property
     def outcome_key(self) -> str:
         digest = hashlib.sha256(self.request.model_dump_json().encode()).hexdigest()
         return f"outcomes/{digest[:20]}.json"
@@ -59,7 +66,7 @@ def prepare(job: SweepJob, threads: int) -> SweepBudgets:
     """Encode the images and simulate the current settings, to fix the budgets of all trials."""
     from cereals_common.experiments.trials import survey
 
-    return survey(_oracle(job, threads), job.settings, job.request.max_clicks)
+    return survey(_oracle(job, threads), job.run_config, job.request.max_clicks)
 
 
 def run_trial(config: dict[str, Any], job: SweepJob, budgets: SweepBudgets, threads: int) -> None:
@@ -68,7 +75,7 @@ def run_trial(config: dict[str, Any], job: SweepJob, budgets: SweepBudgets, thre
 
     from cereals_common.experiments.trials import points
 
-    curve = points(_oracle(job, threads), job.settings, *config["trial"])
+    curve = points(_oracle(job, threads), job.run_config, *config["trial"])
     scores = []
     for score in scores_of(curve, budgets.start, budgets.budgets):
         scores.append(score)
@@ -79,7 +86,7 @@ def time_trials(job: SweepJob, outcome: SweepResult, threads: int) -> SweepResul
     """Add each trial's modelled seconds to the outcome, which takes one fit on every label."""
     from cereals_common.experiments.trials import with_times
 
-    return with_times(_oracle(job, threads), job.settings, outcome)
+    return with_times(_oracle(job, threads), job.run_config, outcome)
 
 
 def _unlimited(settings: Settings) -> Settings:

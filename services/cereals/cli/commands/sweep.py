@@ -52,6 +52,9 @@ def sweep(
     seeds: Annotated[
         int, typer.Option(help="New seeds on which the leader must win, 2 to 10.")
     ] = 3,
+    errors: Annotated[
+        bool, typer.Option("--errors", help="Let annotators err, as in `cereals simulate`.")
+    ] = False,
     out: Annotated[
         Path, typer.Option(metavar="DIR", help="Where a DATASET's rounds go, and are resumed from.")
     ] = Path("sweep"),
@@ -60,7 +63,12 @@ def sweep(
 ) -> None:
     """Find the region size, fusion and α that give the best model for the clicks."""
     request = _request(
-        region_size=region_size, fusion=fusion, alpha=alpha, max_clicks=max_clicks, seeds=seeds
+        region_size=region_size,
+        fusion=fusion,
+        alpha=alpha,
+        max_clicks=max_clicks,
+        seeds=seeds,
+        errors=errors,
     )
 
     from cereals.sweeper.job import SweepJob
@@ -140,14 +148,15 @@ def _print(outcome: "SweepResult", best: dict[str, Any]) -> None:
             [own.region_size, fusion, own.alpha if fusion == "g3" else None]
             + [f"{score:.1%}" for score in trial.scores]
             + [None] * missing
-            + [trial.t95 and trial.t95.minutes()]
+            + [time and time.minutes() for time in (trial.t95, trial.validation_seconds)]
             + [", ".join(note for note, applies in notes.items() if applies)]
         )
     kind = "clicks (simulated from masks)" if outcome.simulated_clicks else "clicks"
     say(f"Mean mIoU on one seed, up to each share of the {kind} of {outcome.images:,} images:")
     budgets = [f"{budget:.1%}" for budget in outcome.budgets]
-    print_table(["side", "fusion", "α", *budgets, "t95", ""], rows)
+    print_table(["side", "fusion", "α", *budgets, "t95", "validation", ""], rows)
     say("t95: modelled minutes, by hand / assisted, to 95% of the mIoU that every label gives")
+    say("validation: what a project would spend besides, to measure its models")
     if test := outcome.rematch:
         say(
             f"\nOn new seeds the leader is {100 * test.gain:+.1f} points of mIoU from the "
