@@ -5,12 +5,13 @@ been split from its own.
 """
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
+from cereals_common.geometry.regions import Region
 from cereals_common.records import NO_LABEL, Answer, Patch, Splits
 
 
@@ -61,6 +62,13 @@ class Lineage:
         return replace(stored, class_id=class_id, maybe=maybe)
 
 
+def one_pixel(answer: Answer) -> Patch:
+    """An answer as a patch, which is outdated if the answer is."""
+    region = Region(answer.y, answer.x, answer.y + 1, answer.x + 1)
+    patch = Patch.of(answer.image, region, np.array([[answer.class_id]], np.uint8))
+    return replace(patch, splits=tuple((answer.class_id, new) for new in answer.maybe))
+
+
 def certain_patch(patch: Patch) -> Patch:
     """A patch with no label in place of its outdated ones."""
     if not patch.splits:
@@ -84,10 +92,23 @@ def without_replaced(answers: Sequence[Answer]) -> Sequence[Answer]:
 
 
 def may_agree(
-    labels: NDArray[np.uint8], splits: Splits, others: NDArray[np.uint8]
+    labels: NDArray[np.uint8], splits: Iterable[tuple[int, int]], others: NDArray[np.uint8]
 ) -> NDArray[np.bool_]:
     """Where outdated `labels` differ from `others` only by a class that came later."""
     table = np.zeros((256, 256), np.bool_)
     for pair in splits:
         table[pair] = True
     return table[labels, others]
+
+
+def comparable(
+    versions: Sequence[NDArray[np.uint8]], splits: Sequence[Collection[tuple[int, int]]]
+) -> Sequence[NDArray[np.uint8]]:
+    """Labellings of one place, made blank where two differ only by a class that came later."""
+    if not any(splits):
+        return versions
+    undecided = np.zeros(versions[0].shape, np.bool_)
+    for own, own_splits in zip(versions, splits, strict=True):
+        for other in versions:
+            undecided |= may_agree(own, own_splits, other)
+    return [np.where(undecided, np.uint8(NO_LABEL), own) for own in versions]

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -53,6 +54,7 @@ def export_dataset(
     report: Callable[[int], None] = lambda done: None,
     inpainted: bool = False,
     confident: bool = False,
+    outdated: bool = False,
 ) -> DatasetSummary:
     """Write images, masks and the labels' origins below `train/` and `val/`.
 
@@ -61,8 +63,9 @@ def export_dataset(
     """
     summary = DatasetSummary()
     with project.ledger.read() as tx:
+        images_of = partial(labelled_images, tx, outdated)
         filler = Filler.latest(tx, project.store, dense=not confident) if inpainted else None
-        labelled = {image.id for image, ids in labelled_images(tx) if ids.min() != NO_LABEL}
+        labelled = {image.id for image, ids in images_of() if ids.min() != NO_LABEL}
         if not labelled:
             raise NotFoundError("there are no labels yet; see `cereals import` and `cereals run`")
         # Images that are held out resemble validation's, so they must not be trained on either.
@@ -101,7 +104,7 @@ def export_dataset(
                 "nobody": origins[NOBODY],
             }
 
-        images = filler.images(tx, labelled_images(tx)) if filler else labelled_images(tx)
+        images = filler.images(tx, images_of()) if filler else images_of()
         wanted = (each for each in images if each[0].id in stems)
         rows: dict[str, list[str]] = {split: [] for split in _SPLITS}
         with replacing(folder, _file_names(folder, splits, stems)):

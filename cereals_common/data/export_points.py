@@ -11,7 +11,7 @@ from cereals_common.records import NO_LABEL
 FILE = "points.csv"
 
 
-def export_points(project: Project, folder: Path) -> int:
+def export_points(project: Project, folder: Path, outdated: bool = False) -> int:
     """Write a row for each accepted answer, and return how many there are."""
     with project.ledger.read() as tx:
         names, paths = classes.names(tx), imports.image_paths(tx)
@@ -27,7 +27,7 @@ def export_points(project: Project, folder: Path) -> int:
                 answer.weight,
             )
             for split in ("train", "val")
-            for answer in labels.answers(tx, labels.current(tx, validation=split == "val"))
+            for answer in labels.answers(tx, labels.current(tx, split == "val"), outdated=outdated)
         ]
     # The byte order mark tells a spreadsheet that it is UTF-8.
     with (

@@ -34,10 +34,12 @@ def export_labels(
     format_name: str = "masks",
     report: Callable[[int], None] = lambda done: None,
     inpainted: bool = False,
+    outdated: bool = False,
 ) -> int:
     """Write people's labels, validation included, and return how many images have any.
 
     `inpainted` puts the machine's labels in the gaps, and writes a folder for each of `LAYERS`.
+    `outdated` keeps the labels that a later class may have taken over.
     """
     if format_name != "masks" and format_name not in WRITERS:
         raise UsageError(
@@ -69,14 +71,14 @@ def export_labels(
         if twice := next((name for name, uses in Counter(targets).items() if uses > 1), None):
             raise UsageError(f"two masks would be {folder / twice}; rename that folder of the pool")
         with replacing(folder, targets):
-            images = labelled_images(tx)
+            images = labelled_images(tx, outdated)
             if filler:
                 images = _in_threads(filled, filler.images(tx, images))
             _write(folder, format_name, counted(images), names, class_names)
     return written
 
 
-def labelled_images(tx: Connection) -> Iterator[LabelledImage]:
+def labelled_images(tx: Connection, outdated: bool = False) -> Iterator[LabelledImage]:
     """Yield each labelled image with its class ids, in id order.
 
     Vendors' drawings lie over imported ones, and answers label single pixels in the gaps.
@@ -85,13 +87,13 @@ def labelled_images(tx: Connection) -> Iterator[LabelledImage]:
     bought = sorted({*labels.current(tx, None)} - {*imported})
     # `merge` is stable, so within an image the layers come in this order.
     layers = (
-        _voted(labels.answers(tx, bought)),
-        *(labels.patches(tx, i) for i in (imported, bought)),
+        _voted(labels.answers(tx, bought, outdated=outdated)),
+        *(labels.patches(tx, i, outdated) for i in (imported, bought)),
     )
     patches = merge(*layers, key=lambda patch: patch.image.id)
     for image, own in groupby(patches, key=lambda patch: patch.image):
         ids = np.full(image.size_hw, NO_LABEL, np.uint8)
-        for patch in own:
+        for patch in sorted(own, key=lambda patch: not patch.splits) if outdated else own:
             np.copyto(ids[patch.region.slices], patch.labels, where=patch.labels != NO_LABEL)
         yield image, ids
 

@@ -35,7 +35,7 @@ from cereals_common.geometry.raster import rasterise
 from cereals_common.geometry.regions import Region
 from cereals_common.geometry.shapes import dump_shapes
 from cereals_common.geometry.splitting import labelled_parts
-from cereals_common.ledger import classes, holdout, imports, pool
+from cereals_common.ledger import classes, holdout, imports, outdated, pool
 from cereals_common.project import Project
 from cereals_common.records import NO_LABEL, Bought, PoolImage
 from cereals_common.storage.prefetch import FILE_THREADS, ahead
@@ -78,6 +78,8 @@ class Imported:
     """By extension, the files that are neither images nor labels."""
     skipped_shapes: dict[str, int] = field(default_factory=dict)
     absent_classes: list[str] = field(default_factory=list)
+    unknown_classes: list[str] = field(default_factory=list)
+    """Those that were added late, and that the files neither use nor list, so may hide."""
     shares: dict[str, float] = field(default_factory=dict)
     """Each class's share of the labelled images' pixels; the rest have no label."""
     contact_sheet: Path | None = None
@@ -158,10 +160,11 @@ def import_labels(
                 f"nothing was imported: {result.other_pictures[0]}; add the images first that the "
                 "labels were drawn on, with `cereals ingest`"
             )
+        class_count = _classes_known(known, folder.found.classes, context.legend, result)
         if dry_run:
             result.contact_sheet = reader.draw(prepared, known, result.shares)
         else:
-            _store(project, spool, prepared, earlier, validation, result)
+            _store(project, spool, prepared, earlier, validation, class_count, result)
             sources.save_import_layout(project, path, folder.layout)
     return result
 
@@ -173,6 +176,18 @@ def _legend(known: Sequence[classes.Class], project: Project) -> Legend:
         for each in known
     ]
     return Legend(entries, project.settings.labels)
+
+
+def _classes_known(
+    known: Sequence[classes.Class], listed: Iterable[str], legend: Legend, result: Imported
+) -> int:
+    """How many classes the files' authors knew: all but late ones that the files never name."""
+    named = [legend.class_id(name) for name in listed if name in legend]
+    named += (each.id for each in known if result.shares[each.name])
+    newest = max({*named} - {NO_LABEL}, default=-1)
+    late = [each for each in known[newest + 1 :] if each.comes_from and each.merged_into is None]
+    result.unknown_classes = [each.name for each in late]
+    return late[0].id if late else len(known)
 
 
 def _exported_names(tx: Connection, folder: LabelFolder) -> dict[str, Named]:
@@ -334,6 +349,7 @@ def _store(
     prepared: Sequence[_Prepared],
     earlier: Mapping[int, imports.Earlier],
     share: float,
+    class_count: int,
     result: Imported,
 ) -> None:
     spool.seek(0)
@@ -345,6 +361,7 @@ def _store(
     with project.ledger.begin() as tx:
         while batch := [*islice(rows, _IMAGES_PER_INSERT)]:
             imports.add(tx, batch)
+        outdated.confirm_imports(tx, labelled, class_count)
         for each in prepared:
             before = earlier.get(each.image.id)
             if before and not (each.digest or before.rejected) and before.origin == each.origin:

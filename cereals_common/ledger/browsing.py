@@ -74,7 +74,7 @@ def questions(tx: Connection, task: Task, annotation_id: int | None = None) -> l
         return []
 
     def answers_of(id_: int | None) -> list[Answer]:
-        return [*labels.answers(tx, [id_] if id_ else [], usable_only=False)]
+        return [*labels.answers(tx, [id_] if id_ else [], usable_only=False, outdated=True)]
 
     known = {(each.image.id, each.y, each.x): each.class_id for each in answers_of(task.answer_id)}
     given = [(each.image, each.y, each.x, each.class_id) for each in answers_of(annotation_id)]

@@ -19,6 +19,7 @@ from cereals_common.ledger.schema.pool import images
 from cereals_common.ledger.schema.quality import marks
 from cereals_common.ledger.schema.work import annotations, tasks, vendors
 from cereals_common.ledger.task import SELECT_TASKS, Task
+from cereals_common.lineage import comparable, one_pixel
 from cereals_common.quality import marking
 from cereals_common.quality.marking import Judgement, Opinion
 from cereals_common.records import NO_LABEL, Patch
@@ -128,17 +129,21 @@ def mark(
     known = labelled(tx, answer_id)
 
     def opinions(some: Sequence[Row[Any]], places: Sequence[Patch]) -> list[Opinion]:
+        given = [known if row is answer else labelled(tx, row.id) for row in some]
+        splits = [{pair for patch in own for pair in patch.splits} for own in given]
+        by_place = zip(*(labels_at(own, places) for own in given), strict=True)
+        compared = [comparable(versions, splits) for versions in by_place]
         return [
             Opinion(
                 row.id,
                 row.vendor_id,
                 row.annotator,
-                labels_at(known if row is answer else labelled(tx, row.id), places),
+                [versions[at] for versions in compared],
                 row.clicks if row.vendor_id else 0,
                 votes=row.verdict == "accepted",
                 trusted=row.trusted and row.verdict == "accepted",
             )
-            for row in some
+            for at, row in enumerate(some)
         ]
 
     found: dict[int, Judgement] = {}
@@ -154,12 +159,9 @@ def mark(
 
 
 def labelled(tx: Connection, annotation_id: int) -> list[Patch]:
-    """An annotation's patches, with each of its answers as a patch of one pixel."""
-    points = (
-        Patch.of(a.image, Region(a.y, a.x, a.y + 1, a.x + 1), np.array([[a.class_id]], np.uint8))
-        for a in labels.answers(tx, [annotation_id], usable_only=False)
-    )
-    return [*labels.patches(tx, [annotation_id]), *points]
+    """An annotation's patches, and its answers as patches of one pixel, outdated or not."""
+    answered = labels.answers(tx, [annotation_id], usable_only=False, outdated=True)
+    return [*labels.patches(tx, [annotation_id], outdated=True), *map(one_pixel, answered)]
 
 
 def labels_at(patches: Sequence[Patch], places: Sequence[Patch]) -> list[NDArray[np.uint8]]:

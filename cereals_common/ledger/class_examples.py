@@ -2,12 +2,11 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Collection
 
 from sqlalchemy import Connection, delete, insert, select
 
 from cereals_common.errors import NotFoundError, UsageError
-from cereals_common.ledger import classes, pool
+from cereals_common.ledger import classes
 from cereals_common.ledger.schema.pool import class_examples
 
 MAX_EXAMPLES = 6
@@ -43,9 +42,3 @@ def add(tx: Connection, class_name: str, jpeg: bytes, image_id: int | None = Non
 
 def clear(tx: Connection, class_name: str) -> None:
     tx.execute(delete(class_examples).filter_by(class_id=classes.named(tx, class_name).id))
-
-
-def erase(tx: Connection, image_ids: Collection[int]) -> None:
-    """Delete the examples that were cut from these images."""
-    for ids in pool.batches(image_ids):
-        tx.execute(delete(class_examples).where(class_examples.c.image_id.in_(ids)))

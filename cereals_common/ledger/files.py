@@ -9,7 +9,7 @@ from cereals_common.errors import NotFoundError
 from cereals_common.geometry.shapes import dump_shapes
 from cereals_common.ledger.database import upsert
 from cereals_common.ledger.pool import ERASED, batches
-from cereals_common.ledger.schema.pool import files, images, sources
+from cereals_common.ledger.schema.pool import class_examples, files, folders, images, sources
 from cereals_common.ledger.schema.quality import inspections
 from cereals_common.ledger.schema.work import annotations, patches, tasks
 from cereals_common.records import PoolImage
@@ -120,6 +120,10 @@ def move(tx: Connection, old: Source, new: Source) -> int:
             delete(files).where(files.c.source_id + 0 == old.id, files.c.image_id.in_(batch))
         )
         _follow_files(tx, batch)
+    for url, preferred in tx.execute(select(folders)).all() if moved else ():
+        if f"{url}/".startswith(f"{old.url}/"):  # what the owner said of a folder follows it
+            row = {"url": new.url + url.removeprefix(old.url), "preferred": preferred}
+            tx.execute(upsert(tx, folders).values(row).on_conflict_do_nothing())
     if old.id not in image_counts(tx):
         remove_source(tx, old.url)
     return len(moved)
@@ -169,6 +173,7 @@ def erase(tx: Connection, image_ids: Collection[int]) -> None:
         tx.execute(own.values(shapes=dump_shapes([]), trusted=False))
         tx.execute(own.where(annotations.c.vendor_id.is_(None)).values(annotator=""))  # a path
         tx.execute(update(tasks).where(tasks.c.image_id.in_(batch)).values(prelabel=None))
+        tx.execute(delete(class_examples).where(class_examples.c.image_id.in_(batch)))
         tx.execute(delete(inspections).where(inspections.c.annotation_id.in_(drawn)))
         tx.execute(delete(patches).where(patches.c.annotation_id.in_(drawn)))
 

@@ -1,6 +1,6 @@
 """Labels that came from files: annotations with no task, at most one accepted for each image."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
@@ -9,7 +9,7 @@ from typing import Any
 from sqlalchemy import Connection, insert, select, update
 
 from cereals_common.geometry.regions import Region
-from cereals_common.ledger import labels
+from cereals_common.ledger import labels, outdated
 from cereals_common.ledger.annotations import patch_columns
 from cereals_common.ledger.counters import changing
 from cereals_common.ledger.pool import ERASED
@@ -117,15 +117,16 @@ def current_ids(tx: Connection) -> list[int]:
 
 
 def vendors_regions(tx: Connection) -> Bought:
-    """Return, by image id, the regions that vendors have labelled."""
+    """Return, by image id, the regions that vendors have labelled, unless they are outdated."""
     query = (
         select(annotations.c.image_id, *patches.c["top", "left", "bottom", "right"])
         .join_from(annotations, patches)
         .where(_ACCEPTED, annotations.c.task_id.is_not(None), ~annotations.c.is_check)
     )
+    drawn = Counter((image_id, Region(*box)) for image_id, *box in tx.execute(query))
     found = defaultdict(list)
-    for image_id, *box in tx.execute(query):
-        found[image_id].append(Region(*box))
+    for image_id, region in drawn - outdated.regions(tx):
+        found[image_id].append(region)
     return found
 
 

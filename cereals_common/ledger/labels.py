@@ -8,31 +8,34 @@ import numpy as np
 from sqlalchemy import Connection, func, or_, select, union_all
 
 from cereals_common.geometry.regions import Region
+from cereals_common.ledger import classes
 from cereals_common.ledger.pool import IMAGE_COLUMNS
 from cereals_common.ledger.schema import work
 from cereals_common.ledger.schema.pool import images
 from cereals_common.ledger.schema.work import annotations
+from cereals_common.lineage import Lineage, certain_answer, certain_patch, without_replaced
 from cereals_common.records import Answer, Patch, PoolImage
 
 _IDS_PER_QUERY = 500
 _IS_SHEET = annotations.c.answer_count > 0
 _ANSWERS = (
     select(*IMAGE_COLUMNS, *work.answers.c["y", "x", "class_id", "weight"])
+    .add_columns(annotations.c.class_count)
     .join_from(work.answers, images)
+    .join(annotations, annotations.c.id == work.answers.c.annotation_id)
     .order_by(*work.answers.c["annotation_id", "position"])
 )
 # An image may have been held out, or erased, since it was asked about.
 _USABLE_ANSWERS = (
-    _ANSWERS.join(annotations, annotations.c.id == work.answers.c.annotation_id)
-    .join(work.tasks, work.tasks.c.id == annotations.c.task_id)
+    _ANSWERS.join(work.tasks, work.tasks.c.id == annotations.c.task_id)
     .where(images.c.path != "", or_(work.tasks.c.kind != "train", images.c.role == "pool"))
     .where(or_(work.tasks.c.kind != "validation", images.c.role == "validation"))
 )
 _PATCHES = (
-    select(*IMAGE_COLUMNS, work.patches)
+    select(*IMAGE_COLUMNS, work.patches, annotations.c.class_count)
     .select_from(work.patches.join(annotations).join(images))
-    .order_by(annotations.c.image_id, *work.patches.c["top", "left", "bottom", "right"])
-    .order_by(annotations.c.id)
+    .order_by(annotations.c.image_id, annotations.c.class_count.nulls_last())
+    .order_by(*work.patches.c["top", "left", "bottom", "right"], annotations.c.id)
 )
 
 
@@ -70,40 +73,50 @@ def by_image(tx: Connection, ids: Sequence[int]) -> dict[int, list[int]]:
     return dict(sorted(found.items()))
 
 
-def patches(tx: Connection, ids: Sequence[int]) -> Iterator[Patch]:
-    """The annotations' patches by image id and then region, whatever order they arrived in."""
+def patches(tx: Connection, ids: Sequence[int], outdated: bool = False) -> Iterator[Patch]:
+    """The annotations' patches by image id and then region, whatever order they arrived in.
+
+    Outdated labels are left out, unless they are asked for. Patches that replace them come later.
+    """
     batch: list[int] = []
+    lineage = classes.lineage(tx)
     # An image is never split between two queries, which would undo its order.
     for own in by_image(tx, ids).values():
         batch += own
         if len(batch) >= _IDS_PER_QUERY:
-            yield from _read(tx, batch)
+            yield from _read(tx, batch, lineage, outdated)
             batch = []
     if batch:
-        yield from _read(tx, batch)
+        yield from _read(tx, batch, lineage, outdated)
 
 
-def answers(tx: Connection, ids: Sequence[int], usable_only: bool = True) -> Iterator[Answer]:
+def answers(
+    tx: Connection, ids: Sequence[int], usable_only: bool = True, outdated: bool = False
+) -> Iterator[Answer]:
     """The annotations' answers, by annotation id and then in the order of the questions.
 
-    `usable_only` leaves out those whose image has since been erased or given another role.
+    `usable_only` leaves out those whose image has since been erased or given another role. An
+    outdated answer counts as "unsure", unless `outdated` asks for it and no other replaces it.
     """
     query, ordered = _USABLE_ANSWERS if usable_only else _ANSWERS, sorted(ids)
-    image = cache(PoolImage)
+    image, lineage, found = cache(PoolImage), classes.lineage(tx), []
     for at in range(0, len(ordered), _IDS_PER_QUERY):
         some = query.where(work.answers.c.annotation_id.in_(ordered[at : at + _IDS_PER_QUERY]))
         for row in tx.execute(some).all():
-            yield Answer(image(*row[:-4]), *row[-4:])
+            found.append(lineage.answer(Answer(image(*row[:-5]), *row[-5:-1]), row[-1]))
+    return iter(without_replaced(found)) if outdated else map(certain_answer, found)
 
 
-def _read(tx: Connection, ids: Sequence[int]) -> Iterator[Patch]:
+def _read(tx: Connection, ids: Sequence[int], lineage: Lineage, outdated: bool) -> Iterator[Patch]:
     for row in tx.execute(_PATCHES.where(annotations.c.id.in_(ids))).all():
         region = Region(row.top, row.left, row.bottom, row.right)
         vertices = row.vertices_xy
-        yield Patch(
+        stored = Patch(
             PoolImage(*row[: len(IMAGE_COLUMNS)]),
             region,
             row.labels,
             row.clicks,
             None if vertices is None else np.frombuffer(bytearray(vertices), "<f4").reshape(-1, 2),
         )
+        patch = lineage.patch(stored, row.class_count)
+        yield patch if outdated else certain_patch(patch)

@@ -52,22 +52,28 @@ def confirm_imports(tx: Connection, image_ids: Iterable[int], class_count: int) 
         tx.execute(own.values(class_count=class_count))
 
 
-def notices(tx: Connection) -> list[str]:
-    """A sentence for each class that older labels may hide, and for vendors that lack a class."""
+def hidden_classes(tx: Connection) -> list[str]:
+    """A sentence for each class that older labels may hide."""
     known, said = classes.listing(tx), []
     for each in known:
         is_split = each.comes_from and each.merged_into is None
         if is_split and (count := _count(tx, annotations.c.class_count <= each.id)):
             said.append(
-                f"{each.name} may be hidden in {origin(each, known)} of {count:,} earlier "
-                "submissions and imports"
+                f"{each.name} may be hidden in {origin(each, known)} of earlier work "
+                f"({count:,} submissions and imports)"
             )
+    return said
+
+
+def notices(tx: Connection) -> list[str]:
+    """What `status` says of hidden classes, and of vendors that have not read the newest."""
+    said = hidden_classes(tx)
     behind = select(vendors.c.name).where(vendors.c.id.in_(classes.behind(tx)))
     since = select(func.max(tables.classes.c.added_at)).scalar_subquery()
     working = select(annotations.c.vendor_id).where(annotations.c.created_at > since)
     if names := tx.scalars(behind.where(vendors.c.id.in_(working))).all():
         said.append(
-            f"{', '.join(names)} works on without having read the class {known[-1].name}; "
+            f"{', '.join(names)} works on without having read the class {classes.names(tx)[-1]}; "
             "its client must call GetProject again"
         )
     return said

@@ -126,7 +126,7 @@ def by_segment_size(
     for annotation_id, task_id, pixels in latest:
         if pixels <= room:
             answer_id = tx.execute(select(tasks.c.answer_id).filter_by(id=task_id)).scalar_one()
-            drawn = [*labels.patches(tx, [annotation_id])]
+            drawn = [*labels.patches(tx, [annotation_id], outdated=True)]
             known = checks.labels_at([*labels.patches(tx, [answer_id])], drawn)
             for patch, truth in zip(drawn, known, strict=True):
                 sums += errors_by_size(truth, ~found_near(truth, patch.labels, tolerance))

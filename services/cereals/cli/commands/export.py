@@ -43,6 +43,12 @@ def export(
             "as the other formats do.",
         ),
     ] = False,
+    keep_outdated: Annotated[
+        bool,
+        typer.Option(
+            "--outdated", help="Keep the labels that may hide a class which was added after them."
+        ),
+    ] = False,
     project: ProjectDir = Path(),
     as_json: JsonFlag = False,
 ) -> None:
@@ -51,6 +57,7 @@ def export(
     from cereals_common.data.export_points import FILE, export_points
     from cereals_common.data.exporting import export_labels
     from cereals_common.data.formats.legend import IGNORE
+    from cereals_common.ledger import outdated
     from cereals_common.project import Project
 
     if format_name not in _FORMATS:
@@ -60,20 +67,24 @@ def export(
     if inpainted and format_name == "points":
         raise UsageError("a table of points holds only people's answers; leave out --inpainted")
     opened = Project.open(project)
+    with opened.ledger.read() as tx:
+        if (hidden := outdated.hidden_classes(tx)) and not keep_outdated:
+            advice = "--outdated keeps them; `cereals classes origin` narrows them down"
+            say(f"Leaving out outdated labels, as {'; '.join(hidden)}. {advice}.", stderr=True)
     with progress() as show:
 
         def report(done: int) -> None:
             show("writing labels", done, 0)
 
         if format_name == "dataset":
-            summary = export_dataset(opened, folder, report, inpainted, confident)
+            summary = export_dataset(opened, folder, report, inpainted, confident, keep_outdated)
             figures = {"images": summary.train + summary.val, **vars(summary)}
             message = "\n".join(_describe(summary, folder, inpainted and not confident))
         elif format_name == "points":
-            figures = {"answers": (count := export_points(opened, folder))}
+            figures = {"answers": (count := export_points(opened, folder, keep_outdated))}
             message = f"Wrote {count:,} answers to {folder / FILE}."
         else:
-            count = export_labels(opened, folder, format_name, report, inpainted)
+            count = export_labels(opened, folder, format_name, report, inpainted, keep_outdated)
             figures, mark = {"images": count}, "255" if format_name == "masks" else IGNORE
             message = (
                 f"Wrote the labels of {count:,} images to {folder}. Unlabelled pixels are {mark}."

@@ -127,6 +127,11 @@ def _describe(done: "Imported", validating: bool) -> Iterator[str]:
         )
     if done.absent_classes:
         yield f"These files label no pixel as {', '.join(done.absent_classes)}."
+    if done.unknown_classes:
+        yield (
+            f"They may be older than {', '.join(done.unknown_classes)}, so labels that could hide "
+            "that are outdated. If they are not, list it among the files' classes."
+        )
     if done.missing:
         some = ", ".join(done.missing[:3])
         yield f"Left out {len(done.missing):,} images that are not in the pool, such as {some}."
