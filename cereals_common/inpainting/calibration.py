@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from cereals_common.experiments.results import Record, Versioned
 from cereals_common.inpainting.uncertainty import LEVELS, Counts
+from cereals_common.quality.estimates import wilson
 from cereals_common.settings.inpainting import InpaintingSettings
 
 Shares = NDArray[np.float64]
@@ -24,12 +25,14 @@ class Calibration(Versioned):
     levels: tuple[int, ...]
     predicted: tuple[int, ...]
     drawn: tuple[int, ...]
+    weights: tuple[float, ...] = ()
+    """Their sampling weights; empty where all are equal."""
 
     @classmethod
-    def of(cls, rows: Sequence[Sequence[int]] | Counts) -> Self:
+    def of(cls, rows: Sequence[Sequence[int]] | Counts, weights: Sequence[float] = ()) -> Self:
         """Build it from rows of a group, a level, the model's class and people's class."""
         groups, levels, predicted, drawn = np.reshape(rows, (-1, 4)).astype(int).T.tolist()
-        return cls(groups=groups, levels=levels, predicted=predicted, drawn=drawn)
+        return cls(groups=groups, levels=levels, predicted=predicted, drawn=drawn, weights=weights)
 
 
 class Kept(Record):
@@ -78,8 +81,9 @@ def choose_threshold(
         for name in ("groups", "levels", "predicted", "drawn")
     )
     total, right = counts.sum(0), predicted == drawn
+    weights = np.array(calibration.weights or [1] * len(levels), float)
     peak = int(np.flatnonzero(total).max(initial=1))
-    expected, lower = estimate_agreement(total, groups, levels, right)
+    expected, lower = estimate_agreement(total, groups, levels, right, weights)
     level, hoped = (
         int(np.flatnonzero(each[: peak + 1] >= settings.agreement).max(initial=-1))
         for each in (lower, expected)
@@ -90,7 +94,9 @@ def choose_threshold(
     def kept(own: Counts, points: NDArray[np.bool_] | slice) -> Kept:
         count, shares = int(own[: level + 1].sum()), [None, None]
         if count and len(levels[points]):
-            both = estimate_agreement(own, groups[points], levels[points], right[points])
+            both = estimate_agreement(
+                own, *(each[points] for each in (groups, levels, right, weights))
+            )
             shares = [each[level] for each in both]
         return Kept(
             kept=count, rejected=own.sum() - count, agreement=shares[0], lower_bound=shares[1]
@@ -106,7 +112,7 @@ def choose_threshold(
 
 
 def estimate_agreement(
-    counts: Counts, groups: Counts, levels: Counts, right: NDArray[np.bool_]
+    counts: Counts, groups: Counts, levels: Counts, right: NDArray[np.bool_], weights: Shares
 ) -> tuple[Shares, Shares]:
     """For each level, the expected agreement of the labels up to it, and its 95% lower bound.
 
@@ -117,33 +123,33 @@ def estimate_agreement(
     """
     if not len(levels):
         return np.zeros(LEVELS), np.zeros(LEVELS)
-    tops = _isotonic_bands(np.bincount(levels), np.bincount(levels[right], minlength=LEVELS))
+    tops = _isotonic_bands(np.bincount(levels, weights), np.bincount(levels, weights * right))
     bands = np.searchsorted(tops, levels)
-    sizes = np.bincount(bands)
-    rates = np.bincount(bands, right) / sizes
+    sizes = np.bincount(bands, weights)
+    rates = np.bincount(bands, weights * right) / sizes
     in_band = np.searchsorted(tops, range(LEVELS))[:, None] == range(len(tops))
-    weights = (in_band * counts[:, None]).cumsum(0) / counts.cumsum().clip(1)[:, None]
-    expected = (weights @ rates).clip(0, 1)
+    mix = (in_band * counts[:, None]).cumsum(0) / counts.cumsum().clip(1)[:, None]
+    expected = (mix @ rates).clip(0, 1)
 
     groups = np.unique(groups, return_inverse=True)[1]
     residuals = np.zeros((groups.max() + 1, len(tops)))
-    np.add.at(residuals, (groups, bands), (right - rates[bands]) / sizes[bands])
+    np.add.at(residuals, (groups, bands), weights * (right - rates[bands]) / sizes[bands])
     freedom = max(1, len(residuals) - 1)
-    variance = np.square(weights @ residuals.T).sum(1) * len(residuals) / freedom
+    variance = np.square(mix @ residuals.T).sum(1) * len(residuals) / freedom
     spread = expected * (1 - expected)
     # One over the effective sample size, for groups and for weights alone.
-    rarity = np.maximum(variance / spread.clip(1e-9), np.square(weights) @ (1 / sizes))
+    rarity = np.maximum(
+        variance / spread.clip(1e-9), np.square(mix) @ (np.bincount(bands, weights**2) / sizes**2)
+    )
     z = _Z * (1 + (_Z**2 + 1) / (4 * freedom))  # near Student's t
-    slack = z**2 * rarity
-    lower = (expected + slack / 2 - np.sqrt(slack * spread + slack**2 / 4)) / (1 + slack)
-    return expected, lower.clip(0)
+    return expected, wilson(expected, z**2 * rarity)[0]
 
 
-def _isotonic_bands(points: Counts, right: Counts) -> list[int]:
+def _isotonic_bands(points: Shares, right: Shares) -> list[int]:
     """Pool adjacent levels until agreement falls from band to band; returns each one's top."""
-    bands: list[tuple[int, int, int]] = []
+    bands: list[tuple[int, float, float]] = []
     for level in np.flatnonzero(points).tolist():
-        size, hits = int(points[level]), int(right[level])
+        size, hits = points[level], right[level]
         while bands and bands[-1][2] / bands[-1][1] <= hits / size:
             _, earlier_size, earlier_hits = bands.pop()
             size, hits = size + earlier_size, hits + earlier_hits

@@ -151,9 +151,14 @@ def finish(tx: Connection, model_id: int, fit: FitResult, max_drop: float) -> No
         ours, theirs = (
             len(order_of(tx, id_).annotation_ids) for id_ in (model_id, known.baseline_id)
         )
-        promoted = deserves_promotion(fit.miou or 0, known.gain, ours / theirs, max_drop)
+        promoted = deserves_promotion(
+            fit.miou or 0, known.gain, ours / theirs, max_drop, known.gain_error
+        )
     values = vars(fit) | {"promoted": promoted, "evaluation": known.model_dump()}
     tx.execute(update(models).where(models.c.id == model_id).values(values))
+    if promoted and known.baseline_id and (old := get(tx, known.baseline_id).evaluation):
+        lean = old.model_dump(exclude={"breakdown"})  # `history` reads thousands of these
+        tx.execute(update(models).filter_by(id=known.baseline_id).values(evaluation=lean))
 
 
 def why_not_promoted(model: Model) -> str:

@@ -66,6 +66,12 @@ def count(tx: Connection) -> int:
     return tx.execute(total).scalar_one() - tx.execute(unusable).scalar_one()
 
 
+def held_out_count(tx: Connection) -> int:
+    """Count the usable images that are out of the pool: validation images, and their groups."""
+    held = images.c.role.in_(["validation", "held-out"])
+    return tx.execute(select(func.count()).where(held, images.c.set_aside.is_(None))).scalar_one()
+
+
 def newest_id(tx: Connection) -> int:
     return tx.scalar(select(func.max(images.c.id))) or 0
 

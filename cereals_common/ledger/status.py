@@ -12,22 +12,26 @@ from cereals_common.ledger import (
     classes,
     leases,
     models,
+    outlook,
     pace,
     pool,
     rounds,
     standings,
     tasks,
 )
+from cereals_common.quality.progress import Evaluation
 from cereals_common.settings import Settings
-from cereals_common.tasks.pace import fit_pace
+from cereals_common.tasks.pace import Pace, fit_pace
 
 
 @dataclass(frozen=True)
 class ClassScore:
     """The current model's IoU for a class; None where validation has none of it."""
 
+    id: int
     name: str
     iou: float | None
+    iou_interval: tuple[float, float] | None
 
 
 @dataclass(frozen=True)
@@ -41,11 +45,15 @@ class ModelScore:
     miou: float | None
     miou_interval: tuple[float, float] | None
     promoted: bool
+    changes: tuple[str, ...]
+    """To the classes or the validation labels, since the model before."""
 
 
 @dataclass(frozen=True)
 class Status:
     images: int
+    held_out: int
+    """Those of the images that are kept for validation, with their groups."""
     set_aside: int
     rounds: int
     """Those whose tasks are published."""
@@ -72,6 +80,11 @@ class Status:
     miou_interval: tuple[float, float] | None
     """Its 95% interval."""
     classes: list[ClassScore]
+    confusion: list[list[float]] | None
+    """Shares of the validation area, by true class and then by predicted class."""
+    mix_ups: list[outlook.MixUp]
+    worst_images: list[outlook.WorstImage]
+    forecast: outlook.Forecast
     history: list[ModelScore]
     not_promoted: str | None
     """Why the latest model is not in use, if it is not."""
@@ -85,8 +98,12 @@ def read(tx: Connection, settings: Settings) -> Status:
     round_, model = rounds.latest(tx), models.current(tx)
     trained, ious = models.history(tx), dict(enumerate(model.iou or ()) if model else ())
     refused = trained and not trained[-1].promoted
+    known, names = (model and model.evaluation) or Evaluation(), classes.names(tx)
+    intervals = dict(enumerate(known.breakdown.iou_intervals if known.breakdown else ()))
+    own_pace = fit_pace(pace.timed(tx))
     return Status(
         images=pool.count(tx),
+        held_out=pool.held_out_count(tx),
         set_aside=pool.set_aside_count(tx),
         rounds=rounds.published_count(tx),
         step=round_.step if round_ and round_.step != "published" else None,
@@ -104,24 +121,31 @@ def read(tx: Connection, settings: Settings) -> Status:
         holders=leases.holders(tx),
         concerns=standings.concerns(tx),
         miou=model.miou if model else None,
-        miou_interval=_interval(model) if model else None,
-        classes=[ClassScore(each.name, ious.get(each.id)) for each in classes.listing(tx)],
-        history=[
-            ModelScore(
-                m.id, m.after_round, m.clicks, Decimal(m.spent), m.miou, _interval(m), m.promoted
-            )
-            for m in trained
+        miou_interval=known.interval,
+        classes=[
+            ClassScore(each.id, each.name, ious.get(each.id), intervals.get(each.id))
+            for each in classes.listing(tx)
+            if each.merged_into is None
         ],
+        confusion=outlook.confusion_matrix(known, len(names)),
+        mix_ups=outlook.mix_ups(known, names),
+        worst_images=outlook.worst_images(tx, known),
+        forecast=outlook.what_more_would_buy(trained, settings.price, own_pace),
+        history=[*map(_score, trained)],
         not_promoted=models.why_not_promoted(trained[-1]) if refused else None,
-        pace=_measured_pace(tx),
+        pace=_measured(own_pace),
     )
 
 
-def _interval(model: models.Model) -> tuple[float, float] | None:
-    return model.evaluation.interval if model.evaluation else None
+def _score(model: models.Model) -> ModelScore:
+    known, bought = (
+        model.evaluation or Evaluation(),
+        (model.after_round, model.clicks, Decimal(model.spent)),
+    )
+    return ModelScore(model.id, *bought, model.miou, known.interval, model.promoted, known.changes)
 
 
-def _measured_pace(tx: Connection) -> dict[str, float]:
+def _measured(own: Pace) -> dict[str, float]:
     """The parts of the project's pace that vendors' times have moved from the published one."""
-    fitted, published = vars(fit_pace(pace.timed(tx))), vars(fit_pace([]))
+    fitted, published = vars(own), vars(fit_pace([]))
     return {name: fitted[name] for name in ("answer", "click") if fitted[name] != published[name]}

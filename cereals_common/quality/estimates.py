@@ -1,21 +1,35 @@
-"""Estimating a model's mIoU from a sample of labels, and choosing the points to ask about."""
+"""Estimating a model's scores, with their intervals, from a sample of labels."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-
-from cereals_common.records import NO_LABEL, Answer
+from pydantic import BaseModel
 
 Confusions = Mapping[int, NDArray[Any]]
 """By image id, the labelled area (K, K), by true class and then by predicted class."""
+Interval = tuple[float, float]
 
 _RESAMPLES = 400
-_RARITY = 0.5
-"""At 1, every predicted class gets as many points; but a rare one's misses hide in the others."""
-_EDGE_SHARE, _EDGE_RATE = 0.25, 2
+_WORST_IMAGES = 8
+_UNSEEN_MISSES = 0.7
+
+
+class Breakdown(BaseModel, frozen=True, defer_build=True):
+    """Where a model errs on the validation labels."""
+
+    images: int
+    """How many it was measured on."""
+    iou_intervals: tuple[Interval | None, ...]
+    """By class id, the 95% interval of its IoU; None for a class in under two images."""
+    confusion: tuple[tuple[int, int, float], ...]
+    """A true class, a predicted class and their share of the labelled area, where that is not 0."""
+    worst_images: tuple[tuple[int, float], ...]
+    """Image ids, with the share of their labels that the model contradicts."""
+    resampled: tuple[float, ...] = ()
+    """The mIoU on each resample of the images. Models on the same labels get the same resamples."""
 
 
 @dataclass(frozen=True)
@@ -25,33 +39,40 @@ class Estimate:
     miou: float | None
     iou: tuple[float | None, ...]
     """By class id; None for a class that the labels lack."""
-    interval: tuple[float, float] | None
+    interval: Interval | None
     """Holds the mIoU on the whole pool 19 times in 20. It takes two images or more."""
+    breakdown: Breakdown | None = None
 
 
 def estimate(confusions: Confusions, classes: int) -> Estimate:
-    """Each class's IoU and their mean, with an interval from resampling the images."""
-    stacked = np.array([each for each in confusions.values() if each.any()], np.float64)
-    if not len(stacked):
+    """Each class's IoU and their mean, with intervals from resampling the images."""
+    ids = sorted(image_id for image_id, each in confusions.items() if each.any())
+    if not ids:
         return Estimate(None, (None,) * classes, None)
+    stacked, count = np.array([confusions[image_id] for image_id in ids], np.float64), len(ids)
     true, hits = stacked.sum(2), stacked.diagonal(axis1=1, axis2=2)
     unions = true + stacked.sum(1) - hits
-
-    def ious(times: NDArray[np.int64]) -> NDArray[np.float64]:
-        found: NDArray[np.float64] = (times @ hits) / np.where(times @ true, times @ unions, np.nan)
-        return found
-
-    count = len(stacked)
-    iou, interval = ious(np.ones(count, np.int64)), None
-    miou = float(np.nanmean(iou))
+    times = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), _RESAMPLES)
+    times[0] = 1
+    ious = (times @ hits) / np.where(times @ true, times @ unions, np.nan)
+    mious = np.nanmean(ious, axis=1)
+    miou, interval = float(mious[0]), None
     if count > 1:
-        times = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), _RESAMPLES)
-        spread = float(np.nanmean(ious(times), axis=1).std()) * (count / (count - 1)) ** 0.5
+        spread = float(mious.std()) * (count / (count - 1)) ** 0.5
         margin = _student_95(count - 1) * spread
-        # With one more miss in each class, since a sample may hold none of a rare one's.
-        cautious = float(np.mean((hits.sum(0) / (unions.sum(0) + 1))[true.sum(0) > 0]))
+        # A sample may hold none of a rare class's misses, or of a class that is predicted.
+        cautious = float(np.mean((hits.sum(0) / (unions.sum(0) + _UNSEEN_MISSES))[unions.any(0)]))
         interval = max(0, cautious - margin), min(1, miou + margin)
-    return Estimate(miou, tuple(None if np.isnan(x) else x for x in iou.tolist()), interval)
+    shares = stacked.sum(0) / stacked.sum()
+    breakdown = Breakdown(
+        images=count,
+        iou_intervals=tuple(map(_class_interval, ious.T, true.T, unions.T)),
+        confusion=tuple((a, b, shares[a, b]) for a, b in np.argwhere(shares).tolist()),
+        worst_images=_worst_images(ids, true.sum(1), hits.sum(1)),
+        resampled=mious.round(4).tolist(),
+    )
+    iou = tuple(None if np.isnan(each) else each for each in ious[0].tolist())
+    return Estimate(miou, iou, interval, breakdown)
 
 
 def paired_gain(new: Estimate, old: Estimate) -> float | None:
@@ -61,44 +82,42 @@ def paired_gain(new: Estimate, old: Estimate) -> float | None:
     return sum(rises) / len(rises) if rises else None
 
 
-def point_confusions(
-    answers: Iterable[Answer], predicted: Iterable[int], classes: int
-) -> Confusions:
-    """Weigh each validation answer against the class predicted there, leaving out the unsure."""
-    found: dict[int, NDArray[np.float64]] = {}
-    for answer, guess in zip(answers, predicted, strict=True):
-        if answer.class_id < classes and guess != NO_LABEL:
-            counts = found.setdefault(answer.image.id, np.zeros((classes, classes)))
-            counts[answer.class_id, guess] += answer.weight
-    return found
+def gain_error(new: Estimate, old: Estimate) -> float:
+    """The standard error of `paired_gain`; 0 where it is unknown."""
+    ours, theirs = new.breakdown, old.breakdown
+    if not (ours and theirs and ours.images == theirs.images > 1):
+        return 0
+    return float(np.subtract(ours.resampled, theirs.resampled).std() / (1 - 1 / ours.images) ** 0.5)
 
 
-def stratified_sample(
-    predicted: NDArray[np.intp],
-    edge: NDArray[np.float32],
-    areas: NDArray[np.float64],
-    count: int,
-    rng: np.random.Generator,
-) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
-    """Choose cells to validate on, more of rare classes and of edges; returns them with weights.
+def wilson(share: Any, slack: Any) -> tuple[Any, Any]:
+    """Wilson's interval for a share, or an array of them; `slack` is z² over the sample's size."""
+    reach = np.sqrt(slack * share * (1 - share) + slack**2 / 4)
+    low, high = (np.clip((share + slack / 2 + x) / (1 + slack), 0, 1) for x in (-reach, reach))
+    return low, high
 
-    Each cell has a predicted class and a edge strength, and stands for an area. The weights undo
-    the uneven odds and average 1, so samples that were drawn with different models can be pooled,
-    and serve every later one (Stehman, 2014).
-    """
-    shares = areas / areas.sum()
-    near_edge = edge > np.quantile(edge, 1 - _EDGE_SHARE)
-    rates = np.bincount(predicted, shares)[predicted] ** -_RARITY * np.where(
-        near_edge, _EDGE_RATE, 1
+
+def _class_interval(
+    ious: NDArray[np.float64], true: NDArray[np.float64], unions: NDArray[np.float64]
+) -> Interval | None:
+    """Wilson's interval of a class's IoU, for a sample as small as its resampled `ious` imply."""
+    if (images := int(np.count_nonzero(true))) < 2:
+        return None
+    iou, variance = ious[0], np.nanvar(ious) * images / (images - 1)
+    rarity = max(variance / (iou * (1 - iou)) if 0 < iou < 1 else 1 / images, 1 / unions.sum())
+    low, high = wilson(iou, _student_95(images - 1) ** 2 * rarity)
+    return float(low), float(high)
+
+
+def _worst_images(
+    ids: list[int], labelled: NDArray[np.float64], right: NDArray[np.float64]
+) -> tuple[tuple[int, float], ...]:
+    """The images with the largest share wrong, where one with few labels has to be worse."""
+    wrong = labelled - right
+    order = np.argsort(-wrong / (labelled + np.median(labelled) / 2), kind="stable")
+    return tuple(
+        (ids[at], wrong[at] / labelled[at]) for at in order[:_WORST_IMAGES] if wrong[at] > 1e-9
     )
-    odds = shares * rates / (shares @ rates)
-    # Even steps through the strata in turn give each its due, which independent draws would not.
-    order = np.lexsort((rng.random(len(odds)), near_edge, predicted))
-    steps = (np.arange(count) + rng.random()) / count
-    drawn = order[odds[order].cumsum().searchsorted(steps).clip(max=len(order) - 1)]
-    cells, times = np.unique(drawn, return_counts=True)
-    shuffled = rng.permutation(len(cells))  # any part that is answered is a fair sample too
-    return cells[shuffled], (times * shares[cells] / odds[cells])[shuffled]
 
 
 def _student_95(freedom: int) -> float:

@@ -4,12 +4,12 @@ import math
 from collections.abc import Sequence
 from typing import Protocol
 
-import numpy as np
 from pydantic import BaseModel
 
-_LEAST_GAIN_PER_DOUBLING = 0.01
-_ANSWERS_PER_CLASS = 60
-_FEWEST_MODELS = 4
+from cereals_common.quality.estimates import Breakdown
+from cereals_common.quality.forecast import CurvePoint, forecast, stopped_paying
+
+_POINTS_PER_CLASS = 20
 
 
 class Evaluation(BaseModel, frozen=True, defer_build=True):
@@ -23,6 +23,23 @@ class Evaluation(BaseModel, frozen=True, defer_build=True):
     """The model that was current when it was trained."""
     gain: float | None = None
     """Its mIoU less the baseline's, both measured on the same labels."""
+    gain_error: float = 0
+    """The standard error of that gain."""
+    clicks: int = 0
+    """Of all the labels that it was trained on, answers and imports included."""
+    points: int = 0
+    """How many answers it was measured on."""
+    class_changes: tuple[str, ...] = ()
+    """Those since the baseline, such as "added truck"."""
+    new_validation: bool = False
+    """Whether it was measured on other labels than the baseline."""
+    breakdown: Breakdown | None = None
+    """Dropped once a later model is promoted."""
+
+    @property
+    def changes(self) -> tuple[str, ...]:
+        """Why its score is not like the baseline's."""
+        return self.class_changes + ("validation changed",) * self.new_validation
 
 
 class Measured(Protocol):
@@ -31,16 +48,21 @@ class Measured(Protocol):
     @property
     def miou(self) -> float | None: ...
     @property
+    def iou(self) -> Sequence[float | None] | None: ...
+    @property
     def evaluation(self) -> Evaluation | None: ...
 
 
-def deserves_promotion(miou: float, gain: float, growth: float, max_drop: float) -> bool:
+def deserves_promotion(
+    miou: float, gain: float, growth: float, max_drop: float, error: float = 0
+) -> bool:
     """Whether a model should replace the current one, which had 1 ÷ `growth` of its labels.
 
     A model of few labels scores high by luck more often than a later one scores low, so each
-    doubling allows another `max_drop`. Losing half of the score is never luck.
+    doubling allows another `max_drop`. So is a drop allowed that is within twice its standard
+    `error`. Losing half of the score is never luck.
     """
-    allowed = max_drop * (1 + math.log2(max(1, growth)))
+    allowed = max(max_drop * (1 + math.log2(max(1, growth))), 2 * error)
     return -gain <= max(max_drop, min(allowed, miou))
 
 
@@ -48,14 +70,14 @@ def comparable_mious(models: Sequence[Measured]) -> dict[int, float]:
     """By model id, the mIoU that each would have on the last one's validation labels.
 
     Earlier scores move with their baseline's when it is measured again. Models that no such chain
-    links to the last are left out.
+    links to the last are left out, as are those before a change of the classes.
     """
     scores: dict[int, float] = {}
     for model in models:
         if model.miou is None:
             continue
         known = model.evaluation or Evaluation()
-        if known.gain is None or known.baseline_id not in scores:
+        if known.gain is None or known.baseline_id not in scores or known.class_changes:
             scores = {}
         else:
             shift = model.miou - known.gain - scores[known.baseline_id]
@@ -64,17 +86,32 @@ def comparable_mious(models: Sequence[Measured]) -> dict[int, float]:
     return scores
 
 
-def questions_stopped_helping(models: Sequence[Measured], classes: int) -> bool:
-    """Whether the mIoU has lately risen by under a point for each doubling of the answers."""
+def stopping_scores(models: Sequence[Measured]) -> dict[int, float]:
+    """By model id, comparable mIoUs for the stopping rules; none while they rest on few points.
+
+    Each earlier score is lowered by the standard error of its difference from the last, so that
+    a lucky one does not make a plateau of what follows.
+    """
+    scores, variance = comparable_mious(models), 0.0
+    for model in reversed([each for each in models if each.id in scores]):
+        known = model.evaluation or Evaluation()
+        if model is models[-1] and 0 < known.points < _POINTS_PER_CLASS * len(model.iou or ()):
+            return {}
+        scores[model.id] -= math.sqrt(variance)
+        variance += known.gain_error**2
+    return scores
+
+
+def learning_curve(models: Sequence[Measured]) -> list[CurvePoint]:
+    """The comparable scores of the models that were measured on several images, oldest first."""
     scores = comparable_mious(models)
-    curve = [
-        (m.evaluation.answers, scores[m.id]) for m in models if m.evaluation and m.id in scores
+    return [
+        CurvePoint(known.clicks, scores[model.id], known.gain_error)
+        for model in models
+        if model.id in scores and (known := model.evaluation) and known.interval
     ]
-    latest = curve[-1][0] if curve else 0
-    recent = [(math.log2(answers), miou) for answers, miou in curve if answers > latest / 2.5]
-    if latest < _ANSWERS_PER_CLASS * classes or len(recent) < _FEWEST_MODELS:
-        return False
-    doublings, mious = np.transpose(recent)
-    if np.ptp(doublings) < 0.9:
-        return False
-    return bool(np.polyfit(doublings, mious, 1)[0] < _LEAST_GAIN_PER_DOUBLING)
+
+
+def labels_stopped_paying(models: Sequence[Measured]) -> bool:
+    """Whether the forecast is that doubling the labels would add next to nothing."""
+    return stopped_paying(forecast(learning_curve(models), 2))

@@ -31,3 +31,23 @@ def compact(value: float) -> str:
 def plural(number: int, noun: str) -> str:
     ending = "" if number == 1 else "es" if noun.endswith("s") else "s"
     return f"{number:,} {noun}{ending}"
+
+
+def score(iou: float | None, interval: tuple[float, float] | None = None, places: int = 1) -> str:
+    """Format an IoU in points, with its interval if it has one: "64.2 (61 to 67)"."""
+    if iou is None:
+        return UNKNOWN
+    span = f" ({100 * interval[0]:.0f} to {100 * interval[1]:.0f})" if interval else ""
+    return f"{100 * iou:.{places}f}{span}"
+
+
+def gain(span: tuple[float, float] | None) -> str:
+    """Format a forecast's range in points of mIoU."""
+    if not span:
+        return "too far beyond the curve to say"
+    return f"{100 * span[0]:+.1f} to {100 * span[1]:+.1f} points"
+
+
+def hours(time: float) -> str:
+    """Format hours of work: in minutes if they are few."""
+    return plural(round(60 * time), "minute") if time < 2 else plural(round(time), "hour")

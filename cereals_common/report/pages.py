@@ -25,6 +25,8 @@ def templates(*packages: str) -> Environment:
         figures.short_percent,
         figures.compact,
         figures.plural,
+        figures.gain,
+        figures.hours,
     )
     environment.filters |= {each.__name__: each for each in formatters}
     return environment

@@ -55,6 +55,8 @@ class Chart:
     y: Axis
     series: Sequence[Series]
     guides: Sequence[Guide] = ()
+    marks: Sequence[tuple[float, str]] = ()
+    """Places along `x` at which something changed, and what."""
 
     def place(self, point: tuple[float, float]) -> tuple[float, float]:
         """Where a point falls on the chart, in percent from the top-left corner."""

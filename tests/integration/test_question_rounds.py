@@ -25,9 +25,9 @@ from tests.support.servers import wait_for
 
 @pytest.fixture
 def start(tmp_path, scenes):
-    def start(kind=Coordinator):
+    def start(kind=Coordinator, strategy="questions"):
         images = shutil.copytree(scenes / "train/images", tmp_path / "images")
-        write_settings(tmp_path, selection={"strategy": "questions"}, tasks={"check_share": 0})
+        write_settings(tmp_path, selection={"strategy": strategy}, tasks={"check_share": 0})
         names = (scenes / "classes.txt").read_text().split()
         project = Project.create(tmp_path, [(name, None) for name in names])
         ingest(project, str(images))

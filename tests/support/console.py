@@ -63,7 +63,7 @@ def pixels(reply):
     return np.asarray(Image.open(io.BytesIO(reply.content)))
 
 
-def add_model(office, after_round, clicks, miou, iou=(0.5, 0.25, None), **known):
+def add_model(office, after_round, clicks, miou, iou=(0.5, 0.25, None), trained_on=0, **known):
     settings = office.project.settings
     recipe = models.TrainingOrder(
         model=settings.model,
@@ -76,7 +76,9 @@ def add_model(office, after_round, clicks, miou, iou=(0.5, 0.25, None), **known)
     )
     model = office.do(models.add, recipe, after_round, clicks, 1600, Decimal(clicks) / 100)
     key = f"models/{model.id}/scoring"
-    fit = models.FitResult("models/final", key, miou, iou, None, Evaluation(**known))
+    fit = models.FitResult(
+        "models/final", key, miou, iou, None, Evaluation(clicks=trained_on, **known)
+    )
     office.do(models.finish, model.id, fit, 0.05)
     return model
 

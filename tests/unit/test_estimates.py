@@ -1,13 +1,8 @@
 import numpy as np
 import pytest
 
-from cereals_common.quality.estimates import (
-    Estimate,
-    estimate,
-    paired_gain,
-    point_confusions,
-    stratified_sample,
-)
+from cereals_common.quality.estimates import Estimate, estimate, paired_gain
+from cereals_common.quality.points import disputed, majorities, point_confusions, stratified_sample
 from cereals_common.records import NO_LABEL, Answer, PoolImage
 
 IMAGES, CELLS, SHARES = 30, 400, [0.6, 0.3, 0.08, 0.02]
@@ -26,9 +21,56 @@ def test_iou_by_hand_leaves_out_a_class_that_the_labels_lack():
 
 
 def test_answers_count_by_their_weights_and_unsure_ones_not_at_all():
-    answers = [Answer(image(1), 0, 0, given, w) for given, w in [(0, 3), (1, 1), (NO_LABEL, 9)]]
+    answers = [Answer(image(1), w, 0, given, w) for given, w in [(0, 3), (1, 1), (NO_LABEL, 9)]]
 
     assert point_confusions(answers, [0, 0, 1], 2)[1].tolist() == [[3, 0], [1, 0]]
+
+
+def given_at(*points):
+    """An answer of each class in each list, which is at a point of its own."""
+    return [Answer(image(1), y, 0, given) for y, classes in enumerate(points) for given in classes]
+
+
+def test_a_point_is_asked_again_until_two_answers_agree_unless_it_agrees_with_the_model():
+    answers = given_at([0], [1], [1, 1], [1, 0], [1, 0, 2], [NO_LABEL], [1, NO_LABEL], [2])
+
+    again = disputed(answers, [0] * len(answers), asked={(1, 7, 0): 2})
+
+    assert [each.y for each in again] == [1, 3]
+
+
+def test_a_point_counts_once_for_its_majority():
+    answers = given_at([1, 0, 0], [1, 1], [NO_LABEL, 0])
+
+    assert point_confusions(answers, [0] * 7, 2)[1].tolist() == [[2, 0], [1, 0]]
+    assert [each.class_id for each in majorities(answers)] == [0, 1, 0]
+
+
+def test_a_lone_contradiction_counts_as_others_like_it_turned_out():
+    def lone_counts_against_the_model(others):
+        asked_again = given_at(*[others] * 20)
+        both = [*asked_again, Answer(image(2), 0, 0, 1)]
+        return point_confusions(both, [0] * len(both), 2)[2][1, 0]
+
+    assert lone_counts_against_the_model([1, 1]) == 1
+    assert lone_counts_against_the_model([1, 0, 0]) < 0.1
+
+
+def test_an_outdated_answer_does_not_contradict_a_class_that_came_later():
+    answers = [Answer(image(1), y, 0, 0, maybe=(1,)) for y in range(2)]
+
+    assert point_confusions(answers, [0, 1], 2)[1].tolist() == [[1, 0], [0, 0]]
+
+
+def test_the_breakdown_names_the_worst_images_and_what_is_confused():
+    by_image = {1: [[90, 10], [0, 0]], 2: [[40, 40], [0, 20]], 3: [[100, 0], [0, 0]]}
+
+    found = estimate({id_: np.array(each) for id_, each in by_image.items()}, 2).breakdown
+
+    assert found.worst_images == ((2, 0.4), (1, 0.1))
+    assert found.confusion == ((0, 0, 230 / 300), (0, 1, 50 / 300), (1, 1, 20 / 300))
+    low, high = found.iou_intervals[0]
+    assert low < 230 / 280 < high and found.iou_intervals[1] is None
 
 
 def test_a_gain_is_over_the_classes_that_both_models_know():
@@ -56,7 +98,7 @@ def from_points(truth, predicted, rng, stratified=True):
         edge = rng.random(flat.size, np.float32)
         cells, weights = stratified_sample(flat, edge, np.ones(flat.size), count, rng)
     answers = [
-        Answer(image(cell // CELLS), 0, 0, truth.ravel()[cell], weight)
+        Answer(image(cell // CELLS), cell, 0, truth.ravel()[cell], weight)
         for cell, weight in zip(cells, weights, strict=True)
     ]
     return estimate(point_confusions(answers, flat[cells], 4), 4)

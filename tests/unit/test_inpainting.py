@@ -1,4 +1,5 @@
 import weakref
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -223,6 +224,21 @@ def test_answers_alone_fill_an_image_and_all_serve_to_calibrate():
     assert sorted(calibration.drawn) == sorted(answer.class_id for answer in job.answers)
 
 
+def test_after_questions_agreement_is_calibrated_on_the_validation_answers():
+    pictures = Pictures(count=8)
+    answers, held_out = answers_in(pictures, 30), pictures.images[6:]
+    job = pictures.job(patches=[], answers=[a for a in answers if a.image not in held_out])
+    points = [*{(a.image, a.y, a.x): a for a in answers if a.image in held_out}.values()]
+    points = [replace(each, weight=1 + each.y) for each in points]
+
+    _, calibration = fit_inpainter(
+        job, InpaintingSettings(passes=2), pictures.load, validation_answers=2 * points
+    )
+
+    assert calibration.drawn == tuple(each.class_id for each in points)
+    assert calibration.weights == tuple(each.weight for each in points)
+
+
 def test_one_label_is_enough_for_a_threshold_but_shows_no_agreement():
     pictures = Pictures(count=2)
     speck = Patch.of(pictures.images[0], Region(0, 0, 1, 1), np.zeros((1, 1), np.uint8), 4)
@@ -259,6 +275,12 @@ def test_agreement_is_weighted_by_the_pixels_to_fill():
     assert chosen({10: 100, 100: 100, 200: 100}, 0.5) == (300, 0, 0.797)
     assert chosen({10: 100, 100: 100, 200: 100}, 0.995) == (0, 300, None)
     assert chosen({10: 100, 201: 100}, 0.6) == (100, 100, 0.99)
+
+
+def test_calibration_points_count_by_their_sampling_weights():
+    weighted = points((10, 0, 1000, 100)).model_copy(update={"weights": [1] * 100 + [11] * 900})
+    found = choose_threshold(by_level({10: 7}), weighted, InpaintingSettings(agreement=0.95))
+    assert found.agreement == pytest.approx(0.99)
 
 
 def test_few_points_or_errors_that_come_together_keep_fewer_labels():

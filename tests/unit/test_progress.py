@@ -6,15 +6,16 @@ from cereals_common.quality.progress import (
     Evaluation,
     comparable_mious,
     deserves_promotion,
-    questions_stopped_helping,
+    labels_stopped_paying,
+    stopping_scores,
 )
 from cereals_common.round import stop_reason
 from cereals_common.settings.selection import StopSettings
 
 
-def model(model_id, miou, gain=None, answers=0):
-    known = Evaluation(baseline_id=model_id - 1, gain=gain, answers=answers)
-    return SimpleNamespace(id=model_id, miou=miou, evaluation=known)
+def model(model_id, miou, gain=None, **more):
+    known = Evaluation(baseline_id=model_id - 1, gain=gain, **more)
+    return SimpleNamespace(id=model_id, miou=miou, iou=(0.5, 0.5), evaluation=known)
 
 
 @pytest.mark.parametrize("growth", [1, 2, 1000, 10**9])
@@ -48,10 +49,38 @@ def test_scores_that_cannot_be_linked_to_the_last_are_left_out():
     assert comparable_mious([model(1, 0.8), model(2, 0.4), model(3, None)]) == {2: 0.4}
 
 
-@pytest.mark.parametrize(
-    ("gain", "first", "stopped"), [(0.001, 400, True), (0.02, 400, False), (0.001, 20, False)]
-)
-def test_questions_have_stopped_helping_when_doubling_many_gains_little(gain, first, stopped):
-    history = [model(n, 0.5 + n * gain, gain, round(first * 1.2**n)) for n in range(1, 9)]
+def test_a_drop_within_its_noise_is_promoted():
+    assert deserves_promotion(0.52, -0.1, 1.4, max_drop=0.05, error=0.06)
+    assert not deserves_promotion(0.2, -0.3, 1.4, max_drop=0.05, error=0.2)
 
-    assert questions_stopped_helping(history, classes=5) is stopped
+
+@pytest.mark.parametrize(("error", "stops"), [(0, True), (0.03, False)])
+def test_a_dip_within_its_noise_is_no_plateau(error, stops):
+    history = [model(1, 0.6), *(model(n, 0.61 - n / 100, -0.01, gain_error=error) for n in (2, 3))]
+
+    scores = [*stopping_scores(history).values()]
+
+    assert bool(stop_reason(StopSettings(plateau_rounds=2), scores)) is stops
+    assert scores[-1] == pytest.approx(0.58)
+
+
+def test_nothing_stops_on_a_few_validation_points():
+    assert stopping_scores([model(1, 0.9, points=25)]) == {}
+    assert stopping_scores([model(1, 0.9, points=40)]) == {1: 0.9}
+
+
+def test_a_change_of_the_classes_starts_the_comparison_afresh():
+    history = [model(1, 0.8), model(2, 0.6, 0.0, class_changes=("added van",)), model(3, 0.7, 0.1)]
+
+    assert [*comparable_mious(history)] == [2, 3]
+
+
+@pytest.mark.parametrize(("gain", "stopped"), [(0, True), (0.02, False)])
+def test_labels_have_stopped_paying_when_doubling_them_gains_little(gain, stopped):
+    history = [
+        model(n, 0.5 + n * gain, gain, clicks=round(400 * 1.4**n), interval=(0.45, 0.55))
+        for n in range(1, 9)
+    ]
+
+    assert labels_stopped_paying(history) is stopped
+    assert not labels_stopped_paying(history[:3])

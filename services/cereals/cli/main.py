@@ -24,6 +24,7 @@ from cereals.cli.commands import (
     sources,
     status,
     sweep,
+    validate,
     vendor,
 )
 from cereals.cli.terminal import say
@@ -38,7 +39,7 @@ app = typer.Typer(
     context_settings={"max_content_width": 120, "help_option_names": ["-h", "--help"]},
 )
 for module in (
-    *(label, setup, sources, labels, export, run, status, budget, predict, inpaint),
+    *(label, setup, sources, labels, export, run, status, validate, budget, predict, inpaint),
     *(simulate, sweep),
     *(bridge, batch, vendor, review, serve),
 ):

@@ -10,7 +10,7 @@ from cereals_common.geometry.raster import rasterise
 from cereals_common.geometry.regions import Region
 from cereals_common.ledger import activity, browsing, classes, models
 from cereals_common.project import Project
-from cereals_common.quality.progress import questions_stopped_helping
+from cereals_common.quality.progress import labels_stopped_paying
 from cereals_common.report.overlays import View, data_url, labels_png, photo_jpeg
 
 _PREVIEWS = 3
@@ -23,7 +23,6 @@ def read_progress(project: Project) -> dict[str, object]:
     """The current model's score, the curve that led to it, and what the project is doing."""
     with project.ledger.read() as tx:
         model, history, now = models.current(tx), models.history(tx), activity.get(tx)
-        class_count = len(classes.names(tx))
     known = model.evaluation if model else None
     return {
         "activity": f"{now.doing} ({now.done:,} of {now.total:,})" if now.total else now.doing,
@@ -36,7 +35,7 @@ def read_progress(project: Project) -> dict[str, object]:
             for each in history
             if each.promoted and each.evaluation and each.evaluation.interval
         ],
-        "plateau": questions_stopped_helping(history, class_count),
+        "plateau": labels_stopped_paying(history),
     }
 
 

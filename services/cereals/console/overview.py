@@ -1,6 +1,6 @@
 """The first page: how good the model is, what it has cost, and what is happening."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from fastapi import APIRouter, Response
 
@@ -31,12 +31,12 @@ def overview(visit: Visiting) -> Response:
     with visit.project.ledger.read() as tx:
         now, trained = status.read(tx, settings), models.history(tx)
         scored = [(model, model.miou) for model in trained if model.miou is not None]
-        used = [(model, miou) for model, miou in scored if model.promoted]
+        used = [model for model, _ in scored if model.promoted]
         if settings.price.currency or settings.price.fee:
             unit = settings.price.currency or "clicks, with fees"
-            second = _miou_chart(f"Spend ({unit})", [(float(m.spent), miou) for m, miou in used])
+            second = _miou_chart(f"Spend ({unit})", used, lambda m: float(m.spent))
         else:  # what is spent is the clicks over again
-            second = _miou_chart("Pixels", [(m.pixels, miou) for m, miou in used if m.pixels])
+            second = _miou_chart("Pixels", [m for m in used if m.pixels], lambda m: m.pixels)
         return visit.page(
             "overview.html",
             now=now,
@@ -47,9 +47,9 @@ def overview(visit: Visiting) -> Response:
             not_promoted=[
                 models.why_not_promoted(last) for last in trained[-1:] if not last.promoted
             ],
-            curves=[_miou_chart("Clicks", [(m.clicks, miou) for m, miou in used]), second],
+            curves=[_miou_chart("Clicks", used, lambda m: m.clicks), second],
             model=models.current(tx),
-            classes=classes.listing(tx),
+            classes=[each for each in classes.listing(tx) if each.merged_into is None],
             rounds=rounds.history(tx)[::-1][:_ROUNDS_SHOWN],
             sums=summaries.by_round(tx, settings.price.currency),
             model_after={model.after_round: model for model, _ in scored},
@@ -57,11 +57,18 @@ def overview(visit: Visiting) -> Response:
         )
 
 
-def _miou_chart(label: str, points: Sequence[tuple[float, float]]) -> plots.Chart:
+def _miou_chart(
+    label: str, used: Sequence[models.Model], along: Callable[[models.Model], float]
+) -> plots.Chart:
+    """The models' scores in a band of their intervals, marked where they are not alike."""
+    points = [(along(model), model.miou or 0) for model in used]
+    known = [(along(model), model.evaluation) for model in used if model.evaluation]
+    lows, highs = ([(x, e.interval[end]) for x, e in known if e.interval] for end in (0, 1))
     # A few points of room, so that noise between early models does not look like progress.
     span = [min(max(miou + room, 0), 1) for _, miou in points for room in (-0.02, 0.02)]
     return plots.Chart(
         plots.linear(label, [0, *(x for x, _ in points)]),
-        plots.linear("mIoU", span, short_percent),
-        [plots.Series("mIoU", points)],
+        plots.linear("mIoU", [*span, *(end for _, end in lows + highs)], short_percent),
+        [plots.Series("mIoU", points, spread=lows + highs[::-1])],
+        marks=[(x, ", ".join(each.changes)) for x, each in known if each.changes],
     )

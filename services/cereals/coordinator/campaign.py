@@ -15,7 +15,7 @@ from cereals_common.errors import BadInputError, CerealsError
 from cereals_common.geometry.shapes import Shape
 from cereals_common.ledger import charges, holdout, labels, models, pace, pool, rounds, tasks
 from cereals_common.project import Project
-from cereals_common.quality.progress import comparable_mious
+from cereals_common.quality.progress import stopping_scores
 from cereals_common.records import Bought, PlannedTask, PoolImage
 from cereals_common.round import CampaignState, Ending, LabelTotals, Plan
 from cereals_common.selection import spending
@@ -72,7 +72,7 @@ class LedgerCampaign:
             history, returned = models.history(tx), rounds.validation_returned(tx)
         if returned < self.project.settings.round.returned_share:
             return []
-        scores = comparable_mious(history)  # a round may have several models
+        scores = stopping_scores(history)  # a round may have several models
         return [
             *{each.after_round: scores[each.id] for each in history if each.id in scores}.values()
         ]

@@ -1,5 +1,6 @@
 """Ordering a model for today's labels, and having it trained."""
 
+import logging
 import os
 import signal
 import subprocess
@@ -16,9 +17,12 @@ from cereals_common.learning.pool_sample import pool_sample
 from cereals_common.ledger import charges, classes, labels, models, pool, rounds
 from cereals_common.project import Project
 from cereals_common.records import NO_LABEL
+from cereals_common.report.figures import score
 from cereals_common.round import round_seed
 from cereals_common.settings.inpainting import InpaintingSettings
 from cereals_common.strategies import strategy_of
+
+log = logging.getLogger(__name__)
 
 
 def retrain(
@@ -31,12 +35,15 @@ def retrain(
     _forget_lost_models(project)
     if not (model := order_model(project, final=final, resume=resume)):
         return None
-    if model.key is None:
+    if untrained := model.key is None:
         fit(model.id)
     with project.ledger.read() as tx:
         model = models.get(tx, model.id)
     if model.key is None:  # Ray Train answers SIGINT by exiting with status 0
         raise CrashError(f"the trainer was stopped before it finished model {model.id}")
+    if untrained and model.miou is not None:
+        known = score(model.miou, model.evaluation.interval if model.evaluation else None)
+        log.info("after round %d: mIoU %s", model.after_round, known)
     return model
 
 
@@ -79,7 +86,7 @@ def order_model(
             1, len(selectable)
         )
         own = {"inpainting": inpainting, "bare_share": round(unlabelled, 1), "seed": settings.seed}
-        order = order.model_copy(update=own | {"validation_ids": ()})
+        order = order.model_copy(update=own | ({} if answers else {"validation_ids": ()}))
     with project.ledger.begin() as tx:
         return (resume and models.interrupted(tx, order)) or models.add(
             tx, order, published, totals.clicks, totals.pixels, totals.spent

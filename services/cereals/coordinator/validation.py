@@ -1,22 +1,25 @@
 """Buying a small random validation set of regions or points, where none was imported."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
 from sqlalchemy import Connection
 
 from cereals_common.geometry.regions import Region
+from cereals_common.learning.index import Index, Points, points_of
 from cereals_common.ledger import charges, checks, holdout, labels, models, pool, tasks
 from cereals_common.project import Project
-from cereals_common.quality.estimates import stratified_sample
+from cereals_common.quality.points import disputed, questions_due, stratified_sample
 from cereals_common.records import Bought, Candidate, PlannedTask, PoolImage
 from cereals_common.round import Selector, round_seed
 from cereals_common.selection import sizing
 from cereals_common.settings import Settings
-from cereals_common.settings.rounds import QUESTION_SHARE
 from cereals_common.tasks.questions import sheets
 from cereals_common.tasks.types import TYPES
+
+Predict = Callable[[Points], NDArray[np.float32]]
 
 _MOST_REPLACED = 2
 """Spoilt images are replaced until they are this many times the set, lest they empty the pool."""
@@ -36,21 +39,23 @@ def choose_validation(project: Project, by_questions: bool = False) -> None:
         spoilt = len(held & checks.unlabellable_validation(tx))
         if (exists and not spoilt) or settings.validation.images == 0:
             return
-        ids, touched = (
-            pool.selectable_ids(tx),
-            [*tasks.bought(tx), *{point[0] for point in tasks.asked(tx)}],
-        )
+        ids = pool.selectable_ids(tx)
         if len(ids) < _SMALLEST_POOL:
             return
         count = _image_count(tx, settings, ids, by_questions) - (len(held) - spoilt)
         if count <= 0 or spoilt > _MOST_REPLACED * (len(held) - spoilt + count):
             return
-        among = np.setdiff1d(ids, touched).tolist()
-        chosen = holdout.choose(
-            tx, among, count, settings.validation, settings.seed + len(held), touched
-        )
+        chosen = untouched_images(tx, settings, count)
     with project.ledger.begin() as tx:
         holdout.hold_out(tx, chosen, settings.validation)
+
+
+def untouched_images(tx: Connection, settings: Settings, count: int) -> list[int]:
+    """Up to `count` random pool images that could be held out, having no label and no task."""
+    touched = [*tasks.bought(tx), *{point[0] for point in tasks.asked(tx)}]
+    among = np.setdiff1d(pool.selectable_ids(tx), touched).tolist()
+    seed = settings.seed + len(holdout.validation_ids(tx))
+    return holdout.choose(tx, among, count, settings.validation, seed, touched)
 
 
 def _image_count(
@@ -64,7 +69,9 @@ def _image_count(
     if by_questions or settings.validation.images is not None or not total:
         return count
     image = pool.get(tx, int(ids[0]))
-    task = _task(image, settings.seed, sizing.vertex_density(0, 0, image.height * image.width))
+    task = region_task(
+        image, settings.seed, sizing.vertex_density(0, 0, image.height * image.width)
+    )
     each = settings.price.cost(total.unit, task.clicks, task.pixels)
     return min(count, int(_BUDGET_SHARE * float(total.amount / each)))
 
@@ -72,41 +79,61 @@ def _image_count(
 def validation_questions(
     project: Project, round_number: int, planned: Sequence[PlannedTask], selector: Selector
 ) -> list[PlannedTask]:
-    """Sheets of stratified points on the validation images, up to a fifth of all questions.
+    """Sheets of points on the validation images, up to a fifth of all questions.
 
     There are none before the first model, nor where whole regions are labelled to validate on.
     """
     settings = project.settings
     with project.ledger.read() as tx:
-        images, asked = pool.by_id(tx, holdout.validation_ids(tx)), tasks.asked(tx)
-        drawn = labels.patches(tx, labels.current(tx, validation=True))
-        if not models.current(tx) or any(patch.has_labels for patch in drawn):
+        held, asked = {*holdout.validation_ids(tx)}, tasks.asked(tx)
+        if not models.current(tx) or validates_on_regions(tx):
             return []
-    own = sum(times for point, times in asked.items() if point[0] in images)
-    others = (
-        sum(asked.values())
-        - own
-        + sum(TYPES[t.type].expected_effort(t.candidates).answers for t in planned)
-    )
-    if (
-        count := int(others * QUESTION_SHARE / (1 - QUESTION_SHARE)) - own
-    ) < settings.tasks.sheet_size:
+    own = sum(times for point, times in asked.items() if point[0] in held)
+    coming = int(sum(TYPES[task.type].expected_effort(task.candidates).answers for task in planned))
+    due = questions_due(asked.total() - own + coming, own)
+    if 0 <= due < settings.tasks.sheet_size:
         return []
-    cells = selector.index().cells(images)
-    ids, rows, sizes = np.unique(cells.image_ids, return_inverse=True, return_counts=True)
-    areas = (np.array([images[i].height * images[i].width for i in ids.tolist()]) / sizes)[rows]
-    rng = np.random.default_rng(round_seed(settings, round_number))
-    new = np.flatnonzero([tuple(point) not in asked for point in cells.points.tolist()])
-    if not len(new := rng.permutation(new)[:_MOST_CELLS]):
-        return []
-    points = cells.points[new]
-    predicted = selector.predict(points).argmax(1)
-    chosen, weights = stratified_sample(predicted, cells.edge[new], areas[new], count, rng)
+    # Past the fifth, as after `cereals validate`, only disputed answers are asked again.
+    count, seed = due if due > 0 else questions_due(coming, 0), round_seed(settings, round_number)
+    return point_sheets(project, selector.index(), selector.predict, count, seed, new=due > 0)
+
+
+def validates_on_regions(tx: Connection) -> bool:
+    """Whether any validation label is drawn, in which case models are not measured on points."""
+    return any(p.has_labels for p in labels.patches(tx, labels.current(tx, validation=True)))
+
+
+def point_sheets(
+    project: Project, index: Index, predict: Predict, count: int, seed: int, new: bool = True
+) -> list[PlannedTask]:
+    """Up to `count` validation questions: disputed answers again, and then `new` points."""
+    with project.ledger.read() as tx:
+        images, asked = pool.by_id(tx, holdout.validation_ids(tx)), tasks.asked(tx)
+        answers = [*labels.answers(tx, labels.current(tx, validation=True))]
+    chosen: list[tuple[list[int], float]] = []
+    if answers:
+        odds = predict(points_of(answers))
+        indexed = ~np.isnan(odds[:, 0])
+        again = disputed([*compress(answers, indexed)], odds[indexed].argmax(1).tolist(), asked)
+        chosen = [([each.image.id, each.y, each.x], each.weight) for each in again[:count]]
+    rng = np.random.default_rng(seed)
+    if new and len(chosen) < count:
+        cells = index.cells(images)
+        ids, rows, sizes = np.unique(cells.image_ids, return_inverse=True, return_counts=True)
+        areas = (np.array([images[i].height * images[i].width for i in ids.tolist()]) / sizes)[rows]
+        free = np.flatnonzero([tuple(point) not in asked for point in cells.points.tolist()])
+        if len(free := rng.permutation(free)[: max(_MOST_CELLS, 4 * count)]):
+            points = cells.points[free]
+            strata = predict(points).argmax(1), cells.edge[free], areas[free]
+            drawn, weights = stratified_sample(*strata, count - len(chosen), rng)
+            chosen += zip(points[drawn].tolist(), weights.tolist(), strict=True)
     questions = [
         Candidate(image_id, Region(y, x, y + 1, x + 1), 0, 0, 1, weight)
-        for (image_id, y, x), weight in zip(points[chosen].tolist(), weights.tolist(), strict=True)
+        for (image_id, y, x), weight in chosen
     ]
-    return sheets(questions, settings.tasks.sheet_size)
+    # Shuffled, so that nobody can tell a sheet of disputed answers.
+    shuffled = [questions[at] for at in rng.permutation(len(questions))]
+    return sheets(shuffled, project.settings.tasks.sheet_size)
 
 
 def validation_regions(
@@ -115,10 +142,10 @@ def validation_regions(
     """A task for each validation image that has neither labels nor a task yet."""
     with project.ledger.read() as tx:
         images = pool.by_id(tx, set(holdout.validation_ids(tx)) - set(bought))
-    return [_task(image, project.settings.seed, vertex_density) for image in images.values()]
+    return [region_task(image, project.settings.seed, vertex_density) for image in images.values()]
 
 
-def _task(image: PoolImage, seed: int, vertex_density: float) -> PlannedTask:
+def region_task(image: PoolImage, seed: int, vertex_density: float) -> PlannedTask:
     """A task of a random quarter of an image, or of a smaller tile if that is too much work."""
     rng = np.random.default_rng([seed, image.id])
     parts = [

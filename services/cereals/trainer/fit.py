@@ -17,8 +17,6 @@ from cereals_common.learning.train import train
 from cereals_common.ledger import activity, labels, models, pool
 from cereals_common.models.files import dump_model
 from cereals_common.project import Project
-from cereals_common.quality.estimates import Estimate, paired_gain
-from cereals_common.quality.progress import Evaluation
 from cereals_common.storage.store import put_by_content
 
 
@@ -33,15 +31,11 @@ def fit_ordered(
     with project.ledger.read() as tx:
         order = models.order_of(tx, model_id)
         job, points = _job(tx, order), [*labels.answers(tx, order.validation_ids)]
-        baseline = models.current(tx)
-        same_labels = (
-            baseline and models.order_of(tx, baseline.id).validation_ids == order.validation_ids
-        )
     if order.inpainting:
         results = InpaintingResults(store, model_id)
         hooks = _hooks(project, results.checkpoints, leads, on_progress)
         inpainter, hidden = fit_inpainter(
-            job, order.inpainting, project.load, cache, hooks, order.bare_share
+            job, order.inpainting, project.load, cache, hooks, order.bare_share, points
         )
         if leads:
             store.put(results.hidden_key, hidden.model_dump_json().encode())
@@ -53,21 +47,11 @@ def fit_ordered(
     index = _index_for(project, job, bool(job.answers or points))
     trained = train(job, project.load, cache, hooks, final=order.final, index=index)
     validation = Validation(project, job, points, cache, index)
-    new, gain = validation.estimate(trained.model, trained.metrics), None
-    if baseline and new.miou is not None:
-        old = Estimate(baseline.miou, tuple(baseline.iou or ()), None)
-        if again := old if same_labels else validation.estimate_stored(baseline):
-            gain = paired_gain(new, again)
+    new, evaluation = validation.evaluate(trained, model_id)
     if leads:
         key, scoring_key = (
             put_by_content(store, f"models/{model_id}/", dump_model(model), ".safetensors")
             for model in (trained.model, trained.scoring_model)
-        )
-        evaluation = Evaluation(
-            interval=new.interval,
-            answers=len(job.answers),
-            baseline_id=baseline.id if baseline else None,
-            gain=gain,
         )
         cost_error = trained.metrics.cost_error
         fit = models.FitResult(key, scoring_key, new.miou, new.iou, cost_error, evaluation)

@@ -10,16 +10,20 @@ from cereals_common.errors import NotFoundError, UsageError
 from cereals_common.learning.evaluation import measure
 from cereals_common.learning.features import FeatureCache
 from cereals_common.learning.index import Index, points_of
-from cereals_common.learning.job import Metrics, TrainingJob
-from cereals_common.ledger import models
+from cereals_common.learning.job import Metrics, Trained, TrainingJob
+from cereals_common.ledger import classes, models
 from cereals_common.models.files import load_model
 from cereals_common.models.pretrained import PretrainedSegmenter
 from cereals_common.models.segmenter import Segmenter
 from cereals_common.project import Project
-from cereals_common.quality.estimates import Estimate, estimate, point_confusions
+from cereals_common.quality.estimates import Estimate, estimate, gain_error, paired_gain
+from cereals_common.quality.points import point_confusions, questions_due
+from cereals_common.quality.progress import Evaluation
 from cereals_common.records import NO_LABEL, Answer
 from cereals_common.scoring.indexing import predict_points
 from cereals_common.scoring.predict import predict
+
+_NOTABLE_GROWTH = 1.5
 
 
 @dataclass(frozen=True)
@@ -34,13 +38,49 @@ class Validation:
 
     def estimate(self, model: Segmenter, metrics: Metrics | None = None) -> Estimate:
         """Score a model, from its `metrics` on the regions if those are known already."""
-        classes = len(model.classes)
-        if any(patch.has_labels for patch in self.job.validation):
+        count = len(model.classes)
+        if self._is_drawn:
             metrics = metrics or measure(model, self.job, self.project.load, self.cache)
-            return estimate(metrics.confusions, classes)
-        return estimate(point_confusions(self.answers, self._predict(model), classes), classes)
+            return estimate(metrics.confusions, count)
+        return estimate(point_confusions(self.answers, self._predict(model), count), count)
 
-    def estimate_stored(self, stored: models.Model) -> Estimate | None:
+    def evaluate(self, trained: Trained, model_id: int) -> tuple[Estimate, Evaluation]:
+        """Score a new model, and compare it with the current one on the same labels."""
+        new, job = self.estimate(trained.model, trained.metrics), self.job
+        known = Evaluation(
+            interval=new.interval,
+            breakdown=new.breakdown,
+            answers=len(job.answers),
+            clicks=len(job.answers) + sum(patch.clicks for patch in job.patches),
+            points=0 if self._is_drawn else len(self.answers),
+        )
+        with self.project.ledger.read() as tx:
+            if not (baseline := models.current(tx)):
+                return new, known
+            order, earlier = (models.order_of(tx, id_) for id_ in (model_id, baseline.id))
+            since, until = baseline.created_at, models.get(tx, model_id).created_at
+            changes = tuple(each.text for each in classes.changes(tx) if since < each.at <= until)
+        before = baseline.evaluation or Evaluation()
+        old: Estimate | None = Estimate(
+            baseline.miou, tuple(baseline.iou or ()), None, before.breakdown
+        )
+        if new.miou is not None and (changes or earlier.validation_ids != order.validation_ids):
+            old = self._estimate_stored(baseline)
+        paired = {
+            "baseline_id": baseline.id,
+            "gain": old and paired_gain(new, old),
+            "gain_error": gain_error(new, old) if old else 0,
+            "class_changes": changes,
+            "new_validation": baseline.miou is not None
+            and _validation_changed(earlier.validation_ids, order.validation_ids, before, known),
+        }
+        return new, known.model_copy(update=paired)
+
+    @property
+    def _is_drawn(self) -> bool:
+        return any(patch.has_labels for patch in self.job.validation)
+
+    def _estimate_stored(self, stored: models.Model) -> Estimate | None:
         """Score an earlier model; None if its file is gone or needs code that is no longer set."""
         try:
             data = self.project.store.get(stored.key or "")
@@ -70,3 +110,14 @@ class Validation:
             model.frozen
             and model.fingerprint == self.index.header(self.index.spec.keys[0]).fingerprint
         )
+
+
+def _validation_changed(
+    earlier_ids: Sequence[int], ids: Sequence[int], before: Evaluation, known: Evaluation
+) -> bool:
+    """Whether two models' validation labels differ by more than the points that each round adds."""
+    if not known.points:
+        return earlier_ids != ids
+    usual = max(questions_due(known.answers, 0), before.points)
+    bought = known.points > _NOTABLE_GROWTH * usual
+    return bought or not {*earlier_ids} <= {*ids}

@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from cereals.cli.commands.budget import print_budget
+from cereals.cli.outlook import model_lines, print_classes
 from cereals.cli.terminal import JsonFlag, ProjectDir, print_json, print_table, say
 from cereals_common.errors import CerealsError
+from cereals_common.report.figures import score
 
 if TYPE_CHECKING:
     from cereals_common.ledger.status import Status
@@ -17,7 +19,7 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 _MOST_SET_ASIDE = 100_000
-_WEAKEST, _MOST_MODELS = 3, 30
+_MOST_MODELS = 30
 _TIME_UNITS = (("days", 86400), ("hours", 3600), ("minutes", 60), ("s", 1))
 
 
@@ -27,9 +29,12 @@ def status(
     set_aside: Annotated[
         bool, typer.Option("--set-aside", help="List the files that cannot be used, and why.")
     ] = False,
+    by_class: Annotated[
+        bool, typer.Option("--classes", help="Show each class's IoU, and the confusion matrix.")
+    ] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Show where the project stands, and what the round is waiting for."""
+    """Show how good the model is, what more would buy, and what the round is waiting for."""
     from cereals_common.ledger import charges, pool, status
     from cereals_common.project import Project
 
@@ -44,19 +49,19 @@ def status(
         say(f"{heading:8}{line}")
     print_budget(totals, now.currency, now.budget_notices)
     print_rounds(opened)
+    if by_class:
+        print_classes(now)
     for uri, reason in reasons:
         say(f"{uri}: {reason}")
 
 
 def _lines(now: "Status") -> Iterator[tuple[str, str]]:
     """Yield each line of the status that is not about money, with its heading."""
-    yield "Images", f"{now.images:,}, and {now.set_aside:,} set aside"
+    others = f"{now.held_out:,} held out for validation, and {now.set_aside:,} set aside"
+    yield "Images", f"{now.images - now.held_out:,} in the pool, {others}"
     yield "Rounds", f"{now.rounds} published" + (f", the next at {now.step}" if now.step else "")
     yield "Now", now.activity or f"{'paused, and ' * now.paused}not running; see `cereals run`"
-    if now.miou is not None:
-        yield "Model", f"mIoU {_score(now.miou, now.miou_interval)}"
-        known = sorted((c.iou, c.name) for c in now.classes if c.iou is not None)
-        yield "Weakest", ", ".join(f"{name} {100 * iou:.0f}" for iou, name in known[:_WEAKEST])
+    yield from model_lines(now)
     if now.not_promoted:
         yield "Refused", now.not_promoted
     yield "Tasks", ", ".join(f"{n:,} {state}" for state, n in now.tasks.items() if n) or "none"
@@ -72,13 +77,6 @@ def _lines(now: "Status") -> Iterator[tuple[str, str]]:
     if now.pace:
         each = ", ".join(f"{seconds:.1f} s for each {name}" for name, seconds in now.pace.items())
         yield "Pace", f"{each}, by the times that vendors report"
-
-
-def _score(miou: float, interval: tuple[float, float] | None) -> str:
-    """An mIoU in points, with its interval if it has one."""
-    return f"{100 * miou:.1f}" + (
-        f" ({100 * interval[0]:.0f} to {100 * interval[1]:.0f})" if interval else ""
-    )
 
 
 def _duration(seconds: float) -> str:
@@ -99,11 +97,12 @@ def print_rounds(project: "Project") -> None:
         interval = model.evaluation.interval if model.evaluation else None
         seconds = round_.scoring_seconds if round_ else 0
         notes = [round_.note if round_ else "", "" if model.promoted else "not promoted"]
+        notes += model.evaluation.changes if model.evaluation else ()
         rows.append(
             [
                 model.after_round,
                 f"{model.clicks:,}",
-                None if model.miou is None else _score(model.miou, interval),
+                None if model.miou is None else score(model.miou, interval),
                 f"{round_.images_scored / seconds:,.1f}" if round_ and seconds else None,
                 "; ".join(filter(None, notes)),
             ]

@@ -1,0 +1,89 @@
+"""Forecasting what more labels would add to the mIoU, from the learning curve so far."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+FARTHEST = 4
+"""The most times that a forecast may multiply the labels."""
+WORTH_BUYING = 0.01
+"""The least rise in mIoU for which doubling the labels is advised."""
+
+_FEWEST_POINTS, _LEAST_SPAN, _MOST_SPAN, _LEAST_STEP = 4, 2.5, 12, 1.15
+_EXPONENTS = np.array([0.2, 0.35, 0.5, 0.7, 1.0])[:, None, None]
+_GAINS = np.geomspace(0.001, 0.25, 48)[:, None]
+_USUAL_GAIN, _GAIN_SPREAD = 0.02, 1.0
+"""The log-normal prior of what a doubling adds."""
+_FREEDOM = 6
+_FIT_NOISE = 0.008
+"""How far two fits on the same labels lie from their mean, as a standard deviation."""
+_QUANTILES = 0.05, 0.5, 0.95
+_NORMAL = np.sort(np.random.default_rng(0).standard_normal(4096))[32::64]
+
+
+class CurvePoint(NamedTuple):
+    """A model, with a score that is comparable with the others'."""
+
+    clicks: float
+    """Of the labels that it was trained on."""
+    miou: float
+    error: float
+    """The standard error of its gain over the model before."""
+
+
+class Gain(NamedTuple):
+    """A rise in mIoU, which lies between `low` and `high` 9 times in 10."""
+
+    low: float
+    likely: float
+    high: float
+
+
+def forecast(curve: Sequence[CurvePoint], growth: float) -> Gain | None:
+    """The rise in mIoU to expect from `growth` times the labels; None with too little to go on.
+
+    The curve is taken to be a power law, mIoU = ceiling - gap × clicks ** -exponent, and each such
+    law on a grid is weighed by how well it fits (docs/methods.md).
+    """
+    recent = _recent(curve)
+    if len(recent) < _FEWEST_POINTS or recent[0].clicks < _LEAST_SPAN * recent[-1].clicks:
+        return None
+    clicks, mious, errors = np.transpose(recent)
+    shares = clicks / clicks[0]
+    # Neighbouring gains share a fit, whose luck raises one and lowers the other.
+    steps = np.diff(np.eye(len(recent)), axis=0)
+    covariance = steps @ np.diag(_FIT_NOISE**2 / shares) @ steps.T + np.diag(errors[:-1] ** 2)
+    gaps = _GAINS / (1 - 2**-_EXPONENTS)
+    residuals = np.diff(mious + gaps * shares**-_EXPONENTS)
+    squares = (residuals @ np.linalg.inv(covariance) * residuals).sum(-1, keepdims=True)
+    # Student's t rather than the normal, since some curves are rougher than their errors say.
+    misfit = (_FREEDOM + len(steps)) * np.log1p(squares / _FREEDOM)
+    misfit += (np.log(_GAINS / _USUAL_GAIN) / _GAIN_SPREAD) ** 2
+    weights = np.exp((misfit.min() - misfit) / 2)
+    outcomes = gaps * (1 - growth**-_EXPONENTS) + 2**0.5 * _FIT_NOISE * _NORMAL
+    found = np.quantile(
+        outcomes,
+        _QUANTILES,
+        weights=np.broadcast_to(weights, outcomes.shape),
+        method="inverted_cdf",
+    )
+    return Gain(*found.clip(max=1 - recent[0].miou).tolist())
+
+
+def stopped_paying(doubling: Gain | None) -> bool:
+    """Whether the forecast for a doubling of the labels is too low to be worth buying."""
+    return doubling is not None and doubling.likely < WORTH_BUYING
+
+
+def _recent(curve: Sequence[CurvePoint]) -> list[CurvePoint]:
+    """The last few doublings of a curve, newest first, without models of nearly the same labels."""
+    kept: list[CurvePoint] = []
+    for point in reversed(curve):
+        if not point.clicks or point.clicks < curve[-1].clicks / _MOST_SPAN:
+            break
+        if not kept or point.clicks * _LEAST_STEP <= kept[-1].clicks:
+            kept.append(point)
+        else:  # the errors of gains on the same labels partly cancel, so they do not add up
+            kept[-1] = kept[-1]._replace(error=max(kept[-1].error, point.error))
+    return kept
