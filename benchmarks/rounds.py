@@ -38,18 +38,21 @@ if __name__ == "__main__":
     parser.add_argument("--sets", nargs="+", default=["dubai", "camvid"])
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--rounds", type=int, default=5, help="of each simulation")
+    parser.add_argument("--keep", type=Path, help="a folder for what another run can use again")
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        root = Path(scratch)
+        root, kept = Path(scratch), (options.keep or Path(scratch)).resolve()
         if options.part == "frames":
-            measured = frames.measure(root, options.images or 1000, options.encode, options.only)
+            measured = frames.measure(
+                root, kept, options.images or 1000, options.encode, options.only
+            )
         elif options.part == "pool":
-            measured = large_pool.measure(root, options.images or 200_000)
+            measured = large_pool.measure(root, kept, options.images or 200_000)
         else:
             data = Path(os.environ["CEREALS_TEST_DATA"], "data")
             measured = {
-                name: quality.measure(root / name, data / name, options.seeds, options.rounds)
+                name: quality.measure(kept / name, data / name, options.seeds, options.rounds)
                 for name in options.sets
             }
     if options.json:

@@ -83,8 +83,8 @@ def later_rounds(project, coordinator):
     return figures
 
 
-def measure(root, count, encoded, only=None):
-    write_pool(images := root / "frames", count, (1024, 2048))
+def measure(root, kept, count, encoded, only=None):
+    write_pool(images := kept / f"frames-{count}", count, (1024, 2048))
     figures = {"images": count}
     if only != "later-rounds":
         figures["first_tasks"] = times = {

@@ -51,8 +51,8 @@ def step_of(project):
     return doing or "starting"
 
 
-def measure(root, count):
-    write_pool(root / "pool", count, (64, 64))
+def measure(root, kept, count):
+    write_pool(images := kept / f"pool-{count}", count, (64, 64))
     with ExitStack() as stack:
         postgres, minio = stack.enter_context(Postgres()), stack.enter_context(Minio())
         places = {"ledger": {"url": postgres.new_database()}, "store": as_typed(minio.new_bucket())}
@@ -65,7 +65,7 @@ def measure(root, count):
             stack.callback(command.send_signal, signal.SIGINT)
             return command
 
-        ingest = launch("ingest", "pool")
+        ingest = launch("ingest", images)
         while ingest.poll() is None:
             meter.sample("ingest")
         run, started, first_tasks, robot = launch("run", "--rounds", "3"), time.time(), None, False

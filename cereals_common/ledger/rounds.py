@@ -1,5 +1,6 @@
 """Rounds and their shards: the state from which a killed coordinator goes on."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from sqlalchemy import Connection, delete, func, insert, select, update
 from cereals_common.errors import UnavailableError
 from cereals_common.ledger.schema.base import Now
 from cereals_common.ledger.schema.pool import rounds, shards
-from cereals_common.ledger.schema.work import tasks
+from cereals_common.ledger.schema.work import annotations, tasks
 from cereals_common.ledger.task import OPEN
 
 Step = Literal["train", "score", "select", "published"]
@@ -73,6 +74,13 @@ def validation_returned(tx: Connection) -> float:
     """The share of the validation tasks that are no longer out; 1 if there are none."""
     states = tx.scalars(select(tasks.c.state).where(tasks.c.kind == "validation")).all()
     return 1 - sum(state in OPEN for state in states) / max(1, len(states))
+
+
+def seconds_for_latest(tx: Connection, count: int) -> float:
+    """The time in which the latest `count` annotations came in; infinite if there are fewer."""
+    latest = select(Now() - annotations.c.created_at).order_by(annotations.c.id.desc())
+    seconds = tx.scalar(latest.offset(count - 1).limit(1))
+    return math.inf if seconds is None else seconds
 
 
 def start(tx: Connection) -> None:

@@ -107,7 +107,7 @@ def read(tx: Connection, settings: Settings) -> Status:
         set_aside=pool.set_aside_count(tx),
         rounds=rounds.published_count(tx),
         step=round_.step if round_ and round_.step != "published" else None,
-        activity=f"{now.doing} ({now.done:,} of {now.total:,})" if now.total else now.doing or None,
+        activity=str(now) or None,
         paused=now.paused,
         tasks=tasks.counts(tx),
         clicks=totals.clicks,

@@ -28,6 +28,14 @@ def compact(value: float) -> str:
     return f"{value:g}"
 
 
+def duration(seconds: float) -> str:
+    """Format a rough length of time, such as "40 s", "12 min" or "3 h"."""
+    for unit, length in (("days", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:,.0f} {unit}"
+    return f"{max(1, seconds):.0f} s"
+
+
 def plural(number: int, noun: str) -> str:
     ending = "" if number == 1 else "es" if noun.endswith("s") else "s"
     return f"{number:,} {noun}{ending}"

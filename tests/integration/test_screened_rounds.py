@@ -53,7 +53,7 @@ def test_only_the_promising_and_a_few_others_get_maps_as_in_simulation(start, tm
 
 
 def test_rounds_go_on_from_an_index_that_has_only_begun(start, monkeypatch):
-    campaign = start(budget={"round": "400 clicks"}, scorer={"shard_size": 4})
+    campaign = start(budget={"round": "1500 clicks"}, scorer={"shard_size": 4})
     campaign.coordinator._index_seconds = 0
     campaign.coordinator.run(1)
     indexed = index_of(campaign.project, campaign.read(pool.selectable_ids)).image_ids

@@ -36,6 +36,9 @@ activity = Table(
     Column("done", BigInteger, nullable=False),
     Column("total", BigInteger, nullable=False),
     Column("updated_at", Double, nullable=False, default=Now()),
+    # When this piece of work was first reported, and how much of it was done by then.
+    Column("first_at", Double),
+    Column("first_done", BigInteger),
 )
 
 classes = Table(

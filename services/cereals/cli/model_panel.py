@@ -25,7 +25,7 @@ def read_progress(project: Project) -> dict[str, object]:
         model, history, now = models.current(tx), models.history(tx), activity.get(tx)
     known = model.evaluation if model else None
     return {
-        "activity": f"{now.doing} ({now.done:,} of {now.total:,})" if now.total else now.doing,
+        "activity": str(now),
         "model": model and model.id,
         "miou": model and model.miou,
         "interval": known and known.interval,

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from cereals_common.report.figures import duration
+
 if TYPE_CHECKING:
     from rich.console import Console
 
@@ -72,6 +74,11 @@ def _one_line(cell: object) -> str:
 def progress() -> Iterator[Report]:
     """Show a progress bar on stderr, if that is a terminal, and yield the function to update it."""
     from rich import progress as bars
+    from rich.text import Text
+
+    class TimeLeft(bars.ProgressColumn):
+        def render(self, task: bars.Task) -> Text:
+            return Text(f"about {duration(left)} left" if (left := task.time_remaining) else "")
 
     with bars.Progress(
         bars.SpinnerColumn(),
@@ -79,6 +86,8 @@ def progress() -> Iterator[Report]:
         bars.BarColumn(),
         bars.TaskProgressColumn(),
         bars.TimeElapsedColumn(),
+        TimeLeft(),
+        speed_estimate_period=600,  # a shard may take minutes
         console=console(True),
         transient=True,
         refresh_per_second=4,

@@ -6,7 +6,7 @@ import threading
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 
 from sqlalchemy import Connection
 
@@ -25,6 +25,8 @@ _POLL_SECONDS = 0.5
 _LONGEST_RETRY_SECONDS = 60
 _MOST_CRASHES = 3
 _FILES_PER_RESCAN = 100_000
+_NEXT_ROUND_TAKES = 1.5
+"""Times as long as the last one, since it has more labels."""
 
 
 class _Interrupted(Exception):
@@ -108,12 +110,8 @@ class Coordinator:
     def _act(self, last: int | None, patient: bool, forever: bool) -> tuple[str | None, bool]:
         """Do the next thing. Returns why to end, if it is time, and whether to wait a moment."""
         project = self.project
-        if time.monotonic() >= self._rescan_at:
-            self._say("looking for new images")
-            periods = max(1, upkeep.rescan(project) / _FILES_PER_RESCAN)
-            self._rescan_at = (
-                time.monotonic() + 60 * project.settings.round.rescan_minutes * periods
-            )
+        if time.monotonic() >= self._rescan_at and not self._rescan_can_wait():
+            self._rescan()
         self._supervisor.run()
         with project.ledger.read() as tx:
             round_, paused = rounds.latest(tx), activity.get(tx).paused
@@ -132,6 +130,9 @@ class Coordinator:
                     return reason, False
                 waiting = f"{reason}; waiting for {awaited}"
         if waiting:
+            if time.monotonic() >= self._rescan_at:
+                self._rescan()
+                return None, False
             if not paused and self._while_waiting():
                 self._said = ""
                 return None, False
@@ -142,6 +143,18 @@ class Coordinator:
             with project.ledger.begin() as tx:
                 self._start_round(tx)
         return None, bool(waiting)
+
+    def _rescan(self) -> None:
+        self._say("looking for new images")
+        listed = upkeep.rescan(self.project, partial(report, self.project, "reading new images"))
+        minutes = self.project.settings.round.rescan_minutes * max(1, listed / _FILES_PER_RESCAN)
+        self._rescan_at = time.monotonic() + 60 * minutes
+
+    def _rescan_can_wait(self) -> bool:
+        """Whether the pool takes so long to list that a round which is due should go first."""
+        with self.project.ledger.read() as tx:
+            large = pool.newest_id(tx) > _FILES_PER_RESCAN
+        return large and upkeep.all_ingested(self.project)
 
     def _waiting_for(self, tx: Connection, last: Round | None) -> str | None:
         return waiting_for(tx, self.project, last)
@@ -239,12 +252,19 @@ def waiting_for(tx: Connection, project: Project, last: Round | None) -> str | N
             f"vendors skipped most of rounds {last.number - 1} and {last.number}; waiting for "
             "`cereals reopen`, or for round.deadline_hours"
         )
-    if back >= needed:
+    may_hurry = settings.start_early and settings.returned_share < 1 and 2 * back >= total
+    if back >= needed or (may_hurry and _running_dry(tx, last, total - back)):
         return None
     suspended = sum(concern.suspended for concern in standings.concerns(tx))
     return f"waiting for vendors to return {needed - back} more of round {last.number}'s tasks" + (
         f"; {suspended} of them or their annotators are suspended" if suspended else ""
     )
+
+
+def _running_dry(tx: Connection, last: Round, out: int) -> bool:
+    """Whether, at vendors' latest rate, the tasks that are out end before a new round would."""
+    took = last.step_started_at - last.started_at
+    return rounds.seconds_for_latest(tx, out) < _NEXT_ROUND_TAKES * took
 
 
 def _mostly_skipped(counts: dict[str, int]) -> bool:

@@ -9,16 +9,22 @@ from cereals_common.ledger import files, models, rounds
 from cereals_common.project import Project
 
 log = logging.getLogger(__name__)
+_FILES_PER_REPORT = 500
 
 
-def rescan(project: Project) -> int:
+def rescan(project: Project, report: Callable[[int, int], None] = lambda done, total: None) -> int:
     """Ingest what is new in every source, and count the files. A missing one changes nothing."""
     listed = 0
+
+    def progress(done: int, total: int) -> None:
+        if done % _FILES_PER_REPORT == 0:
+            report(done, total)
+
     for url, every in _sources(project).items():
         if url not in _sources(project):  # it was removed while the others were read
             continue
         try:
-            found = ingest(project, url, every)
+            found = ingest(project, url, every, report=progress)
         except UnavailableError:
             raise
         except CerealsError as error:
@@ -28,6 +34,13 @@ def rescan(project: Project) -> int:
         if found.new or found.set_aside:
             log.info("%s: %d new images, %d set aside", url, found.new, len(found.set_aside))
     return listed
+
+
+def all_ingested(project: Project) -> bool:
+    """Whether every source has been ingested before. It waits for an ingest that is under way."""
+    with project.ledger.exclusive("ingest"), project.ledger.read() as tx:
+        known = {source.url for source in files.listing(tx)}
+    return known >= _sources(project).keys()
 
 
 def _sources(project: Project) -> dict[str, int]:

@@ -27,6 +27,8 @@ def upgrade() -> None:
     op.add_column("annotations", sa.Column("shape_count", sa.BigInteger))
     op.add_column("models", sa.Column("evaluation", sa.JSON))
     op.add_column("vendors", sa.Column("turned_away_at", sa.Double))
+    op.add_column("activity", sa.Column("first_at", sa.Double))
+    op.add_column("activity", sa.Column("first_done", sa.BigInteger))
     op.drop_index("ix_tasks_state_skips_id", "tasks")
     queue = ["state", "type", "priority", "skips", "id"]
     op.create_index(f"ix_tasks_{'_'.join(queue)}", "tasks", queue)
