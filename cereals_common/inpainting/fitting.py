@@ -27,9 +27,10 @@ from cereals_common.learning.job import Hooks, TrainingJob
 from cereals_common.learning.loop import Loop
 from cereals_common.learning.network_fit import fit_network
 from cereals_common.learning.tiles import Tile
-from cereals_common.models.archive import pack, snapshot, unpack
+from cereals_common.models.archive import unpack
 from cereals_common.models.build import build_model
 from cereals_common.models.devices import best_device, seeded
+from cereals_common.models.files import pack_model
 from cereals_common.quality.points import majorities
 from cereals_common.records import NO_LABEL, Answer, Load, PoolImage
 from cereals_common.settings.inpainting import InpaintingSettings
@@ -93,9 +94,7 @@ def fit_inpainter(
 
 def dump_inpainter(model: Inpainter) -> bytes:
     """Serialise an inpainter's weights, settings and classes."""
-    settings = model.segmenter.settings.model_dump(mode="json", exclude={"weights"})
-    described = {"classes": model.segmenter.classes, "settings": settings}
-    return pack("inpainter", snapshot(model.state_dict()), described)
+    return pack_model("inpainter", model.state_dict(), model.segmenter)
 
 
 def load_inpainter(data: bytes) -> Inpainter:
@@ -106,6 +105,7 @@ def load_inpainter(data: bytes) -> Inpainter:
         if settings.architecture == "frozen"
         else PublishedInpainter(HintedDeepLab(settings, classes, blank=True))
     )
+    model.segmenter.positions_in_image = described.get("positions_in_image", False)
     model.load_state_dict(weights)
     return model.to(best_device()).eval()
 

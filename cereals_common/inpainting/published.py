@@ -80,10 +80,10 @@ def later_blocks(network: Any) -> list[nn.Module]:
     return later
 
 
-def with_random_hints(model: Segmenter, pixels: Tensor, labels: Tensor) -> Tensor:
+def with_random_hints(model: Segmenter, pixels: Tensor, labels: Tensor, *rest: Tensor) -> Tensor:
     """The loss on all of a crop's labels, with those in a random half of its blocks as hints."""
     across = int(torch.randint(*_BLOCKS_ACROSS_A_CROP, ()))
     draws = torch.rand(len(labels), 1, across, across, device=labels.device)
     withheld = functional.interpolate(draws, labels.shape[1:]) < 0.5
     hints = labels[:, None].masked_fill(withheld, NO_LABEL)
-    return supervised(model, torch.cat([pixels, hints], dim=1), labels)
+    return supervised(model, torch.cat([pixels, hints], dim=1), labels, *rest)

@@ -16,6 +16,7 @@ from cereals_common.learning import workers
 from cereals_common.learning.outdated import logit_offsets, split_matrix
 from cereals_common.learning.tiles import Tile, labelled_tiles
 from cereals_common.models.segmenter import Segmenter
+from cereals_common.models.tiles import box_of
 from cereals_common.records import NO_LABEL, Load, Patch
 from cereals_common.settings.training import TrainingSettings
 
@@ -53,7 +54,7 @@ class Crops:
         self._offsets = logit_offsets(patches, (), len(model.classes))
 
     def batch(self, step: int) -> tuple[Tensor, ...]:
-        """This worker's uint8 pixels (B, 3, side, side) and labels (B, side, side).
+        """This worker's uint8 pixels (B, 3, side, side), labels (B, side, side) and boxes (B, 4).
 
         Where labels are outdated, there follow the logit offsets (B, K, K) for each class of label.
         """
@@ -61,9 +62,9 @@ class Crops:
             self._hold()
         seeds = [(self._seed, step, workers.rank(), i) for i in range(self._settings.batch_crops)]
         with ThreadPoolExecutor() as threads:
-            windows, parts = zip(*threads.map(self._crop, seeds), strict=True)
+            windows, parts, boxes = zip(*threads.map(self._crop, seeds), strict=True)
         crops = torch.from_numpy(np.stack(parts))
-        batch = crops[..., :3].contiguous().movedim(-1, 1), crops[..., 3]
+        batch = crops[..., :3].contiguous().movedim(-1, 1), crops[..., 3], torch.tensor(boxes)
         if not self._offsets.any():
             return batch
         splits = ([patch.splits for patch in window.patches] for window in windows)
@@ -77,7 +78,8 @@ class Crops:
             if (room := room - self._held[-1].nbytes) < 0:
                 break
 
-    def _crop(self, seed: Sequence[int]) -> tuple[Tile, NDArray[np.uint8]]:
+    def _crop(self, seed: Sequence[int]) -> tuple[Tile, NDArray[np.uint8], tuple[float, ...]]:
+        """A crop's window, its pixels with labels as a fourth channel, and its box in the image."""
         random = np.random.default_rng(seed)
         index, spot = self._spots[self._ends.searchsorted(random.random())]
         held = index < len(self._held)
@@ -85,17 +87,20 @@ class Crops:
         span = round(self.side * _ZOOM ** random.uniform(-1, 1))
         point = random.integers((spot.top, spot.left), (spot.bottom, spot.right))
         corner = point - random.integers(span // 8, span - span // 8, 2)
-        top, left = np.minimum(corner, np.subtract(window.shape[:2], span)).clip(0)
+        top, left = np.minimum(corner, np.subtract(window.shape[:2], span)).clip(0).tolist()
         part = window[top : top + span, left : left + span]
+        tile = self._windows[index]
+        region = Region.whole((span, span)).shifted(tile.region.top + top, tile.region.left + left)
+        box = box_of(region, tile.image.size_hw)
         if self._settings.flip and random.random() < 0.5:
-            part = part[:, ::-1]
+            part, box = part[:, ::-1], (box[0], box[3], box[2], box[1])
         height, width = (max(1, round(side * self.side / span)) for side in part.shape[:2])
         crop = np.full((self.side, self.side, 4), (128, 128, 128, NO_LABEL), np.uint8)
         crop[:height, :width, :3] = cv2.resize(part[..., :3], (width, height))
         crop[:height, :width, 3] = cv2.resize(
             part[..., 3], (width, height), interpolation=cv2.INTER_NEAREST_EXACT
         )
-        return self._windows[index], crop
+        return tile, crop, box
 
 
 def _window(tile: Tile, margin: int) -> Tile:

@@ -32,10 +32,11 @@ def cell_shares(model: Segmenter, labels: Tensor) -> Tensor:
     return (blocks[..., None] == ids).float().mean((2, 4)).flatten(0, 2)
 
 
-def cell_logits(model: Segmenter, pixels: Tensor) -> Tensor:
+def cell_logits(model: Segmenter, pixels: Tensor, boxes: Tensor) -> Tensor:
     """The logits (N, K) of every cell of some crops, in the order of `cell_shares`."""
     side = pixels.shape[2] // model.cell
-    return model.logits(model.encode(pixels), (side, side)).movedim(1, -1).flatten(0, 2)
+    features = model.place(model.encode(pixels), boxes)
+    return model.logits(features, (side, side)).movedim(1, -1).flatten(0, 2)
 
 
 def adjusted(logits: Tensor, shares: Tensor, offsets: Tensor | None) -> Tensor:
@@ -46,10 +47,10 @@ def adjusted(logits: Tensor, shares: Tensor, offsets: Tensor | None) -> Tensor:
 
 
 def supervised(
-    model: Segmenter, pixels: Tensor, labels: Tensor, offsets: Tensor | None = None
+    model: Segmenter, pixels: Tensor, labels: Tensor, boxes: Tensor, offsets: Tensor | None = None
 ) -> Tensor:
     """The loss on labelled pixels alone."""
-    logits, shares = cell_logits(model, pixels), cell_shares(model, labels)
+    logits, shares = cell_logits(model, pixels, boxes), cell_shares(model, labels)
     return segmentation_loss(adjusted(logits, shares, offsets), shares, model.recipe.jaccard)
 
 
@@ -57,13 +58,17 @@ def distillation_loss(teacher: Segmenter) -> CropLoss:
     """A loss that also holds the model, on recoloured crops, to a teacher's unlabelled cells."""
 
     def loss(
-        model: Segmenter, pixels: Tensor, labels: Tensor, offsets: Tensor | None = None
+        model: Segmenter,
+        pixels: Tensor,
+        labels: Tensor,
+        boxes: Tensor,
+        offsets: Tensor | None = None,
     ) -> Tensor:
         shares = cell_shares(model, labels)
         with torch.no_grad():
-            guessed = pseudo_labels(cell_logits(teacher, pixels)) * (1 - shares.sum(1, True))
+            guessed = pseudo_labels(cell_logits(teacher, pixels, boxes)) * (1 - shares.sum(1, True))
         gain = 1 + _JITTER * (2 * torch.rand(len(pixels), 1, 1, 1, device=pixels.device) - 1)
-        logits = cell_logits(model, (pixels * gain).clamp(max=255).to(torch.uint8))
+        logits = cell_logits(model, (pixels * gain).clamp(max=255).to(torch.uint8), boxes)
         weight = guessed.sum(1).mean()
         given = segmentation_loss(adjusted(logits, shares, offsets), shares)
         return given + weight * segmentation_loss(logits, guessed)

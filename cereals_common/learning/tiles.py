@@ -82,4 +82,5 @@ class TileReader:
             pixels = self._load(tile.image)[tile.region.slices]
             return self.model.encode(self.model.as_batch(pixels))
 
-        return self._cache.tile(self.model, tile.image, tile.region, encode)
+        features = self._cache.tile(self.model, tile.image, tile.region, encode)
+        return self.model.place_window(features, tile.region, tile.image.size_hw)

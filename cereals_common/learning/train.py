@@ -65,6 +65,9 @@ def train(
     model = build_model(_first_settings(job, index), job.classes, job.seed).to(device)
     if not isinstance(model, PretrainedSegmenter):
         return _train_whole(model, job, load, loop, supervised)
+    # A model that learns only from single tiles is best shown each tile as a whole image.
+    images = {*job.pool_sample, *(p.image for p in job.patches), *(a.image for a in job.answers)}
+    model.positions_in_image &= any(max(image.size_hw) > model.tile_side for image in images)
     reader = TileReader(model, load, cache)
     student = _train_heads(model, job, reader, loop, index)
     frozen = Trained(student, model, evaluate(reader, job.validation, student, model))

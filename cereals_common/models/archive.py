@@ -12,7 +12,6 @@ from cereals_common.errors import BadInputError
 from cereals_common.storage.release import check_readable
 
 _FORMAT = 1
-_OLDEST_READER = "0.1.0"
 
 
 def snapshot(tensors: Mapping[str, Tensor], prefix: str = "") -> dict[str, Tensor]:
@@ -23,9 +22,11 @@ def snapshot(tensors: Mapping[str, Tensor], prefix: str = "") -> dict[str, Tenso
     }
 
 
-def pack(kind: str, tensors: dict[str, Tensor], description: Any) -> bytes:
+def pack(
+    kind: str, tensors: dict[str, Tensor], description: Any, oldest_reader: str = "0.1.0"
+) -> bytes:
     """Serialise a `snapshot` and a JSON description; equal inputs give equal bytes."""
-    header = {"format": _FORMAT, "oldest_reader": _OLDEST_READER, kind: description}
+    header = {"format": _FORMAT, "oldest_reader": oldest_reader, kind: description}
     return safetensors.torch.save(tensors, {"cereals": json.dumps(header)})
 
 

@@ -1,9 +1,11 @@
 """Model files, which hold all the weights, the settings and the class names."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import torch
 from pydantic import BaseModel, ValidationError
+from torch import Tensor
 
 from cereals_common.errors import BadInputError, NotFoundError, UsageError
 from cereals_common.models.archive import pack, snapshot, unpack
@@ -16,13 +18,20 @@ from cereals_common.settings.model import ModelSettings
 class _Description(BaseModel):
     classes: tuple[str, ...]
     settings: ModelSettings
+    positions_in_image: bool = False
 
 
 def dump_model(model: Segmenter) -> bytes:
     """Serialise a model's weights, settings and classes; equal models give equal bytes."""
-    settings = model.settings.model_copy(update={"weights": None})
-    description = _Description(classes=model.classes, settings=settings)
-    return pack("model", snapshot(model.state_dict()), description.model_dump(mode="json"))
+    return pack_model("model", model.state_dict(), model)
+
+
+def pack_model(kind: str, weights: Mapping[str, Tensor], model: Segmenter) -> bytes:
+    """Serialise weights with the description of the segmenter that they hold."""
+    settings, placed = model.settings.model_copy(update={"weights": None}), model.positions_in_image
+    description = _Description(classes=model.classes, settings=settings, positions_in_image=placed)
+    oldest_reader = "0.2.0" if placed else "0.1.0"  # which would take each tile for an image
+    return pack(kind, snapshot(weights), description.model_dump(mode="json"), oldest_reader)
 
 
 def load_model(
@@ -48,6 +57,7 @@ def load_model(
             "set model.factory to it, or pass it to load_model as `factory`"
         )
     model = build_model(description.settings, description.classes, blank=True)
+    model.positions_in_image &= description.positions_in_image
     try:
         model.load_state_dict(weights)
     except RuntimeError as error:

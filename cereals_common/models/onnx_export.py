@@ -20,7 +20,7 @@ _TRACED_HW = (229, 311)
 """Sides that no stride divides, so that tracing passes over no resizing."""
 
 # The loop cuts the tiles of `tiles.cut`, one at a time so that memory stays flat, and writes each
-# one's labels over the canvas. The network goes between `tile` and `ids`.
+# one's labels over the canvas. The network goes from `tile` and `box` to `ids`.
 _TILING = """
 <ir_version: 10, opset_import: ["": OPSET]>
 segment (uint8[height, width, 3] image) => (uint8[height, width] labels)
@@ -44,6 +44,11 @@ segment (uint8[height, width, 3] image) => (uint8[height, width] labels)
         stretched = Mul (place, size)
         start = Div (stretched, grid)
         end = Add (start, tile_size)
+        corners = Concat <axis = 0> (start, end)
+        sides = Concat <axis = 0> (size, size)
+        real_corners = Cast <to = 1> (corners)
+        real_sides = Cast <to = 1> (sides)
+        box = Div (real_corners, real_sides)
         tile = Slice (image, start, end, axes)
 
         beyond = Sub (size, end)
@@ -69,10 +74,11 @@ def dump_onnx(model: Segmenter) -> bytes:
     whole = onnx.parser.parse_model(text)
     body = whole.graph.node[-1].attribute[0].g
     steps, split = [*body.node], [node.op_type for node in body.node].index("Slice") + 1
-    feed = onnx.helper.make_node("Identity", ["tile"], [network.graph.input[0].name])
+    inputs = zip(("tile", "box"), network.graph.input, strict=False)
+    feeds = [onnx.helper.make_node("Identity", [name], [given.name]) for name, given in inputs]
     fetch = onnx.helper.make_node("Identity", [network.graph.output[0].name], ["ids"])
     del body.node[:]
-    body.node.extend([*steps[:split], feed, *network.graph.node, fetch, *steps[split:]])
+    body.node.extend([*steps[:split], *feeds, *network.graph.node, fetch, *steps[split:]])
     body.initializer.extend(network.graph.initializer)
     for node in body.node:
         del node.metadata_props[:]  # stack traces, with this machine's paths
@@ -93,14 +99,15 @@ def run_onnx(data: bytes, pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
 
 
 class _TileLabeller(nn.Module):
-    """Turns one tile (h, w, 3) into class ids (h, w)."""
+    """Turns one tile (h, w, 3), with its box in the image, into class ids (h, w)."""
 
     def __init__(self, model: Segmenter) -> None:
         super().__init__()
         self.model = model
 
-    def forward(self, tile: Tensor) -> Tensor:
+    def forward(self, tile: Tensor, box: Tensor) -> Tensor:
         features = self.model.encode_tile(tile.permute(2, 0, 1)[None].float())
+        features = self.model.place(features, box[None])
         return self.model.label(features, (tile.shape[0], tile.shape[1]))[0]
 
 
@@ -114,8 +121,8 @@ def _trace(model: Segmenter) -> onnx.ModelProto:
         with warnings.catch_warnings(action="ignore"):
             program = torch.onnx.export(
                 labeller,
-                (example,),
-                dynamic_shapes=({0: any_size, 1: any_size},),
+                (example, torch.tensor([0.0, 0, 1, 1])),
+                dynamic_shapes=({0: any_size, 1: any_size}, None),
                 opset_version=_OPSET,
                 verbose=False,
             )

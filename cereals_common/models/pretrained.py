@@ -24,7 +24,8 @@ _POSITION_WAVES = 8
 class PretrainedSegmenter(Segmenter):
     """A light head on two encoders: a deep one for what a cell shows, a shallow one for edges.
 
-    Its features are the first one's stages, then each cell's position and details, then its colour.
+    Its features are the first one's stages, then each cell's details and position, then its colour.
+    `encode` gives positions within each tile, and those are what is cached.
     """
 
     recipe = Hyperparameters(learning_rate=4e-4, weight_decay=0.05, frozen_norms=True, epochs=30)
@@ -40,6 +41,7 @@ class PretrainedSegmenter(Segmenter):
         coarse, *details = (sum(encoder.channels) for encoder in encoders)
         fine = sum(details) + 2 * _POSITION_WAVES if details else 0
         self.head = Head(coarse, fine, settings.head_width, len(classes), settings.dropout)
+        self.positions_in_image = bool(details)
 
     @property
     def tile_side(self) -> int:
@@ -91,6 +93,13 @@ class PretrainedSegmenter(Segmenter):
             maps.append(torch.cat([p.to(dtype).movedim(1, -1) for p in parts], -1).movedim(-1, 1))
         return *maps, colours.to(dtype)
 
+    def place(self, features: Features, boxes: Tensor) -> Features:
+        if not self.positions_in_image:
+            return features
+        *stages, fine, colours = features
+        parts = fine[:, : -2 * _POSITION_WAVES], _positional_encoding(fine, boxes).to(fine.dtype)
+        return *stages, torch.cat([p.movedim(1, -1) for p in parts], -1).movedim(-1, 1), colours
+
     def classify(self, features: Features, grid_hw: tuple[int, int]) -> tuple[Tensor, Tensor]:
         logits, hidden = self.head.finish(self.head.project(features, grid_hw))
         return logits.movedim(-1, 1), hidden.movedim(-1, 1)
@@ -117,13 +126,19 @@ class PretrainedSegmenter(Segmenter):
             yield logits.movedim(-1, 1).float()
 
 
-def _positional_encoding(maps: Tensor) -> Tensor:
-    """Cosines of each entry's row and column: a fixed camera sees a class in the same places."""
+def _positional_encoding(maps: Tensor, boxes: Tensor | None = None) -> Tensor:
+    """Cosines of each entry's row and column: a fixed camera sees a class in the same places.
+
+    The maps span these `boxes` of their images, or else the whole.
+    """
     count, _, height, width = maps.shape
     waves = torch.arange(1, _POSITION_WAVES + 1, device=maps.device) * torch.pi
     down, across = (
-        ((torch.arange(side, device=maps.device)[:, None] + 0.5) / side * waves).cos()
-        for side in (height, width)
+        (torch.arange(side, device=maps.device)[:, None] + 0.5) / side for side in (height, width)
     )
-    both = torch.cat(torch.broadcast_tensors(down[:, None], across), dim=-1)
+    down = down[:, None]
+    if boxes is not None:
+        top, left, bottom, right = boxes.T[:, :, None, None, None]
+        down, across = top + down * (bottom - top), left + across * (right - left)
+    both = torch.cat(torch.broadcast_tensors((down * waves).cos(), (across * waves).cos()), dim=-1)
     return both.expand(count, -1, -1, -1).movedim(-1, 1)

@@ -13,8 +13,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from cereals_common.errors import BadInputError, UsageError
+from cereals_common.geometry.regions import Region
 from cereals_common.models.devices import autocast, seeded, send
-from cereals_common.models.tiles import cut, grid_size
+from cereals_common.models.tiles import box_of, cut, grid_size
 from cereals_common.settings.model import ModelSettings
 
 Features = tuple[Tensor, ...]
@@ -107,6 +108,8 @@ class Segmenter(nn.Module, ABC):
     """The side of its finest cells, in pixels after any reduction."""
     class_shares: Tensor
     """(K,): each class's predicted share of the pool."""
+    positions_in_image = False
+    """Whether `place` tells each tile where it lies. If not, each is taken for a whole image."""
 
     def __init__(self, settings: ModelSettings, classes: Sequence[str], hidden: int) -> None:
         super().__init__()
@@ -128,6 +131,16 @@ class Segmenter(nn.Module, ABC):
         """`encode` for pixels that are known to fit in one tile."""
         return self.encode(pixels)
 
+    def place(self, features: Features, boxes: Tensor) -> Features:
+        """Tell encoded windows where they lie in their images; each of (B, 4) is a `box_of`."""
+        return features
+
+    def place_window(
+        self, features: Features, window: Region, size_hw: tuple[int, int]
+    ) -> Features:
+        """`place` for one window of images of this size."""
+        return self.place(features, send(np.array([box_of(window, size_hw)], "f4"), self.device))
+
     def forward(self, pixels: Tensor) -> Tensor:
         """Class logits, float32 (B, K, H, W), for RGB pixels (B, 3, H, W) from 0 to 255."""
         if pixels.ndim != 4 or pixels.shape[1] != 3:
@@ -138,6 +151,7 @@ class Segmenter(nn.Module, ABC):
         logits = torch.empty(count, len(self.classes), height, width, device=pixels.device)
         for tile in cut((height, width), self.tile_side):
             features = self.encode(pixels[:, :, *tile.slices])
+            features = self.place_window(features, tile, (height, width))
             logits[:, :, *tile.slices] = self._pixel_logits(features, tile.size_hw)
         return logits
 

@@ -23,6 +23,12 @@ def cut(size_hw: tuple[int, int], side: int) -> list[Region]:
     return [Region(top, left, top + height, left + width) for top in tops for left in lefts]
 
 
+def box_of(window: Region, size_hw: tuple[int, int]) -> tuple[float, float, float, float]:
+    """A window's top, left, bottom and right, as fractions of its image's sides."""
+    height, width = size_hw
+    return window.top / height, window.left / width, window.bottom / height, window.right / width
+
+
 def join(tiles: Tensor, rows: int, columns: int) -> Tensor:
     """Stitch tiles (B × rows × columns, C, h, w) into maps (B, C, rows × h, columns × w)."""
     _, channels, height, width = tiles.shape

@@ -23,8 +23,10 @@ from torch import Tensor
 from cereals_common.errors import BadInputError, CerealsError
 from cereals_common.learning.cuda_graphs import CudaGraphRunner, side_stream
 from cereals_common.learning.features import FeatureCache
+from cereals_common.models.devices import send
 from cereals_common.models.pretrained import PretrainedSegmenter
 from cereals_common.models.segmenter import Features, Segmenter
+from cereals_common.models.tiles import box_of
 from cereals_common.records import Load, PoolImage
 from cereals_common.scoring.feed import Feed, ImageWindows, Piece, Read
 from cereals_common.settings.scoring import ScoringSettings
@@ -162,23 +164,26 @@ class Pipeline:
     def _forward(self, batch: list[Piece]) -> Tensor:
         first, job, generators = batch[0], batch[0].job, self._generators(batch)
 
-        def finish(features: Features) -> Tensor:
+        def finish(features: Features, boxes: Tensor) -> Tensor:
+            features = self._model.place(features, boxes)
             return self._head(features, first.window.size_hw, job.image.size_hw, *generators)
 
-        def work(pixels: Tensor) -> Tensor:
+        def work(pixels: Tensor, boxes: Tensor) -> Tensor:
             features = self._model.encode(pixels.permute(0, 3, 1, 2))
             for at, other in enumerate(piece.job for piece in batch):
                 if cache := self._cache_for(other):
                     own = tuple(maps[at : at + 1] for maps in features)
                     cache.put(self._model, self._cache_identity(other), own)
-            return finish(features)
+            return finish(features, boxes)
 
+        places = [box_of(piece.window, job.image.size_hw) for piece in self._pad(batch)]
+        boxes = send(np.array(places, np.float32), self._model.device)
         if first.features:
-            results = finish(self._gather(batch))
+            results = finish(self._gather(batch), boxes)
         elif self._graph:
-            results = self._graph((first.kind, self._shrunk), work, self._upload(batch))
+            results = self._graph((first.kind, self._shrunk), work, self._upload(batch), boxes)
         else:
-            results = work(self._upload(batch))
+            results = work(self._upload(batch), boxes)
         return results[: len(batch)].to("cpu", non_blocking=self._cuda)
 
     def _generators(self, batch: list[Piece]) -> list[torch.Generator]:

@@ -30,11 +30,13 @@ def predict(
     Given regions `within`, the tiles that touch none of them stay `NO_LABEL`.
     """
     batch = model.as_batch(pixels)
-    labels = torch.full(batch.shape[2:], NO_LABEL, dtype=torch.uint8, device=model.device)
-    for tile in cut((batch.shape[2], batch.shape[3]), model.tile_side):
+    size_hw = batch.shape[2], batch.shape[3]
+    labels = torch.full(size_hw, NO_LABEL, dtype=torch.uint8, device=model.device)
+    for tile in cut(size_hw, model.tile_side):
         if within and not any(tile.overlap(region) for region in within):
             continue
-        labels[tile.slices] = model.label(model.encode(batch[:, :, *tile.slices]), tile.size_hw)[0]
+        features = model.place_window(model.encode(batch[:, :, *tile.slices]), tile, size_hw)
+        labels[tile.slices] = model.label(features, tile.size_hw)[0]
     return labels.cpu().numpy()
 
 

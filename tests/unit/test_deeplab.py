@@ -61,7 +61,8 @@ def test_confident_pixels_add_no_loss(limit, learns):
     model = build_model(settings(deeplab={"ignore_above": limit}), "abc").train()
     nn.init.zeros_(model.score.weight)
     model.score.bias.data = torch.tensor([4.0, 0, 0])  # 96.5% for the first class
-    supervised(model, PIXELS[..., :64], torch.ones(2, 64, 64, dtype=torch.uint8)).backward()
+    labels, boxes = torch.ones(2, 64, 64, dtype=torch.uint8), torch.tensor([[0.0, 0, 1, 1]])
+    supervised(model, PIXELS[..., :64], labels, boxes).backward()
     assert bool(model.score.bias.grad.any()) == learns
 
 

@@ -67,6 +67,7 @@ def test_it_holds_each_cells_features_at_its_centre_and_samples_images_different
     left = cells[cells.points[:, 2] < 1050]
     with torch.no_grad():
         features = model.encode(model.as_batch(pictures.pixels[1][:, :1050]))
+        features = model.place_window(features, Region(0, 0, 61, 1050), (61, 2100))
         numbers = left.points[:, 1] * 16 // 61 * 264 + left.points[:, 2] * 264 // 1050
         expected = model.head.rows(features, torch.from_numpy(numbers)).float().numpy()
 

@@ -230,7 +230,7 @@ def test_crops_keep_labels_on_their_pixels_and_leave_padding_unlabelled(memory_m
     pictures = Pictures(3, (50, 300))
     patches = [pictures.patch(image, Region(0, 40, 50, 260)) for image in pictures.images]
     settings = training(batch_crops=64, memory_mb=memory_mb)
-    pixels, labels = Crops(patches, pictures.load, build_model(FCN, "abc"), settings, 0).batch(0)
+    pixels, labels, _ = Crops(patches, pictures.load, build_model(FCN, "abc"), settings, 0).batch(0)
     known = labels != NO_LABEL
     assert known.flatten(1).any(1).all() and not known.all()
     assert (pixels.argmax(1) == labels)[known].float().mean() > 0.995
