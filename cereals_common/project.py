@@ -31,6 +31,8 @@ if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
+    from cereals_common.data.pictures import Pictures
+
 
 @dataclass(frozen=True, eq=False)
 class Project:
@@ -92,6 +94,12 @@ class Project:
         return _open(store.url or str(self.state / "store"), store)
 
     @cached_property
+    def pictures(self) -> "Pictures":
+        from cereals_common.data.pictures import Pictures
+
+        return Pictures(self.store, self.read, self.settings.images)
+
+    @cached_property
     def internal_token(self) -> str:
         return self._token("internal", self.settings.internal_token)
 
@@ -132,9 +140,10 @@ class Project:
         return decode(self.read(image), self.settings.images)
 
     def keep(self, image: PoolImage) -> None:
-        """Copy an image to the store, so that its labels outlive its source."""
+        """Copy an image to the store, so that its labels outlive its source; tile it if huge."""
         if not self.store.exists(image_key(image.sha256)):
             self.store.put(image_key(image.sha256), self.read(image))
+        self.pictures.prepare(image)
 
     def model_bytes(self) -> bytes:
         """The current model's file."""

@@ -76,6 +76,20 @@ def encode_png(array: NDArray[np.uint8]) -> bytes:
     return cv2.imencode(".png", array)[1].tobytes()
 
 
+def encode_photo_png(pixels: NDArray[np.uint8]) -> bytes:
+    """`encode_png` for an RGB photograph: twice as fast, as it looks for no runs of one colour."""
+    png, room = imagecodecs.PNG, 2 * pixels.nbytes + 1024  # its own guess is short for thin images
+    options = {"level": 1, "strategy": png.STRATEGY.HUFFMAN_ONLY, "filter": png.FILTER.UP}
+    return bytes(imagecodecs.png_encode(np.ascontiguousarray(pixels), out=room, **options))
+
+
+def encode_jpeg(pixels: NDArray[np.uint8], quality: int) -> bytes:
+    """RGB as a JPEG with no metadata, and with colour at full resolution."""
+    sampling = cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444
+    options = cv2.IMWRITE_JPEG_QUALITY, quality, *sampling
+    return cv2.imencode(".jpg", cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR), options)[1].tobytes()
+
+
 def open_header(data: bytes, max_pixels: int, formats: tuple[str, ...] = FORMATS) -> Image.Image:
     """Open an image without decoding it, refusing one too large. Call it within `decoding`."""
     header = Image.open(io.BytesIO(data), formats=formats)

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 
+from cereals_common.data.pictures import erase_tiles
 from cereals_common.data.sources import layout_key, source_url
 from cereals_common.data.words import CONTACT_SHEET
 from cereals_common.errors import UsageError
@@ -41,6 +42,7 @@ def erase(project: Project, image_ids: Collection[int]) -> int:
             files.erase(tx, image_ids)
         for sha256 in hashes:
             project.store.delete(image_key(sha256))
+    erase_tiles(project.store, hashes)
     index.erase(project.store, {*image_ids})
     for model in {entry.key.split("/")[1] for entry in project.store.list("inpainting/")}:
         for image_id in image_ids:

@@ -109,17 +109,23 @@ def test_a_source_in_the_settings_is_not_removed_behind_their_back(tmp_path):
         removal.remove(project, str(tmp_path / "photos"))
 
 
-def test_an_erased_image_loses_its_copies_labels_and_tasks_but_not_its_charge(office, tmp_path):  # noqa: F811
+def test_an_erased_image_loses_its_copies_labels_and_tasks_but_not_its_charge(
+    office,  # noqa: F811
+    tmp_path,
+    monkeypatch,
+):
+    monkeypatch.setattr("cereals_common.data.pictures._HUGE_PIXELS", 0)
     office.open().publish([planned(Region(0, 0, 16, 16)), planned(Region(50, 50, 66, 66))])
     vendor, project, image = office.vendor(), office.project, office.ask(pool.get, 1)
     vendor.submit(vendor.lease(1).tasks[0], [blanket(2)])
     project.keep(image)
+    [tiles] = project.store.list("tiles/")
     cached = save(project.cache_dir / f"encoder/{image.sha256}-0-0.safetensors", "")
     project.store.put(inpainted := "inpainting/1/images/1.png", b"")
 
     assert removal.erase(project, office.ask(files.images_at, image.uri)) == 1
     assert not (cached.exists() or project.store.exists(image_key(image.sha256)))
-    assert not project.store.exists(inpainted)
+    assert not (project.store.exists(inpainted) or project.store.exists(tiles.key))
     assert (office.counts(), stored(project)) == ({"done": 1, "withdrawn": 1}, {})
     assert (office.rows(work.charges), office.rows(work.patches)) == (1, 0)
 

@@ -13,12 +13,13 @@ from cereals.console.images import shard_with
 from cereals.console.rounds import find_round
 from cereals.console.visit import Number, Site, Visit, Visiting
 from cereals.scorer_client import PrelabelCall
+from cereals_common.data.images import encode_jpeg
 from cereals_common.errors import NotFoundError, UnavailableError, UsageError
 from cereals_common.geometry.raster import rasterise
 from cereals_common.geometry.regions import Region
 from cereals_common.ledger import browsing, classes, inspections, labels, models, pool, rounds
 from cereals_common.records import PoolImage
-from cereals_common.report.overlays import View, heat_png, labels_png, photo_jpeg
+from cereals_common.report.overlays import View, heat_png, labels_png
 from cereals_common.selection.bounds import extremes
 from cereals_common.selection.fusion import Extremes, fuse
 from cereals_common.selection.maps import quantise
@@ -59,7 +60,7 @@ ViewFromQuery = Annotated[View, Depends(_view)]
 @router.get("/images/{image_id}/photo.jpg")
 def photo(visit: Visiting, image: ImageFromPath, view: ViewFromQuery) -> Response:
     with visit.site.decoding:
-        jpeg = photo_jpeg(visit.project.load(image), view)
+        jpeg = encode_jpeg(visit.project.pictures.crop(image, view.box, view.size_hw), 90)
     return Response(jpeg, headers=_UNCHANGING, media_type="image/jpeg")
 
 

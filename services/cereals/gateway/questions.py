@@ -11,11 +11,13 @@ from sqlalchemy import Connection
 from cereals import wire
 from cereals.gateway import fields
 from cereals.v1 import labeling_pb2 as pb
+from cereals_common.data.images import encode_jpeg
+from cereals_common.data.pictures import Pictures
 from cereals_common.geometry.regions import Region
 from cereals_common.ledger import review, tasks
 from cereals_common.ledger.submissions import Work
 from cereals_common.ledger.task import Task, with_margin
-from cereals_common.records import NO_LABEL, Load, PoolImage
+from cereals_common.records import NO_LABEL, PoolImage
 from cereals_common.tasks.questions import Questions
 
 Pixels = NDArray[np.uint8]
@@ -24,17 +26,14 @@ _PLAIN_SIDE, _CONTEXT_SIDE, _CLOSE_UP_SIDE = 2048, 768, 384
 _LEAST_REACH, _MOST_REACH = 24, 96
 """Bounds on how many of the image's pixels a close-up shows on each side of the point."""
 _OUTSIDE = (64, 64, 64)
-_JPEG = (
-    *(cv2.IMWRITE_JPEG_QUALITY, 92),
-    *(cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444),
-)
+_QUALITY = 92
 
 
 @dataclass(frozen=True)
 class QuestionCodec:
     """Sends nothing by which a validation question or a check differs from any other."""
 
-    load: Load
+    pictures: Pictures
 
     def describe(self, tx: Connection, task: Task) -> pb.Task:
         """Each question's picture and its point in it, with the reason for any rework."""
@@ -58,15 +57,15 @@ class QuestionCodec:
         question = task.candidates[_checked_index(request.question_index, task)]
         image = images[question.image_id]
         frame = _frame(task, image, question.region)
-        picture = self.load(image)[frame.slices]
-        y, x = question.region.top - frame.top, question.region.left - frame.left
         if request.view == request.VIEW_CLOSE_UP:
-            picture = _close_up(picture, y, x)
+            picture = _close_up(self.pictures, image, frame, question.region)
         elif request.view == request.VIEW_CONTEXT:
-            picture = _context(picture, y, x)
-        elif request.view not in (request.VIEW_UNSPECIFIED, request.VIEW_PLAIN):
+            picture = _context(self.pictures, image, frame, question.region)
+        elif request.view in (request.VIEW_UNSPECIFIED, request.VIEW_PLAIN):
+            picture = self.pictures.crop(image, frame)
+        else:
             raise fields.bad(f"there is no view {request.view}")
-        return cv2.imencode(".jpg", cv2.cvtColor(picture, cv2.COLOR_RGB2BGR), _JPEG)[1].tobytes()
+        return encode_jpeg(picture, _QUALITY)
 
     def read(
         self,
@@ -111,9 +110,12 @@ def _frame(task: Task, image: PoolImage, point: Region) -> Region:
     return Region(top, left, top + height, left + width)
 
 
-def _close_up(picture: Pixels, y: int, x: int) -> Pixels:
+def _close_up(pictures: Pictures, image: PoolImage, frame: Region, point: Region) -> Pixels:
     """Enlarge the surroundings of a pixel, which lands in the centre, and mark it."""
-    reach = min(max(min(picture.shape[:2]) // 8, _LEAST_REACH), _MOST_REACH)
+    reach = min(max(min(frame.size_hw) // 8, _LEAST_REACH), _MOST_REACH)
+    box = frame.overlap(with_margin(point, reach + 2, image))  # cubic interpolation reads two more
+    assert box is not None
+    picture, y, x = pictures.crop(image, box), point.top - box.top, point.left - box.left
     zoom, centre = _CLOSE_UP_SIDE / (2 * reach + 1), (_CLOSE_UP_SIDE - 1) / 2
     move = np.array([[zoom, 0, centre - zoom * x], [0, zoom, centre - zoom * y]])
     size = _CLOSE_UP_SIDE, _CLOSE_UP_SIDE
@@ -121,11 +123,12 @@ def _close_up(picture: Pixels, y: int, x: int) -> Pixels:
     return _mark(np.asarray(enlarged, np.uint8), centre, centre, radius=max(14, 3 * zoom))
 
 
-def _context(picture: Pixels, y: int, x: int) -> Pixels:
-    """Fit a picture to the size of a context, and mark a pixel."""
-    scale = min(1, _CONTEXT_SIDE / max(picture.shape[:2]))
-    size = [max(1, round(scale * side)) for side in picture.shape[1::-1]]
-    fitted = np.asarray(cv2.resize(picture, size, interpolation=cv2.INTER_AREA), np.uint8)
+def _context(pictures: Pictures, image: PoolImage, frame: Region, point: Region) -> Pixels:
+    """Fit a question's frame to the size of a context, and mark its pixel."""
+    scale = min(1, _CONTEXT_SIDE / max(frame.size_hw))
+    height, width = (max(1, round(scale * side)) for side in frame.size_hw)
+    fitted = pictures.crop(image, frame, (height, width))
+    y, x = point.top - frame.top, point.left - frame.left
     return _mark(fitted, (y + 0.5) * scale - 0.5, (x + 0.5) * scale - 0.5, radius=9)
 
 

@@ -9,13 +9,14 @@ from sqlalchemy import Connection
 from cereals import wire
 from cereals.gateway import fields
 from cereals.v1 import labeling_pb2 as pb
-from cereals_common.data.images import encode_png
+from cereals_common.data.images import encode_photo_png, encode_png
+from cereals_common.data.pictures import Pictures
 from cereals_common.geometry.raster import covered
 from cereals_common.geometry.shapes import load_shapes
 from cereals_common.ledger import annotations, review
 from cereals_common.ledger.submissions import Work
 from cereals_common.ledger.task import Task
-from cereals_common.records import NO_LABEL, Labels, Load, PoolImage
+from cereals_common.records import NO_LABEL, Labels, PoolImage
 from cereals_common.tasks.refusals import Reason, RefusedError
 from cereals_common.tasks.regions import Drawing, Regions
 
@@ -24,7 +25,7 @@ from cereals_common.tasks.regions import Drawing, Regions
 class RegionCodec:
     """Translates between the image's frame, which the ledger keeps, and the picture's."""
 
-    load: Load
+    pictures: Pictures
     background: int | None
     """The class of pixels that no shape covers; with None, they are refused."""
 
@@ -52,10 +53,13 @@ class RegionCodec:
         """The task's picture as a PNG, black outside the parts that the vendor may see."""
         if request.question_index or request.view > request.VIEW_PLAIN:
             raise fields.bad("this task has regions, and so no questions and only the plain view")
-        pixels, frame = self.load(task.image), task.picture
+        frame = task.picture
+        if task.shown == [frame]:
+            return encode_photo_png(self.pictures.crop(task.image, frame))
         picture = np.zeros((*frame.size_hw, 3), np.uint8)
         for part in task.shown:
-            picture[part.shifted(-frame.top, -frame.left).slices] = pixels[part.slices]
+            inside = part.shifted(-frame.top, -frame.left)
+            picture[inside.slices] = self.pictures.crop(task.image, part)
         return encode_png(picture)
 
     def read(

@@ -20,7 +20,7 @@ def start(project: Project) -> rpc.RunningServer:
     credentials = tls.credentials(settings.gateway)
     with project.ledger.begin() as tx:
         budget.adopt(tx, settings)
-    service = Labeling(project.ledger, project.load, settings, _background(project))
+    service = Labeling(project.ledger, project.pictures, settings, _background(project))
     return rpc.serve(
         partial(labeling_pb2_grpc.add_LabelingServiceServicer_to_server, service),
         labeling_pb2.DESCRIPTOR.services_by_name["LabelingService"],

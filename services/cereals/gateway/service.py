@@ -10,13 +10,13 @@ from google.protobuf.duration_pb2 import Duration
 from sqlalchemy import Connection
 
 from cereals.gateway import fields, replies
-from cereals.gateway.decoded import DecodedImages
 from cereals.gateway.questions import QuestionCodec
 from cereals.gateway.regions import RegionCodec
 from cereals.gateway.throttle import MAX_IMAGE_STREAMS, Throttle
 from cereals.rpc import CALLER
 from cereals.v1 import labeling_pb2 as pb
 from cereals.v1.labeling_pb2_grpc import LabelingServiceServicer
+from cereals_common.data.pictures import Pictures
 from cereals_common.errors import BadInputError, NotFoundError
 from cereals_common.ledger import (
     charges,
@@ -31,7 +31,6 @@ from cereals_common.ledger import (
 from cereals_common.ledger.database import Ledger
 from cereals_common.ledger.group_commit import GroupCommitter
 from cereals_common.ledger.schema.work import VERDICTS
-from cereals_common.records import Load
 from cereals_common.settings import Settings
 from cereals_common.settings import tasks as limits
 from cereals_common.settings.money import format_amount
@@ -44,12 +43,12 @@ CHUNK_BYTES = 256 << 10
 
 class Labeling(LabelingServiceServicer):
     def __init__(
-        self, ledger: Ledger, load: Load, settings: Settings, background: int | None
+        self, ledger: Ledger, pictures: Pictures, settings: Settings, background: int | None
     ) -> None:
-        self._committer, decoded = GroupCommitter(ledger), DecodedImages(load)
+        self._committer = GroupCommitter(ledger)
         self._codecs: dict[str, RegionCodec | QuestionCodec] = {
-            "regions": RegionCodec(decoded, background),
-            "questions": QuestionCodec(decoded),
+            "regions": RegionCodec(pictures, background),
+            "questions": QuestionCodec(pictures),
         }
         self._settings, self._background = settings, background
         self._throttle = Throttle(settings.gateway.requests_per_second)
