@@ -12,12 +12,16 @@ from cereals_common.selection.draws import tiles, unbought
 WHOLE_IMAGES = 1 << 20
 """A region size that no image exceeds."""
 
+FRAME_PIXELS = 2048 * 1024
+"""An image that is larger than this counts as several."""
+
 _SMALLEST_SIDE = 16
+_MEASURED_IMAGES = 64
 _VERTICES_PER_REGION = 16
 """Enough that a region's border is the lesser part of its cost, few enough to aim well."""
 _GUESSED_VERTICES_PER_IMAGE = 1000
 _GUESSED_LEAST_DENSITY = 1 / 2000
-_PAPER_SIDE_SHARE = 128 / math.sqrt(2048 * 1024)
+_PAPER_SIDE_SHARE = 128 / math.sqrt(FRAME_PIXELS)
 _PAPER_SEED_SHARE, _PAPER_SEED_IMAGES = 0.017, 50
 _GROWTH = 0.4
 _LARGEST_ROUND_CLICKS = 100_000
@@ -26,6 +30,13 @@ _LARGEST_ROUND_CLICKS = 100_000
 def typical_pixels(images: Sequence[PoolImage]) -> float:
     """The median area of the images."""
     return float(np.median([image.height * image.width for image in images] or [1]))
+
+
+def frame_count(pool: Sequence[PoolImage]) -> int:
+    """Estimate a pool's size in images, counting a large one as the frames that it would fill."""
+    sample = [pool[at] for at in range(0, len(pool), 1 + len(pool) // _MEASURED_IMAGES)]
+    frames = [max(1, image.height * image.width / FRAME_PIXELS) for image in sample]
+    return round(len(pool) * float(np.mean(frames or [0])))
 
 
 def vertex_density(vertices: int, pixels: int, image_pixels: float) -> float:
@@ -70,12 +81,12 @@ def side_with_room(side: int, sample: Sequence[PoolImage], bought: Bought) -> in
     return side
 
 
-def round_clicks(pool_size: int, clicks_so_far: int) -> int:
+def round_clicks(pool_frames: int, clicks_so_far: int) -> int:
     """Choose how many clicks a round aims to buy.
 
     It grows with the labels, as a model needs a share more to change, and with the pool to score.
     """
-    first = 50 * math.sqrt(pool_size)
+    first = 50 * math.sqrt(pool_frames)
     return round(min(max(first, _GROWTH * clicks_so_far), _LARGEST_ROUND_CLICKS))
 
 

@@ -1,7 +1,7 @@
 """How much of what is offered a round can pay for."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 
@@ -9,6 +9,8 @@ from cereals_common.records import Candidate, PlannedTask
 from cereals_common.settings.money import Budget, RateCard
 
 _MOST_REGIONS = 100_000
+_TASK_SIDE = 4096
+"""Regions merge only within a square of this side, since a task's picture spans them all."""
 _TRUSTED_CLICKS = 50
 """Counted as predicted exactly, so that a few returned tasks correct little."""
 _LASTING_ERROR = 0.8
@@ -51,10 +53,12 @@ def affordable(
     offers: Iterable[PlannedTask], limits: Sequence[Limit], price: RateCard
 ) -> list[PlannedTask]:
     """Take offers in order until a limit is met; with a fee, an image's merge into one task."""
-    tasks: dict[int, tuple[Candidate, ...]] = {}
+    tasks: dict[Hashable, tuple[Candidate, ...]] = {}
     left = [limit.budget.amount for limit in limits]
     for number, offer in enumerate(offers):
-        key = offer.image_id if price.fee else number
+        first = offer.candidates[0].region
+        place = offer.image_id, first.top // _TASK_SIDE, first.left // _TASK_SIDE
+        key = place if price.fee else number
         for at, limit in enumerate(limits):
             fee_paid = limit.cost(price, 0, 0) if key in tasks else 0
             left[at] -= limit.cost(price, offer.clicks, offer.pixels) - fee_paid

@@ -85,7 +85,7 @@ class Schedule:
     ) -> int:
         """The pixels to buy without `budget.round`, in regions of these clicks and pixels."""
         so_far = state.labelled.clicks + len(state.answers)
-        wanted = sizing.round_clicks(len(state.pool), so_far)
+        wanted = sizing.round_clicks(sizing.frame_count(state.pool), so_far)
         return max(1, round(wanted / clicks)) * round(pixels)
 
     def limits(self, state: CampaignState, plan: Plan) -> list[Limit]:
