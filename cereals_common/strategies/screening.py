@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from cereals_common.learning.index import CellQuery, Index, outside
 from cereals_common.records import PoolImage
 from cereals_common.round import CampaignState, Plan, Selector
-from cereals_common.selection import draws
+from cereals_common.selection import draws, sizing
 from cereals_common.selection.draws import Place
 from cereals_common.settings import Settings
 
@@ -19,7 +19,7 @@ _CACHE_BYTES_PER_PIXEL = 64
 _POOL_SHARE = 0.04
 _LEAST_CHOICE, _MOST_CHOICE = 8, 256
 """Bounds on the pixels that are scored for each one that is bought."""
-_FEWEST_IMAGES = 16
+_FEWEST_IMAGES, _FEWEST_FRAMES = 2, 16
 _RANDOM_SHARE = 0.25
 """These find what the model is wrongly sure of, and what the index has missed."""
 _MOST_OF_INDEX = 0.25
@@ -62,7 +62,8 @@ def _image_count(state: CampaignState, plan: Plan) -> int:
     if fits_cache(settings, pool):
         return len(pool)
     usual = min(_POOL_SHARE * len(pool), _MOST_CHOICE * bought)
-    return math.ceil(max(usual, _LEAST_CHOICE * bought, _FEWEST_IMAGES))
+    fewest = max(_FEWEST_IMAGES, _FEWEST_FRAMES * len(pool) / sizing.frame_count(pool))
+    return math.ceil(max(usual, _LEAST_CHOICE * bought, fewest))
 
 
 def _mean_pixels(pool: Sequence[PoolImage]) -> float:

@@ -65,6 +65,29 @@ def test_rounds_grow_with_the_pool_and_the_labels_up_to_a_limit(images, so_far, 
     assert sum(task.clicks for task in tasks) == pytest.approx(clicks, rel=0.05)
 
 
+def test_a_few_huge_images_make_as_large_a_round_as_the_frames_that_they_hold():
+    settings = Settings(selection={"strategy": "random-regions"})
+
+    def clicks(pool):
+        tasks = next_tasks(CampaignState(settings, 1, pool, {}, LabelTotals()))
+        return sum(task.clicks for task in tasks)
+
+    assert clicks(LazyPool(5, (8192, 8192))) == pytest.approx(clicks(LazyPool(160)), rel=0.05)
+
+
+def test_regions_far_apart_on_a_huge_image_are_not_one_task():
+    corners = (0, 0), (9000, 100), (3000, 3000)
+    regions = [Region(0, 0, 8, 8).shifted(*corner) for corner in corners]
+    offers = [PlannedTask(1, (Candidate(1, region, 0, 0, 40),)) for region in regions]
+
+    tasks = affordable(offers, [], RateCard(fee=30))
+
+    assert [[each.region for each in task.candidates] for task in tasks] == [
+        regions[::2],
+        regions[1:2],
+    ]
+
+
 def test_neither_corrected_prelabels_nor_one_scribble_moves_the_region_size():
     pool, region = LazyPool(100, (360, 480)), Region(0, 0, 48, 48)
 
