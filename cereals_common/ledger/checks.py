@@ -193,18 +193,18 @@ def quality(tx: Connection) -> list[CheckScore]:
 
 
 def unlabellable_validation(tx: Connection) -> set[int]:
-    """The ids of validation images whose task was closed by skips, or is still all unsure."""
+    """The ids of validation images most of whose tasks are closed by skips, or all unsure."""
     query = (
-        select(tasks.c.image_id, tasks.c.state, annotations.c.verdict, marks.c.unsure)
+        select(tasks.c.image_id, tasks.c.id, tasks.c.state, annotations.c.verdict, marks.c.unsure)
         .select_from(tasks.outerjoin(annotations).outerjoin(marks))
         .where(tasks.c.image_id.in_(select(images.c.id).filter_by(role="validation")))
         .where(tasks.c.kind == "validation", tasks.c.type == "regions")
     )
-    return {
-        image_id
-        for image_id, state, verdict, unsure in tx.execute(query)
-        if state == "skipped" or (verdict == "accepted" and (unsure or 0) > BLANK)
-    }
+    spoilt: dict[int, dict[int, bool]] = defaultdict(lambda: defaultdict(bool))
+    for image_id, task_id, state, verdict, unsure in tx.execute(query):
+        blank = verdict == "accepted" and (unsure or 0) > BLANK
+        spoilt[image_id][task_id] |= state == "skipped" or blank
+    return {image_id for image_id, own in spoilt.items() if 2 * sum(own.values()) > len(own)}
 
 
 def _column_by_id(tx: Connection, column: Column[Any], ids: Sequence[int]) -> dict[int, list[Any]]:

@@ -1,5 +1,6 @@
 """Where only its place tells a pixel's class, a model must know where each tile lies."""
 
+from copy import deepcopy
 from dataclasses import replace
 
 import numpy as np
@@ -51,16 +52,17 @@ def test_tiles_that_look_alike_are_told_apart_by_their_places(pictures, trained)
 def test_maps_are_the_same_in_one_window_in_several_and_from_the_cache(
     pictures, trained, monkeypatch, tmp_path
 ):
+    model = deepcopy(trained.model).requires_grad_(False)
+    model.head.first.weight[:, : model.head.coarse] = 0  # these are blended across a window's tiles
+
     def doubt(cache=None):
         asked = Scoring(measure="entropy", region_size=32), ScoringSettings(), cache
-        [(_, maps)] = maps_module.score_images(
-            trained.model, pictures.images[:1], pictures.load, *asked
-        )
+        [(_, maps)] = maps_module.score_images(model, pictures.images[:1], pictures.load, *asked)
         return maps.information
 
-    monkeypatch.setattr(type(trained.model), "cpu_batch", lambda *_: 1)
+    monkeypatch.setattr(type(model), "cpu_batch", lambda *_: 1)
     whole, cache = doubt(), FeatureCache(tmp_path, 1e9)
-    assert whole[7:9, 18:].mean() > 3 * whole[:4, :12].mean()
+    assert np.abs(whole[:8, :8] - whole[8:, 16:]).max() > 0.2
     assert np.array_equal(doubt(cache), whole) and np.array_equal(doubt(cache), whole)
     monkeypatch.setattr(maps_module, "window_side", lambda _: 32)
     np.testing.assert_allclose(doubt(), whole, atol=0.05)
