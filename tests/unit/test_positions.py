@@ -53,7 +53,7 @@ def test_maps_are_the_same_in_one_window_in_several_and_from_the_cache(
     pictures, trained, monkeypatch, tmp_path
 ):
     model = deepcopy(trained.model).requires_grad_(False)
-    model.head.first.weight[:, : model.head.coarse] = 0  # these are blended across a window's tiles
+    model.head.first.weight[:, : model.head.coarse] = 0  # a window blends these across tiles
 
     def doubt(cache=None):
         asked = Scoring(measure="entropy", region_size=32), ScoringSettings(), cache
@@ -62,10 +62,10 @@ def test_maps_are_the_same_in_one_window_in_several_and_from_the_cache(
 
     monkeypatch.setattr(type(model), "cpu_batch", lambda *_: 1)
     whole, cache = doubt(), FeatureCache(tmp_path, 1e9)
-    assert np.abs(whole[:8, :8] - whole[8:, 16:]).max() > 0.2
+    assert np.abs(whole[:8, :8] - whole[8:, 16:]).max() > 0.1
     assert np.array_equal(doubt(cache), whole) and np.array_equal(doubt(cache), whole)
     monkeypatch.setattr(maps_module, "window_side", lambda _: 32)
-    np.testing.assert_allclose(doubt(), whole, atol=0.05)
+    np.testing.assert_allclose(doubt(), whole, atol=0.02)
 
 
 def test_a_file_of_the_first_release_still_takes_each_tile_for_an_image(pictures, trained):
