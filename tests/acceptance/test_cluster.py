@@ -9,14 +9,19 @@ import os
 import re
 from pathlib import Path
 
-import httpx
 import pytest
 
+from cereals_common.geometry.raster import rasterise
+from cereals_common.geometry.regions import Region
+from cereals_common.records import NO_LABEL
 from tests.support import chart
-from tests.support.cluster import Release
+from tests.support.browser import browser, new_page, page  # noqa: F401
+from tests.support.cluster import PAGE_HOST, REGIONS, Release
 from tests.support.prometheus import alert_rules, panel_queries
+from tests.support.questions import Person
 
 pytestmark = [pytest.mark.long, pytest.mark.timeout(3600)]
+IN_JOBS = REGIONS | {"trainer": {"light_fits": "ray-train"}}
 # As the operations guide restarts every pod. The quantity is one that KubeRay would rewrite.
 RESTART = {"podAnnotations": {"rotated": "1"}, "scorer": {"resources": {"requests": {"cpu": 0.2}}}}
 
@@ -28,7 +33,7 @@ def given(variable):
 @pytest.fixture(scope="class")
 def release(shared, tmp_path_factory):
     folder, values = tmp_path_factory.mktemp("release"), given("CEREALS_TEST_VALUES")
-    with Release(folder, shared / "data/dubai", chart.CHART, values) as release:
+    with Release(folder, shared / "data/dubai", chart.CHART, values, IN_JOBS) as release:
         print(f"\n{release.seconds_to_first_task:.0f} s from `helm install` to the first task")
         yield release
 
@@ -59,10 +64,6 @@ def failed_jobs(release):
 class TestCampaign:
     def test_helm_test_passes(self, release):
         assert "Succeeded" in release.helm("test", "cereals", "--logs")
-
-    def test_question_page_answers(self, release):
-        port = release.forward("cereals-labeller", 8090)
-        assert "<html" in httpx.get(f"http://127.0.0.1:{port}/", trust_env=False, timeout=60).text
 
     def test_round_trains_in_a_job_and_the_scorer_returns_to_zero(self, release):
         series = set()
@@ -154,10 +155,11 @@ class TestCampaign:
         with release.next_round() as number:
             release.running_job()
             [(models,)] = release.sql("SELECT count(*) FROM models")
-            release.deploy(values=RESTART, version=version)
-            release.wait_for_step(number, "score", "select", "published")
+            # With no selector, the round cannot end before the rollback.
+            release.deploy(values=RESTART | {"selector": {"replicas": 0}}, version=version)
             release.wait_for(lambda: scorer_cluster(release) != first)
             second = scorer_cluster(release)
+            release.wait_for_step(number, "select")
             release.helm("rollback", "cereals", "--wait", version=version)
         assert release.sql("SELECT count(*) FROM models") == [(models,)]
         release.wait_for(lambda: scorer_cluster(release) != second)
@@ -212,9 +214,35 @@ class TestMistakes:
         release.wait_for(lambda: "was given a GPU" in log_of(release, "coordinator"))
 
 
+def test_answers_through_a_vendors_link_train_a_model_without_a_job(shared, tmp_path, page):  # noqa: F811
+    values = given("CEREALS_TEST_VALUES")
+    settings = {"selection": {"strategy": "questions"}}
+    with Release(tmp_path, shared / "data/dubai", chart.CHART, values, settings) as release:
+        print(f"\n{release.seconds_to_first_task:.0f} s from `helm install` to the first question")
+        link = json.loads(release.cereals("vendor", "add", "crowd", "--json"))["link"]
+        origin, token = link.split("/#")
+        assert origin == f"https://{PAGE_HOST}"
+        port = release.forward("cereals-labeller", 8090)  # in place of an ingress controller
+        Person(page, f"http://127.0.0.1:{port}/#{token}")
+        images = {image.sha256: image for image in release.dataset.train}
+
+        def answered_a_round():
+            while shown := page.locator("#stage").get_attribute("data-point"):
+                sha256, y, x = shown.split()
+                pixel = Region(int(y), int(x), int(y) + 1, int(x) + 1)
+                truth = rasterise(release.dataset.answer(images[sha256], pixel), pixel).item()
+                page.keyboard.press(" " if truth == NO_LABEL else str(truth + 1))
+            return release.sql("SELECT 1 FROM rounds WHERE number = 2")
+
+        release.wait_for(answered_a_round)
+        release.wait_for_step(2, "published")
+        assert release.sql("SELECT 1 FROM models WHERE key IS NOT NULL")
+        assert "RayJob" not in log_of(release, "coordinator")
+
+
 def test_upgrade_from_the_last_release_in_mid_round_and_back(shared, tmp_path):
     old, values = given("CEREALS_TEST_OLD_CHECKOUT"), given("CEREALS_TEST_OLD_VALUES")
-    with Release(tmp_path, shared / "data/dubai", old / "helm/cereals", values) as release:
+    with Release(tmp_path, shared / "data/dubai", old / "helm/cereals", values, REGIONS) as release:
         schema = release.sql("SELECT version_num FROM alembic_version")
         with release.next_round():
             release.wait_for(lambda: release.ray_objects("rayjobs"))

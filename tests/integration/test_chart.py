@@ -196,8 +196,7 @@ def test_workers_ask_for_the_disk_that_their_cache_may_fill():
         pods[name]["spec"]["containers"][0]["resources"]["requests"]
         for name in ("trainer-worker", "scorer-worker")
     )
-    assert trainer["ephemeral-storage"] == "33G"
-    assert "ephemeral-storage" not in scorer
+    assert trainer["ephemeral-storage"] == scorer["ephemeral-storage"] == "33G"
 
 
 def test_trial_fits_two_cores_and_16_gib_during_an_upgrade_with_a_retrain():

@@ -26,11 +26,12 @@ from tests.support.chart import CHART
 from tests.support.servers import free_port, program, wait_for
 
 KEYS = "internal-token console-token auth_token postgresql-password s3-access-key s3-secret-key"
-SETTINGS = {
-    "selection": {"region_size": 32},
+REGIONS = {
+    "selection": {"strategy": "value-per-click", "region_size": 32},
     "budget": {"total": "1000000 clicks", "round": "4000 clicks"},
     "round": {"approval": True, "returned_share": 0.01},
 }
+PAGE_HOST = "questions.example.com"
 _SECONDS_PER_TASK = 4
 _PATIENCE_SECONDS = 1500
 
@@ -44,9 +45,9 @@ def run(name, *arguments, stdin=b""):
 class Release:
     """Entering it installs `chart` in a new namespace, and ingests the dataset's images."""
 
-    def __init__(self, folder, dataset, chart, values_file):
+    def __init__(self, folder, dataset, chart, values_file, settings):
         self.folder, self.root, self.dataset = folder, dataset, open_dataset(dataset, Settings())
-        self.chart, self.values_file = chart, values_file
+        self.chart, self.values_file, self.settings = chart, values_file, settings
         self.namespace = f"cereals-test-{secrets.token_hex(3)}"
         self.secret = {key: secrets.token_hex(16) for key in KEYS.split()}
         self.receipts, self.work, self.forwards, self.hurry = {}, None, {}, False
@@ -99,11 +100,11 @@ class Release:
     def deploy(self, verb="upgrade", *options, values=None, version="helm"):
         """Install or upgrade with the trial's values, the tester's, the test's and `values`."""
         own = {
-            "settings": SETTINGS | {"classes": self.dataset.classes},
+            "settings": self.settings | {"classes": self.dataset.classes},
             "gateway": {"tls": {"existingSecret": "tls"}, "service": {"type": "NodePort"}},
         }
         if self.chart == CHART:
-            own["labeller"] = {"enabled": True}
+            own["labeller"] = {"enabled": True, "ingress": {"host": PAGE_HOST, "tlsSecret": "tls"}}
         (self.folder / "values.json").write_text(json.dumps(own))
         trial = self.chart.parents[1] / "deploy/values-trial.yaml"
         files = (trial, self.folder / "values.json", self.values_file, "-")

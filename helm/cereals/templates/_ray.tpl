@@ -9,11 +9,9 @@
 {{- $added := dict "podAnnotations" (dict "checksum/tolerations" (sha256sum $tolerations)) -}}
 {{- $own = merge (deepCopy $own) $added -}}
 {{- $head := merge (deepCopy $.Values.ray.head) (pick $own "extraEnv" "podLabels" "podAnnotations") -}}
-{{- $requests := dict "cpu" (toString $own.cpus) -}}
-{{- if not (and $autoscaled $own.gpus) -}}
-{{- /* For cached features, which a scorer with a GPU does not keep, and for logs and weights. */ -}}
-{{- $_ := set $requests "ephemeral-storage" (printf "%vG" (dig "training" "cache_gb" 10 $.Values.settings | ceil | add 2)) -}}
-{{- end -}}
+{{- /* For cached features, logs and weights. */ -}}
+{{- $disk := printf "%vG" (dig "training" "cache_gb" 10 $.Values.settings | ceil | add 2) -}}
+{{- $requests := dict "cpu" (toString $own.cpus) "ephemeral-storage" $disk -}}
 {{- $worker := merge (deepCopy $own) (dict "resources" (dict "requests" $requests)) -}}
 {{- if $own.gpus -}}
 {{- $worker = merge $worker (dict "resources" (dict "limits" (dict $.Values.ray.gpuResource (toString $own.gpus)))) -}}

@@ -81,7 +81,9 @@ kubernetes:
 - {name: CEREALS_PROJECT, value: /etc/cereals}
 - {name: HOME, value: /home/cereals}
 - {name: RAY_USAGE_STATS_ENABLED, value: "0"}
-{{- if not (has $component (list "scorer" "selector")) }}
+{{- /* The scorer needs the ledger only to train. */}}
+{{- $scorerFits := ne (dig "trainer" "light_fits" "" $values.settings) "ray-train" }}
+{{- if eq $component "scorer" | ternary $scorerFits (ne $component "selector") }}
 - {{ include "cereals.secret" (list "CEREALS_LEDGER__PASSWORD" $values.postgresql.existingSecret $values.postgresql.passwordKey) }}
 {{- end }}
 {{- with $values.s3 }}
