@@ -41,5 +41,5 @@ if __name__ == "__main__":
         while True:
             for name, size in sample():
                 peaks[name] = max(peaks[name], round(size))
-            time.sleep(2)
+            time.sleep(4)
     print_table(("container", "peak MiB"), sorted(peaks.items()))

@@ -177,6 +177,13 @@ def test_gateway_gets_no_secret_but_the_ledger_and_the_store(production):
     assert "CEREALS_SOURCES__PARTNER__SECRET_KEY" in secrets("coordinator")
 
 
+@pytest.mark.parametrize("trainer", [{}, {"light_fits": "ray-train"}])
+def test_scorer_has_the_ledgers_password_only_if_it_trains(trainer):
+    pods = pod_templates(render({"settings": {"trainer": trainer}}))
+    names = {variable["name"] for variable in pods["scorer-worker"]["spec"]["containers"][0]["env"]}
+    assert ("CEREALS_LEDGER__PASSWORD" in names) == (not trainer)
+
+
 def test_own_image_is_not_overruled_by_the_shared_digest():
     pods = pod_templates(
         render({"image": {"digest": "sha256:1"}, "scorer": {"image": {"tag": "b"}}})
