@@ -14,7 +14,7 @@ from cereals_common.records import Answer, PoolImage
 from cereals_common.settings import Settings
 
 SETTINGS = Settings()
-DRAWINGS = 4
+DRAWINGS = 2
 """How many times each quarter of an image is drawn by someone who errs."""
 
 
@@ -119,7 +119,9 @@ class Recording:
         drawn = [(name, rng.integers(4), errors * rng.integers(1, DRAWINGS + 1)) for name in names]
         old = None
         for number in range(len(self.models)):
-            new = estimate(dict(enumerate(self.compared(number, *each) for each in drawn)), classes)
+            new = estimate(
+                dict(enumerate(self.compared(number, *each) for each in drawn)), classes, True
+            )
             yield new, old
             old = new
 

@@ -3,12 +3,14 @@
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
+from itertools import count
 from math import ceil
 
 import torch
 from torch import Tensor
 
 from cereals_common.errors import BadInputError
+from cereals_common.learning import workers
 from cereals_common.learning.answers import answer_examples, as_patch, check_index, sample_index
 from cereals_common.learning.cells import labelled_cells, pool_cells
 from cereals_common.learning.evaluation import evaluate
@@ -69,7 +71,7 @@ def train(
     images = {*job.pool_sample, *(p.image for p in job.patches), *(a.image for a in job.answers)}
     model.positions_in_image &= any(max(image.size_hw) > model.tile_side for image in images)
     reader = TileReader(model, load, cache)
-    student = _train_heads(model, job, reader, loop, index)
+    student = _train_heads(model, job, reader, loop, index, hooks or Hooks())
     frozen = Trained(student, model, evaluate(reader, job.validation, student, model))
     if not (fine_tuned or (final and device.type == "cuda" and job.patches)):
         return frozen
@@ -93,15 +95,18 @@ def _train_heads(
     reader: TileReader,
     loop: Loop,
     index: Index | None,
+    hooks: Hooks,
 ) -> PretrainedSegmenter:
     """Fit both heads of `model`, and return its self-trained student."""
     settings, head = job.training, model.head
 
     def rows(tile: Tile, cells: Tensor) -> Tensor:
+        hooks.progress("encoding images", next(read) * workers.count(), to_read)
         return head.rows(reader.features(tile), cells)
 
     limit = int(settings.memory_mb * 1e6 / (2 * head.first.in_features + 4 * len(job.classes)))
     tiles = labelled_tiles([patch for patch in job.patches if patch.has_labels], model.tile_side)
+    read, to_read = count(), len(tiles) + (0 if index else len(job.pool_sample))
     table = labelled_cells(model, tiles, rows, model.cell, limit) if tiles else None
     pool_limit = min(_POOL_CELLS if table else _POOL_CELLS_FOR_ANSWERS, limit)
     if index:

@@ -44,8 +44,11 @@ class Estimate:
     breakdown: Breakdown | None = None
 
 
-def estimate(confusions: Confusions, classes: int) -> Estimate:
-    """Each class's IoU and their mean, with intervals from resampling the images."""
+def estimate(confusions: Confusions, classes: int, drawn: bool = False) -> Estimate:
+    """Each class's IoU and their mean, with intervals from resampling the images.
+
+    Labels that were `drawn` have no second opinion, so upper ends allow for misnamed shapes.
+    """
     ids = sorted(image_id for image_id, each in confusions.items() if each.any())
     if not ids:
         return Estimate(None, (None,) * classes, None)
@@ -57,16 +60,17 @@ def estimate(confusions: Confusions, classes: int) -> Estimate:
     ious = (times @ hits) / np.where(times @ true, times @ unions, np.nan)
     mious = np.nanmean(ious, axis=1)
     miou, interval = float(mious[0]), None
+    hoped = np.fmax(ious[0], _iou_without_swaps(stacked)) if drawn else ious[0]
     if count > 1:
         spread = float(mious.std()) * (count / (count - 1)) ** 0.5
         margin = _student_95(count - 1) * spread
         # A sample may hold none of a rare class's misses, or of a class that is predicted.
         cautious = float(np.mean((hits.sum(0) / (unions.sum(0) + _UNSEEN_MISSES))[unions.any(0)]))
-        interval = max(0, cautious - margin), min(1, miou + margin)
+        interval = max(0, cautious - margin), min(1, float(hoped[true.any(0)].mean()) + margin)
     shares = stacked.sum(0) / stacked.sum()
     breakdown = Breakdown(
         images=count,
-        iou_intervals=tuple(map(_class_interval, ious.T, true.T, unions.T)),
+        iou_intervals=tuple(map(_class_interval, ious.T, hoped, true.T, unions.T)),
         confusion=tuple((a, b, shares[a, b]) for a, b in np.argwhere(shares).tolist()),
         worst_images=_worst_images(ids, true.sum(1), hits.sum(1)),
         resampled=mious.round(4).tolist(),
@@ -97,16 +101,31 @@ def wilson(share: Any, slack: Any) -> tuple[Any, Any]:
     return low, high
 
 
+def _iou_without_swaps(stacked: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Each class's IoU, if the model is right wherever it only names an area differently.
+
+    That is where, in one image of (images, K, K), most of a labelled class is predicted as
+    another, and most of that prediction lies on it.
+    """
+    true, predicted = stacked.sum(2), stacked.sum(1)
+    matched = 2 * stacked > np.maximum(true[:, :, None], predicted[:, None, :])
+    moved = (stacked * matched).sum(0) * (1 - np.eye(stacked.shape[1]))
+    hits = stacked.sum(0).diagonal() + moved.sum(0)
+    unions = true.sum(0) + moved.sum(0) - moved.sum(1) + predicted.sum(0) - hits
+    ious: NDArray[np.float64] = hits / np.where(unions > 0, unions, np.nan)
+    return ious
+
+
 def _class_interval(
-    ious: NDArray[np.float64], true: NDArray[np.float64], unions: NDArray[np.float64]
+    ious: NDArray[np.float64], hoped: float, true: NDArray[np.float64], unions: NDArray[np.float64]
 ) -> Interval | None:
     """Wilson's interval of a class's IoU, for a sample as small as its resampled `ious` imply."""
     if (images := int(np.count_nonzero(true))) < 2:
         return None
     iou, variance = ious[0], np.nanvar(ious) * images / (images - 1)
     rarity = max(variance / (iou * (1 - iou)) if 0 < iou < 1 else 1 / images, 1 / unions.sum())
-    low, high = wilson(iou, _student_95(images - 1) ** 2 * rarity)
-    return float(low), float(high)
+    slack = _student_95(images - 1) ** 2 * rarity
+    return float(wilson(iou, slack)[0]), float(wilson(hoped, slack)[1])
 
 
 def _worst_images(

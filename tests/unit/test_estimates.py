@@ -73,6 +73,17 @@ def test_the_breakdown_names_the_worst_images_and_what_is_confused():
     assert low < 230 / 280 < high and found.iou_intervals[1] is None
 
 
+def test_the_interval_of_drawn_labels_allows_for_a_misnamed_shape_but_not_for_a_missed_one():
+    def upper_end(odd, drawn):
+        usual = {id_: np.array([[900, 90], [90, 900]]) for id_ in range(1, 30)}
+        return estimate({0: np.array(odd), **usual}, 2, drawn).interval[1]
+
+    misnamed, missed = [[0, 300], [0, 0]], [[0, 300], [0, 900]]
+
+    assert upper_end(misnamed, drawn=True) > upper_end(misnamed, drawn=False)
+    assert upper_end(missed, drawn=True) == upper_end(missed, drawn=False)
+
+
 def test_a_gain_is_over_the_classes_that_both_models_know():
     new, old = Estimate(0.4, (0.7, 0.5, None, 0.0), None), Estimate(0.5, (0.5, 0.5, None), None)
 

@@ -41,7 +41,7 @@ class Validation:
         count = len(model.classes)
         if self._is_drawn:
             metrics = metrics or measure(model, self.job, self.project.load, self.cache)
-            return estimate(metrics.confusions, count)
+            return estimate(metrics.confusions, count, drawn=True)
         return estimate(point_confusions(self.answers, self._predict(model), count), count)
 
     def evaluate(self, trained: Trained, model_id: int) -> tuple[Estimate, Evaluation]:

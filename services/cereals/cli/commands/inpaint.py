@@ -91,7 +91,8 @@ def inpaint(
     if chosen.hoped_coverage > chosen.coverage + _WORTH_SAYING:
         say(
             f"About {chosen.hoped_coverage:.0%} may be that good, but people's labels are too few "
-            "to show it. Label more, or ask for less."
+            "to show it. Label more, or ask for less. After questions, `cereals validate` buys "
+            "the labels that would."
         )
     elif chosen.rejected and not chosen.kept:
         say("People's labels show none to be that good. Label more, or ask for less.")

@@ -21,8 +21,13 @@ app.add_typer(class_commands.app)
 _FIRST_SETTINGS = """\
 # Every setting has a default; docs/settings.md lists them all. To change one, remove its "#".
 
+# price:                 # unset, work is counted in clicks; a currency needs budget.total
+#   currency: USD
+#   fee: 0.05            # for each drawn task
+#   per_click: 0.01
+#   per_answer: 0.01
 # budget:
-#   total: 50000 clicks
+#   total: 50000 clicks  # or, with a currency, 300 USD
 # round:
 #   approval: true
 # tasks:
