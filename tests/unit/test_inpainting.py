@@ -216,7 +216,7 @@ def test_sparse_labels_are_hidden_by_whole_images_and_each_once():
 
 def test_answers_alone_fill_an_image_and_all_serve_to_calibrate():
     pictures = Pictures(count=6)
-    job = pictures.job(patches=[], answers=answers_in(pictures, 30))
+    job = pictures.job(patches=[], validation=(), answers=answers_in(pictures, 30))
     settings = InpaintingSettings(passes=2)
     model, calibration = fit_inpainter(job, settings, pictures.load)
     found = model.inpaint(pictures.images[0], [], pictures.load, passes=2)
@@ -227,7 +227,9 @@ def test_answers_alone_fill_an_image_and_all_serve_to_calibrate():
 def test_after_questions_agreement_is_calibrated_on_the_validation_answers():
     pictures = Pictures(count=8)
     answers, held_out = answers_in(pictures, 30), pictures.images[6:]
-    job = pictures.job(patches=[], answers=[a for a in answers if a.image not in held_out])
+    job = pictures.job(
+        patches=[], validation=(), answers=[a for a in answers if a.image not in held_out]
+    )
     points = [*{(a.image, a.y, a.x): a for a in answers if a.image in held_out}.values()]
     points = [replace(each, weight=1 + each.y) for each in points]
 
