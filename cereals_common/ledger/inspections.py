@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import TypeAdapter
-from sqlalchemy import ColumnElement, Connection, Select, delete, func, insert, or_, select, tuple_
+from sqlalchemy import ColumnElement, Connection, Select, func, or_, select, tuple_
 
 from cereals_common.ledger import classes
+from cereals_common.ledger.database import upsert
 from cereals_common.ledger.schema.base import Now
 from cereals_common.ledger.schema.quality import inspections
 from cereals_common.ledger.schema.work import annotations
@@ -63,9 +64,10 @@ def record(
     ids = [row.id for row in tx.execute(in_use) if row.revision == read[row.id]]
     common = {"learnt_from": learnt_from, "classes": _class_set(tx)}
     rows = [{"annotation_id": id_, "revision": read[id_], **_columns(found[id_])} for id_ in ids]
+    new = upsert(tx, inspections)
+    new = new.on_conflict_do_update(index_elements=["annotation_id"], set_=dict(new.excluded))
     if rows:
-        tx.execute(delete(inspections).where(inspections.c.annotation_id.in_(ids)))
-        tx.execute(insert(inspections), [row | common for row in rows])
+        tx.execute(new, [row | common for row in rows])
 
 
 def get(tx: Connection, annotation_id: int) -> Inspection | None:

@@ -10,6 +10,7 @@ from cereals_common.ledger import (
     budget,
     charges,
     classes,
+    inspections,
     leases,
     models,
     outlook,
@@ -75,6 +76,8 @@ class Status:
     budget_notices: list[str]
     holders: list[leases.Holder]
     concerns: list[standings.Concern]
+    likely_wrong: int | None
+    """The unreviewed submissions and imports that look wrong; None until any is inspected."""
     miou: float | None
     """The current model's."""
     miou_interval: tuple[float, float] | None
@@ -120,6 +123,7 @@ def read(tx: Connection, settings: Settings) -> Status:
         budget_notices=budget.notices(tx, settings),
         holders=leases.holders(tx),
         concerns=standings.concerns(tx),
+        likely_wrong=inspections.count_wrong(tx),
         miou=model.miou if model else None,
         miou_interval=known.interval,
         classes=[

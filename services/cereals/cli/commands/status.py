@@ -11,7 +11,7 @@ from cereals.cli.commands.budget import print_budget
 from cereals.cli.outlook import model_lines, print_classes
 from cereals.cli.terminal import JsonFlag, ProjectDir, print_json, print_table, say
 from cereals_common.errors import CerealsError
-from cereals_common.report.figures import score
+from cereals_common.report.figures import plural, score
 
 if TYPE_CHECKING:
     from cereals_common.ledger.status import Status
@@ -73,6 +73,8 @@ def _lines(now: "Status") -> Iterator[tuple[str, str]]:
         yield "Skipped", f"{closed:,} closed by skips; `cereals reopen` offers them again"
     for concern in now.concerns:
         yield "Checks", str(concern)
+    if wrong := now.likely_wrong:
+        yield "Labels", f"look wrong in {plural(wrong, 'submission')}; see `cereals review`"
     yield "Clicks", f"{now.clicks:,}"
     if now.pace:
         each = ", ".join(f"{seconds:.1f} s for each {name}" for name, seconds in now.pace.items())
