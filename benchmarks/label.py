@@ -1,8 +1,8 @@
 """One sitting at `cereals label`, from a folder without labels to 95% of full supervision's mIoU.
 
 Chromium shows the real page, and a script presses the true class's key at a steady pace. The
-project sees only the set's training images. Its models are measured on the validation images, by
-another process with a feature cache of its own.
+project sees only the set's training images, and starts with nothing cached. Its models are measured
+on the validation images by another process, unless --timing-only leaves the cores to the sitting.
 """
 
 import argparse
@@ -21,32 +21,37 @@ from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
+import psutil
 from playwright.sync_api import sync_playwright
 
 sys.path.append(str(Path(__file__).parents[1]))
 
 from cereals.cli.terminal import print_table, say
 from cereals_common.data.dataset import open_dataset
-from cereals_common.experiments.oracle import Oracle
+from cereals_common.experiments.oracle import Oracle, feature_cache
 from cereals_common.geometry.raster import rasterise
 from cereals_common.geometry.regions import Region
 from cereals_common.learning.evaluation import evaluate
-from cereals_common.learning.features import FeatureCache
 from cereals_common.learning.tiles import TileReader
 from cereals_common.ledger import labels, models
 from cereals_common.models.files import load_model
 from cereals_common.project import Project
 from cereals_common.records import NO_LABEL
-from cereals_common.settings import Settings
+from cereals_common.settings import Settings, load_settings
 from cereals_common.storage.store import FolderStore
 from tests.support.commands import CEREALS
 from tests.support.servers import program
 
 LEVEL, MEASURE_EVERY = 0.95, 50
-# From each key to the end of the frame that shows the next picture, in milliseconds.
+# `waits` are from each key to the end of the frame that shows the next picture, in milliseconds.
 STOPWATCH = """
 window.waits = [];
 let pressed;
+window.nextPoint = async () => {
+  const { dataset } = document.querySelector("#stage");
+  while (pressed || !dataset.point) await new Promise((resolve) => setTimeout(resolve, 10));
+  return dataset.point;
+};
 addEventListener("keydown", (event) => (pressed = event.timeStamp), true);
 new MutationObserver(([{ target }]) => {
   if (!target.dataset.point || !pressed) return;
@@ -64,7 +69,7 @@ def dataset_at(path):
 
 @cache
 def oracle_at(path, scratch):
-    cache = FeatureCache(scratch / "features", 1e10, images=Settings().images)
+    cache = feature_cache(load_settings(scratch))
     return Oracle(dataset_at(path), cache, FolderStore(scratch / "results"))
 
 
@@ -91,9 +96,8 @@ class Sitting:
 
     def answer(self, pace):
         """Wait for a question, take `pace` seconds over it, and press its key."""
-        stage = self.page.wait_for_selector("#stage[data-point]", timeout=600_000)
+        sha256, y, x = self.page.evaluate("nextPoint()").split()
         due = time.monotonic() + pace
-        sha256, y, x = stage.get_attribute("data-point").split()
         y, x = int(y), int(x)
         point = Region(y, x, y + 1, x + 1)
         class_id = rasterise(dataset_at(self.path).answer(self.images[sha256], point), point)
@@ -111,7 +115,8 @@ class Sitting:
                 points = [(a.image.sha256, a.y, a.x) for a in labels.answers(tx, sorted(new))]
                 self.lags += [time.monotonic() - self.pressed[point] for point in points]
                 self.model_id, self.trained_on = model.id, self.trained_on | new
-                if not self.measuring and self.answers >= self.measured_at + MEASURE_EVERY:
+                due = self.answers >= self.measured_at + MEASURE_EVERY
+                if self.judge and due and not self.measuring:
                     job = self.judge(miou_of, self.project.model_bytes())
                     self.measuring = job, self.answers, time.monotonic()
                     self.measured_at = self.answers
@@ -123,19 +128,23 @@ class Sitting:
 
 
 def sit(path, folder, options, full, judge):
-    (folder / "images").mkdir()
+    (folder / "images").mkdir(parents=True)
     for image in dataset_at(path).train:
         shutil.copy(image.uri, folder / "images" / f"{image.id}{Path(image.uri).suffix}")
     (folder / "classes.txt").write_text("\n".join(dataset_at(path).classes))
     line = "label images --classes classes.txt --project project --no-browser"
-    ports = {"CEREALS_LABELLER__PORT": "0", "CEREALS_CONSOLE__PORT": "0"}
+    own = {
+        "CEREALS_LABELLER__PORT": "0",
+        "CEREALS_CONSOLE__PORT": "0",
+        "CEREALS_CACHE_DIR": str(folder / "cache"),
+    }
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=program("chromium")).new_page()
         started = time.monotonic()
         command = subprocess.Popen(
             [*CEREALS, *line.split()],
             cwd=folder,
-            env=os.environ | ports,
+            env=os.environ | own,
             stdout=subprocess.PIPE,
             text=True,
         )
@@ -152,7 +161,8 @@ def sit(path, folder, options, full, judge):
             while not reached and time.monotonic() < started + 60 * options.minutes:
                 sitting.answer(options.pace)
                 reached = next((row for row in sitting.curve if row[2] >= LEVEL * full), None)
-            waits = page.evaluate("waits")
+            waits, seconds = page.evaluate("waits"), time.monotonic() - started
+            cpu = psutil.Process(command.pid).cpu_times()
             if options.screenshot:
                 page.wait_for_selector("#stage[data-point]")
                 page.screenshot(path=options.screenshot, animations="disabled")
@@ -165,6 +175,8 @@ def sit(path, folder, options, full, judge):
         "answers": sitting.answers,
         "answers_to_95": reached and reached[0],
         "wall_seconds_to_95": reached and reached[1] - started,
+        "wall_seconds": seconds,
+        "cpu_seconds": cpu.user + cpu.system,
         "first_question_seconds": first,
         "longest_wait_seconds": max(waits) / 1000,
         "waits_over_a_second": sum(wait > 1000 for wait in waits),
@@ -184,6 +196,8 @@ if __name__ == "__main__":
     parser.add_argument(
         "--full", type=float, help="Full supervision's mIoU, such as 0.7, if known."
     )
+    parser.add_argument("--timing-only", action="store_true", help="Measure no model's mIoU.")
+    parser.add_argument("--keep", type=Path, help="A new folder to leave the project in.")
     parser.add_argument("--screenshot", type=Path, help="Save the page as it is at the end.")
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
@@ -196,8 +210,11 @@ if __name__ == "__main__":
         def judge(function, *arguments):
             return worker.submit(function, *arguments, path, Path(scratch))
 
-        full = options.full or judge(full_miou).result()
-        figures = sit(path, Path(scratch), options, full, judge)
+        folder = options.keep.resolve() if options.keep else Path(scratch)
+        if options.timing_only:
+            figures = sit(path, folder, options, None, None)
+        else:
+            figures = sit(path, folder, options, options.full or judge(full_miou).result(), judge)
     if options.json:
         print(json.dumps(figures))
     else:

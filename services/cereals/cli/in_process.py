@@ -6,8 +6,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 
+import torch
+
 from cereals.coordinator.loop import report
 from cereals.coordinator.steps import Steps
+from cereals.local_ray import cores
 from cereals.scorer.calls import Calls
 from cereals.scorer_client import Call, ScorerClient
 from cereals.selector import server as selector_server
@@ -39,10 +42,15 @@ def in_process_steps(
     try:
         yield Steps(
             project,
-            lambda model_id: fit_ordered(project, model_id, True, lambda _: None),
+            partial(_fit, project),
             scorer("", "", calls=Calls(project)),
             SelectorClient(selector.address, token),
             partial(report, project),
         )
     finally:
         selector.stop(0)
+
+
+def _fit(project: Project, model_id: int) -> None:
+    torch.set_num_threads(max(1, cores() // 2))  # a head's small steps gain little from the rest
+    fit_ordered(project, model_id, True, lambda _: None)

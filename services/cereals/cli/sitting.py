@@ -24,6 +24,7 @@ from cereals_common.project import Project
 from cereals_common.tasks.refusals import RefusedError
 
 OWN_VENDOR = "question-page"
+_NICENESS = 10
 
 
 def run_sitting(project: Project, open_browser: bool) -> None:
@@ -55,7 +56,8 @@ def run_sitting(project: Project, open_browser: bool) -> None:
         configure_logging(json=False)
         logging.getLogger("cereals").setLevel(logging.WARNING)  # a round every few seconds
 
-        # PyTorch loads only now, so that the page is up meanwhile.
+        # PyTorch loads only now, so that the page is up meanwhile, and it yields to the browser.
+        os.nice(_NICENESS)
         from cereals.cli.in_process import in_process_steps
         from cereals.coordinator.live import LiveCoordinator
 
