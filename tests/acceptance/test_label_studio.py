@@ -80,12 +80,19 @@ class Annotator:
     def pick(self, tool, name):
         self.page.locator(f".{tool}").get_by_text(name, exact=True).click()
 
+    def click(self, point):
+        self.move(point)
+        self.page.mouse.down()
+        self.page.mouse.up()
+
+    def has_selected(self, name):
+        row = self.page.locator(".lsf-tree-treenode-selected")
+        expect(row.get_by_text(name, exact=True)).to_be_visible(timeout=120_000)
+
     def polygon(self, points):
         self.page.keyboard.down("Control")
         for point in [*points, points[0]]:
-            self.move(point)
-            self.page.mouse.down()
-            self.page.mouse.up()
+            self.click(point)
         self.page.keyboard.up("Control")
 
     def stroke(self, start, end):
@@ -209,13 +216,20 @@ def test_what_is_drawn_and_corrected_is_what_is_stored(annotator, bridge, embedd
     annotator.polygon(square(51, 51, 61, 61))
     annotator.pick("polygon", "b")
     annotator.polygon(square(45, 45, 71, 71))
+    annotator.click((56, 56))
+    annotator.has_selected("m")
+    annotator.sees("press Esc first")
+    keyboard.press("Escape")
     annotator.pick("brush", "c")
     annotator.stroke((50, 85), (90, 85))
-    annotator.sees("press Esc first")
-    annotator.screenshot("selected")
-    keyboard.press("Escape")
+    annotator.has_selected("c")
+    annotator.screenshot("painting")
+    # A click that is aimed at the next class ends the stroke, and does not change its class.
+    annotator.page.locator(".brush").get_by_text("d", exact=True).click(force=True)
     annotator.pick("brush", "d")
     annotator.stroke((50, 98), (90, 98))
+    annotator.has_selected("d")
+    keyboard.press("Escape")
     annotator.rest("a")
     annotator.press("submit")
 
@@ -262,27 +276,29 @@ def test_two_people_share_the_queue_and_hear_what_became_of_their_work(
     second.rest("b")
     second.press("submit")
     second.look("Label everything")  # the one that was skipped
-    second.rest("c")
-    second.press("submit")
-    second.sees("More are coming")
     second.page.get_by_test_id("prev-task").click()
     second.sees("has been handed in")
     second.screenshot("closed")
     expect(second.page.get_by_test_id("bottombar-update-button")).to_be_hidden()
+    second.page.get_by_test_id("next-task").click()
+    second.look("Label everything")
+    second.rest("c")
+    second.press("submit")
+    second.page.close()
     bridge.poll()
     assert sorted(patch.labels[0, 0] for patch in embedded.patches()) == [1, 2]
 
     embedded.do(review.reject, [1], "that is a", embedded.project.settings)
     bridge.poll()
-    first.page.get_by_text("Look for new tasks").click()
-    first.look("that is a")
+    first.look("that is a")  # it comes by itself
     first.press("submit")
     first.sees("More are coming")
     bridge.poll()
-    first.page.get_by_text("Look for new tasks").click()
     first.look("came back unchanged")
+    embedded.publish(squares(3)[2:])
+    bridge.poll()
     first.press("skip")
-    first.sees("More are coming")
+    first.look("Label everything")
     bridge.poll()
     first.page.get_by_test_id("prev-task").click()
     first.page.get_by_test_id("bottombar-unskip-button").click()

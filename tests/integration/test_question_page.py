@@ -27,7 +27,7 @@ def open_with(office, count, **options):
 
 def eventually(page, read, expected):
     """Wait for a call that the page makes in the background, or as it closes."""
-    for _ in range(300):
+    for _ in range(1200):
         if read() == expected:
             return
         page.wait_for_timeout(100)
@@ -54,6 +54,8 @@ def test_the_ring_is_around_the_very_pixel_that_is_asked_about(page, embedded):
     embedded.add_image("ramps.png", np.stack([4 * ys, 3 * xs, 0 * xs], -1).astype(np.uint8))
     embedded.open().publish([sheet((2, 1, 1), (2, 30, 41), (2, 58, 78))])
     ann = Person(page, link_for(embedded, serve_page(embedded)))
+    ann.point()
+    page.keyboard.press("*")  # no brightening
     for zoom in "+-+":
         y, x = ann.point()
         page.keyboard.press(zoom)
@@ -111,7 +113,6 @@ def test_lost_replies_and_a_stopped_server_neither_lose_nor_double_answers(page,
     expect(page.get_by_role("alert")).to_contain_text("Not sent yet")
     page.unroute_all(behavior="wait")
     ann.press("22")
-    page.wait_for_load_state("networkidle")
     server.stop()
     ann.undo(3)
     ann.press("333")
@@ -140,7 +141,8 @@ def test_answers_outlive_a_browser_that_crashed_and_leases_that_expired(new_page
 def test_a_sheet_that_expires_in_hand_is_not_asked_twice(page, embedded):
     ann = Person(page, open_with(embedded, 5))
     ann.press("12")
-    page.wait_for_load_state("networkidle")
+    fetched = "performance.getEntries().filter((each) => each.name.endsWith('ReadImage')).length"
+    eventually(page, lambda: page.evaluate(fetched), 5)
     embedded.expire_leases()
     eventually(page, lambda: embedded.rows(work.leases), 2)  # the page, wanting more, gets it again
     ann.press("333")
@@ -225,6 +227,21 @@ def test_a_phone_answers_by_tap_and_the_guide_has_descriptions_and_examples(new_
     page.get_by_role("button", name="Guide").tap()
     expect(page.get_by_text(f"Any {MARKUP}")).to_be_visible()
     expect(page.get_by_role("img", name=f"An example of {MARKUP}")).to_be_visible()
+
+
+def test_the_owner_sees_the_score_and_when_to_stop_and_a_team_does_not(new_page, embedded):
+    ask(embedded.open(), 5)
+    history = [(50, 0.4, 0.1, 0.7), (900, 0.62, 0.55, 0.69)]
+    progress = {"activity": "", "model": 9, "miou": 0.62, "interval": (0.55, 0.69), "answers": 900}
+    token = embedded.do(vendors.add, "owner")
+    panel = OwnerPanel(token, lambda: progress | {"history": history, "plateau": True}, list)
+    server = serve_page(embedded, panel=panel)
+    team = Person(new_page(), link_for(embedded, server))
+    team.point()
+    owner = Person(new_page(), f"http://{server.address}/#{token}")
+    for text in ("62.0%", "55.0 to 69.0", "Trained on 900 answers", "have stopped helping"):
+        expect(owner.page.locator("#model").get_by_text(text)).to_be_visible()
+    expect(team.page.locator("#model")).to_be_hidden()
 
 
 def test_the_page_says_why_there_are_no_questions(page, embedded):

@@ -55,7 +55,10 @@ class Person:
 
     def point(self):
         """Wait for a question, and return its (y, x)."""
-        shown = self.page.wait_for_selector("#stage[data-point]").get_attribute("data-point")
+        found = self.page.wait_for_selector("#stage[data-point], #resume:not([hidden])")
+        shown = found.get_attribute("data-point")
+        if not shown and found.get_attribute("id") == "resume":
+            self.page.keyboard.press("x")  # on a slow machine, the page may have paused
         return tuple(map(int, shown.split()[1:])) if shown else self.point()
 
     def press(self, keys):

@@ -122,7 +122,8 @@ function showAnswers(undoable) {
   write("#count", work.state.answered.toLocaleString("en"));
   write("#count-unit", work.state.answered === 1 ? "answer" : "answers");
   const recent = paces.slice(-20);
-  write("#pace", recent.length > 2 ? `${(recent.reduce((a, b) => a + b) / recent.length).toFixed(1)} s each` : "");
+  const pace = recent.length > 2 ? `${(recent.reduce((a, b) => a + b) / recent.length).toFixed(1)} s each` : "";
+  for (const place of ["#pace", "#side-pace"]) write(place, pace);
   write("#saved", work.unsent.length ? (work.sendError ? "Not sent" : "Saving") : work.state.answered ? "Saved" : "");
   write("#undo span", undoable.length ? `Undo ${classes.name(undoable[0].label)}` : "Undo");
   $("#desk").classList.toggle("practised", work.state.answered >= 10);
@@ -166,6 +167,7 @@ function askName() {
 function onKey(event) {
   const { key, target } = event;
   if ($("dialog[open]")) return key === "?" && $("#guide").close();
+  if (key === "Enter" && event.repeat) return event.preventDefault(); // held on a class's button
   if (target.matches("input") || !work || event.isComposing) return;
   const command = (event.ctrlKey || event.metaKey) && key === "z" ? undo : commandFor(event);
   if (!command) return;

@@ -34,8 +34,8 @@ function showProgress({ model, miou, interval, answers, history, plateau }) {
   $("#model").dataset.answers = answers;
   write("#miou", miou === null ? "–" : `${points(miou)}%`);
   write("#interval", interval ? `mIoU, likely ${points(interval[0])} to ${points(interval[1])}` : "mIoU");
-  const measured = miou === null ? " Its score comes after a few more." : "";
-  write("#model-note", model ? `Trained on ${plural(answers, "answer")}.${measured}` : "The first model comes after a few dozen answers.");
+  const measured = miou === null ? " Its score comes after about a hundred." : "";
+  write("#model-note", model ? `Trained on ${plural(answers, "answer")}.${measured}` : "The first model comes after your first answers.");
   $("#plateau").hidden = !plateau;
   $("#open-side").classList.toggle("news", plateau);
   $("#curve").toggleAttribute("hidden", history.length < 2);
@@ -45,8 +45,10 @@ function showProgress({ model, miou, interval, answers, history, plateau }) {
 /** Draw rows of answers, mIoU and its interval as a line in a band. */
 function drawCurve(history) {
   const most = Math.max(1, ...history.map(([answers]) => answers));
-  const low = Math.floor(10 * Math.min(...history.map((row) => row[2]))) / 10;
-  const high = Math.max(Math.ceil(10 * Math.max(...history.map((row) => row[3]))) / 10, low + 0.1);
+  // The first intervals are so wide that they would flatten the line, so they are cut off.
+  const shown = [...history.map((row) => row[1]), ...history.at(-1).slice(2)];
+  const low = Math.floor(10 * Math.min(...shown)) / 10;
+  const high = Math.max(Math.ceil(10 * Math.max(...shown)) / 10, low + 0.1);
   const line = (column) => history.map((row) => `${(100 * row[0]) / most},${(100 * (high - row[column])) / (high - low)}`);
   $("#curve polyline").setAttribute("points", line(1).join(" "));
   $("#curve polygon").setAttribute("points", [...line(2), ...line(3).reverse()].join(" "));

@@ -1,9 +1,11 @@
 // The close-up and the whole picture. The point is always at the close-up's centre.
 
 const CLOSE_UP = 0.28; // of the picture's shorter side
+const CLOSE_UP_PIXELS = [48, 128]; // with more, the ring would cover small things
 const FEWEST_PIXELS = 12;
 const THUMBNAIL = 96;
 const METER = 16; // pixels across the sample from which brightness is read
+const METERED = 0.4; // of the close-up's width
 const READABLE = 100; // of 255, for the brightest quarter of a picture
 const MOST_GAIN = 7;
 
@@ -65,8 +67,9 @@ export class Viewer {
     mark(whole, left + fit * x, top + fit * y, 8 * devicePixelRatio, devicePixelRatio, "#ffd23f");
   }
 
+  /** The close-up is metered at its middle, so that a bright sky above does not keep it dark. */
   closeUpFilter() {
-    return this.filter((meter) => drawAround(meter, this.shown, METER / this.span(1)));
+    return this.filter((meter) => drawAround(meter, this.shown, METER / (METERED * this.span(1))));
   }
 
   /** The CSS filter that lifts what `draw` draws, if it is dark, to where it can be read. */
@@ -95,7 +98,8 @@ export class Viewer {
 }
 
 function usualSpan(picture) {
-  return Math.max(CLOSE_UP * Math.min(picture.width, picture.height), 48);
+  const [least, most] = CLOSE_UP_PIXELS;
+  return Math.min(Math.max(CLOSE_UP * Math.min(picture.width, picture.height), least), most);
 }
 
 function scratch(side) {
