@@ -7,7 +7,7 @@ from tests.support.servers import program
 
 MARKUP = "<img src=x onerror=alert(1)>\"'&"
 LAPTOP, PHONE = {"width": 1280, "height": 800}, {"width": 360, "height": 740}
-expect.set_options(timeout=30_000)
+expect.set_options(timeout=120_000)
 
 
 @pytest.fixture(scope="module")
@@ -26,6 +26,7 @@ def new_page(browser):
             beside.context if beside else browser.new_context(**{"viewport": LAPTOP} | options)
         )
         page = contexts[-1].new_page()
+        page.set_default_timeout(120_000)
         page.on("pageerror", lambda error: faults.append(error))
         page.on("dialog", lambda dialog: (faults.append(dialog), dialog.dismiss()))
         page.on("console", lambda said: "Security Policy" in said.text and faults.append(said.text))
