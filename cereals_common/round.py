@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
 
 def run_round(strategy: "Strategy", campaign: "Campaign", compute: "Compute") -> "Ending | None":
-    """Fit, plan, score, select and publish; or return why there is nothing to publish.
+    """Fit, plan, screen, score, select and publish; or return why there is nothing to publish.
 
     A round that was interrupted goes on from its saved plan.
     """

@@ -3,11 +3,12 @@
 The robot answers only once the whole pool is indexed, so that later rounds rank all of it.
 """
 
+import os
 import signal
 import subprocess
 import sys
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from contextlib import ExitStack, suppress
 
 import psutil
@@ -21,24 +22,39 @@ from tests.support.servers import Minio, Postgres
 
 
 class Meter:
-    """Adds up time, CPU time and peak memory by step, over the processes that this one starts."""
+    """Adds up each step's seconds, and the CPU seconds and peak memory of each part in it."""
 
     def __init__(self):
-        self.steps = defaultdict(lambda: {"seconds": 0.0, "cpu_seconds": 0.0, "peak_mb": 0})
+        self.steps = defaultdict(
+            lambda: {"seconds": 0.0, "cpu_seconds": Counter(), "peak_mb": Counter()}
+        )
         self._cpu, self._at = {}, time.perf_counter()
 
     def sample(self, step):
         """Wait a moment, and put what has happened since the last sample down to `step`."""
         time.sleep(1)
-        figures, memory = self.steps[step], 0
+        figures, memory = self.steps[step], Counter()
         for process in psutil.Process().children(recursive=True):
             with suppress(psutil.Error), process.oneshot():
-                cpu, held = sum(process.cpu_times()[:2]), process.memory_info()
-                figures["cpu_seconds"] += cpu - self._cpu.get(process, 0)
-                self._cpu[process], memory = cpu, memory + held.rss - held.shared
-        figures["peak_mb"] = max(figures["peak_mb"], round(memory / 1e6))
+                part, cpu, held = (
+                    part_of(process),
+                    sum(process.cpu_times()[:2]),
+                    process.memory_info(),
+                )
+                figures["cpu_seconds"][part] += cpu - self._cpu.get(process, 0)
+                memory[part] += (held.rss - held.shared) // 10**6
+                self._cpu[process] = cpu
+        figures["peak_mb"] |= memory | Counter(all=memory.total())
         figures["seconds"] += (now := time.perf_counter()) - self._at
         self._at = now
+
+
+def part_of(process):
+    if process.name() in ("postgres", "minio"):
+        return process.name()
+    if process.name().startswith("ray::ServeRepl"):
+        return "scorer"
+    return "command" if process.ppid() == os.getpid() else "ray"
 
 
 def step_of(project):
@@ -56,7 +72,7 @@ def measure(root, kept, count):
     with ExitStack() as stack:
         postgres, minio = stack.enter_context(Postgres()), stack.enter_context(Minio())
         places = {"ledger": {"url": postgres.new_database()}, "store": as_typed(minio.new_bucket())}
-        write_settings(root, round={"returned_share": 1}, **places)
+        write_settings(root, round={"returned_share": 1}, validation={"group": "none"}, **places)
         project, meter = Project.create(root, [(name, None) for name in CLASSES]), Meter()
 
         def launch(*arguments):
@@ -70,7 +86,9 @@ def measure(root, kept, count):
             meter.sample("ingest")
         run, started, first_tasks, robot = launch("run", "--rounds", "3"), time.time(), None, False
         while run.poll() is None:
-            meter.sample(step := step_of(project))
+            if (step := step_of(project)) not in meter.steps:
+                print(time.strftime("%X"), step, file=sys.stderr)
+            meter.sample(step)
             if first_tasks is None and task_counts(project)["queued"]:
                 first_tasks = time.time() - started
             if step == "waiting" and not robot:
