@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import lru_cache, partial
 
 from cereals_common.data.images import decode
-from cereals_common.data.pyramid import Pixels, dump_pyramid, read_box, shrink
+from cereals_common.data.pyramid import Pixels, dump_pyramid, level_for, read_box, shrink
 from cereals_common.errors import NotFoundError
 from cereals_common.geometry.regions import Region
 from cereals_common.records import PoolImage
@@ -18,6 +18,8 @@ _ROOT, _FORMAT = "tiles/", 1
 _SMALL_PIXELS, _SMALL_KEPT = 6_000_000, 4
 _HUGE_PIXELS = 2**25
 """Up to here a whole image decodes in a fraction of a second, and in 100 MB."""
+_OVERVIEW = 2
+"""The first level that is stored of an image that is only seen from afar, as in a list."""
 _LOCKS = 64
 _DECODING_LARGE = threading.Lock()
 """A process decodes one large image at a time, for its memory."""
@@ -43,22 +45,30 @@ class Pictures:
         size_hw = size_hw or box.size_hw
         if image.height * image.width <= _HUGE_PIXELS:
             return shrink(self._decoded(image)[box.slices], size_hw)
-        read = partial(read_box, partial(self._store.get, self._key(image)), image.size_hw)
+        level = level_for(image.size_hw, box, size_hw)
+        read = partial(self._read_tiles, image, box, level)
         with suppress(NotFoundError):
-            return shrink(read(box, size_hw), size_hw)
-        self.prepare(image)
-        return shrink(read(box, size_hw), size_hw)
+            return shrink(read(0), size_hw)
+        first_level = _OVERVIEW if level >= _OVERVIEW else 0
+        self.prepare(image, first_level)
+        return shrink(read(first_level), size_hw)
 
-    def prepare(self, image: PoolImage) -> None:
+    def prepare(self, image: PoolImage, first_level: int = 0) -> None:
         """Store an image's tiles, if it is huge and has none, so that no picture waits for that."""
-        if image.height * image.width > _HUGE_PIXELS:
-            with _DECODING_LARGE:
-                if not self._store.exists(self._key(image)):
-                    self._large.clear()
-                    data = self._read(image)
-                    lossless = not data.startswith(b"\xff\xd8")
-                    data = dump_pyramid(decode(data, self._settings), lossless)
-                    self._store.put(self._key(image), data)
+        key = self._key(image, first_level)
+        if image.height * image.width <= _HUGE_PIXELS or self._store.exists(key):
+            return
+        with _DECODING_LARGE:
+            if not self._store.exists(key):
+                self._large.clear()
+                data = self._read(image)
+                lossless = not data.startswith(b"\xff\xd8")
+                data = dump_pyramid(decode(data, self._settings), lossless, first_level)
+                self._store.put(key, data)
+
+    def _read_tiles(self, image: PoolImage, box: Region, level: int, first_level: int) -> Pixels:
+        read = partial(self._store.get, self._key(image, first_level))
+        return read_box(read, image.size_hw, box, level)
 
     def _decoded(self, image: PoolImage) -> Pixels:
         if image.height * image.width <= _SMALL_PIXELS:
@@ -73,8 +83,8 @@ class Pictures:
     def _decode(self, image: PoolImage) -> Pixels:
         return decode(self._read(image), self._settings)
 
-    def _key(self, image: PoolImage) -> str:
-        deciding = f"{_FORMAT} {self._settings.bands} {self._settings.value_range}"
+    def _key(self, image: PoolImage, first_level: int) -> str:
+        deciding = f"{_FORMAT} {first_level} {self._settings.bands} {self._settings.value_range}"
         return f"{_ROOT}{image.sha256}-{hashlib.sha256(deciding.encode()).hexdigest()[:8]}"
 
 

@@ -5,6 +5,7 @@ Those of a JPEG are JPEGs, and all others are lossless.
 """
 
 from collections.abc import Callable
+from functools import partial
 from itertools import accumulate
 from math import prod
 
@@ -23,29 +24,28 @@ _SIDE, _QUALITY = 256, 95
 _OFFSET = np.dtype("<u8")
 
 
-def dump_pyramid(pixels: Pixels, lossless: bool) -> bytes:
-    """Cut RGB pixels into the tiles of every level, and serialise them."""
-    tiles = []
+def dump_pyramid(pixels: Pixels, lossless: bool, first_level: int = 0) -> bytes:
+    """Cut RGB pixels into the tiles of every level; those before `first_level` are left empty."""
+    encode, tiles = encode_photo_png if lossless else partial(encode_jpeg, quality=_QUALITY), []
     for level, (height, width) in enumerate(_level_sizes(pixels.shape[:2])):
         pixels = _halve(pixels) if level else pixels
         for top in range(0, height, _SIDE):
             for left in range(0, width, _SIDE):
                 tile = pixels[top : top + _SIDE, left : left + _SIDE]
-                tiles.append(encode_photo_png(tile) if lossless else encode_jpeg(tile, _QUALITY))
+                tiles.append(encode(tile) if level >= first_level else b"")
     starts = accumulate(map(len, tiles), initial=(len(tiles) + 1) * _OFFSET.itemsize)
     return b"".join([np.array([*starts], _OFFSET).tobytes(), *tiles])
 
 
-def read_box(
-    read: ReadRange, image_hw: tuple[int, int], box: Region, size_hw: tuple[int, int]
-) -> Pixels:
-    """A box of the image, from the smallest level at which it has at least this size.
+def level_for(image_hw: tuple[int, int], box: Region, size_hw: tuple[int, int]) -> int:
+    """The most halvings after which a box of an image still has this size, and two pixels."""
+    ratio = min(side // max(2, wanted) for side, wanted in zip(box.size_hw, size_hw, strict=True))
+    return min(ratio.bit_length() or 1, len(_level_sizes(image_hw))) - 1
 
-    No pixel outside the box has any part in it.
-    """
+
+def read_box(read: ReadRange, image_hw: tuple[int, int], box: Region, level: int) -> Pixels:
+    """A box of the image at one level. No pixel outside the box has any part in it."""
     sizes = _level_sizes(image_hw)
-    ratio = min(side // wanted for side, wanted in zip(box.size_hw, size_hw, strict=True))
-    level = min(ratio.bit_length(), len(sizes), min(box.size_hw).bit_length() - 1 or 1) - 1
     box = Region(
         -(-box.top >> level), -(-box.left >> level), box.bottom >> level, box.right >> level
     )

@@ -71,6 +71,18 @@ def test_a_reduced_box_of_a_jpeg_looks_like_the_box_resized(tmp_path, request, h
 
 
 @pytest.mark.usefixtures("all_are_huge")
+def test_an_image_that_is_only_seen_from_afar_takes_little_room(tmp_path):
+    source, whole = Source(tmp_path, smooth(1200, 1600)), Region(0, 0, 1200, 1600)
+    seen = [source.pictures().crop(source.image, whole, (120, 160)) for _ in range(2)]
+    [overview] = source.store.list("")
+    source.pictures().prepare(source.image)
+
+    assert np.array_equal(seen[0], source.pictures().crop(source.image, whole, (120, 160)))
+    assert sum(each.size for each in source.store.list("")) > 10 * overview.size
+    assert source.reads == 2
+
+
+@pytest.mark.usefixtures("all_are_huge")
 def test_a_reduced_box_shows_nothing_from_outside_it(tmp_path):
     pixels, box = np.full((1200, 1200, 3), 255, np.uint8), Region(101, 99, 1003, 1001)
     pixels[box.slices] = 0

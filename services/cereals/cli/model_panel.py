@@ -6,12 +6,13 @@ from numpy.typing import NDArray
 
 from cereals.console.visit import Prelabeller
 from cereals.scorer_client import PrelabelCall
+from cereals_common.data.images import encode_jpeg
 from cereals_common.geometry.raster import rasterise
 from cereals_common.geometry.regions import Region
 from cereals_common.ledger import activity, browsing, classes, models
 from cereals_common.project import Project
 from cereals_common.quality.progress import labels_stopped_paying
-from cereals_common.report.overlays import View, data_url, labels_png, photo_jpeg
+from cereals_common.report.overlays import View, data_url, labels_png
 
 _PREVIEWS = 3
 _MOST_HW = (512, 768)
@@ -56,7 +57,9 @@ def previews(project: Project, predict: Prelabeller) -> list[dict[str, object]]:
         overlay = labels_png([(view.box, labels)], [each.colour for each in listed], view)
         shown.append(
             {
-                "photo": data_url(photo_jpeg(project.load(image), view), "image/jpeg"),
+                "photo": data_url(
+                    encode_jpeg(project.pictures.crop(image, view.box), 90), "image/jpeg"
+                ),
                 "overlay": data_url(overlay, "image/png"),
                 "shape": width / height,
                 "names": _name_places(labels, listed),
