@@ -73,8 +73,7 @@ def plan_narrowing(project: Project, within: float) -> Narrowing:
             return Narrowing(margin, new, wanted - len(new), [], questions)
         drawn = LabelTotals.of(labels.patches(tx, labels.current(tx, None)))
         density = sizing.vertex_density(drawn.vertices, drawn.pixels - drawn.corrected_pixels, 1)
-        images = pool.by_id(tx, new).values()
-    regions = [validation.region_task(image, settings.seed, density) for image in images]
+        regions = validation.region_tasks(tx, settings, new, density)
     return Narrowing(margin, new, wanted - len(new), regions, 0)
 
 

@@ -1,6 +1,6 @@
 """Buying a small random validation set of regions or points, where none was imported."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from itertools import compress
 
 import numpy as np
@@ -12,6 +12,7 @@ from cereals_common.learning.index import Index, Points, points_of
 from cereals_common.ledger import charges, checks, holdout, labels, models, pool, tasks
 from cereals_common.project import Project
 from cereals_common.quality.points import disputed, questions_due, stratified_sample
+from cereals_common.quality.validation_tiles import tile_tasks
 from cereals_common.records import Bought, Candidate, PlannedTask, PoolImage
 from cereals_common.round import Selector, round_seed
 from cereals_common.selection import sizing
@@ -26,7 +27,6 @@ _MOST_REPLACED = 2
 _MOST_CELLS = 20_000
 _SMALLEST_POOL = 8
 _BUDGET_SHARE = 0.1
-_SHORTEST_SIDE, _LONGEST_SIDE = 64, 1024
 
 
 def choose_validation(project: Project, by_questions: bool = False) -> None:
@@ -62,16 +62,17 @@ def _image_count(
     tx: Connection, settings: Settings, ids: NDArray[np.int64], by_questions: bool
 ) -> int:
     """How many validation images to have; fewer where drawing them would eat the budget."""
-    count, total = (
-        settings.validation.image_count(len(ids), by_questions),
-        charges.total_in_force(tx, settings),
-    )
-    if by_questions or settings.validation.images is not None or not total:
+    count = settings.validation.image_count(len(ids), by_questions)
+    return count if by_questions else _affordable(tx, settings, count, pool.get(tx, int(ids[0])))
+
+
+def _affordable(tx: Connection, settings: Settings, count: int, image: PoolImage) -> int:
+    """At most `count`: the tasks, on images like this one, that a tenth of the budget pays for."""
+    total = charges.total_in_force(tx, settings)
+    if settings.validation.images is not None or not total:
         return count
-    image = pool.get(tx, int(ids[0]))
-    task = region_task(
-        image, settings.seed, sizing.vertex_density(0, 0, image.height * image.width)
-    )
+    density = sizing.vertex_density(0, 0, image.height * image.width)
+    [task] = tile_tasks(image, settings.seed, density)
     each = settings.price.cost(total.unit, task.clicks, task.pixels)
     return min(count, int(_BUDGET_SHARE * float(total.amount / each)))
 
@@ -139,25 +140,19 @@ def point_sheets(
 def validation_regions(
     project: Project, bought: Bought, vertex_density: float
 ) -> list[PlannedTask]:
-    """A task for each validation image that has neither labels nor a task yet."""
+    """The tasks of each validation image that has neither labels nor a task yet."""
     with project.ledger.read() as tx:
-        images = pool.by_id(tx, set(holdout.validation_ids(tx)) - set(bought))
-    return [region_task(image, project.settings.seed, vertex_density) for image in images.values()]
+        new = set(holdout.validation_ids(tx)) - set(bought)
+        return region_tasks(tx, project.settings, new, vertex_density)
 
 
-def region_task(image: PoolImage, seed: int, vertex_density: float) -> PlannedTask:
-    """A task of a random quarter of an image, or of a smaller tile if that is too much work."""
-    rng = np.random.default_rng([seed, image.id])
-    parts = [
-        max(2, -(-side // _LONGEST_SIDE)) if side >= 2 * _SHORTEST_SIDE else 1
-        for side in image.size_hw
-    ]
-    height, width = (side // count for side, count in zip(image.size_hw, parts, strict=True))
-    top, left = (
-        int(rng.integers(max(2, count))) * room // max(1, count - 1)
-        for count, room in zip(parts, (image.height - height, image.width - width), strict=True)
-    )
-    region = Region(top, left, top + height, left + width)
-    whole = region.size_hw == image.size_hw
-    clicks = sizing.expected_clicks(vertex_density * region.pixels, whole=whole)
-    return PlannedTask(image.id, (Candidate(image.id, region, 0, 0, clicks),))
+def region_tasks(
+    tx: Connection, settings: Settings, image_ids: Collection[int], vertex_density: float
+) -> list[PlannedTask]:
+    """Tasks to validate on these images. Large ones share as many as their frames would have."""
+    if not (images := [*pool.by_id(tx, image_ids).values()]):
+        return []
+    frames = round(pool.count(tx) * sizing.frame_count(images) / len(images))
+    count = _affordable(tx, settings, settings.validation.image_count(frames, False), images[0])
+    each = count // max(1, len(holdout.validation_ids(tx)))
+    return [task for i in images for task in tile_tasks(i, settings.seed, vertex_density, each)]

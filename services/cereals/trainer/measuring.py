@@ -7,6 +7,7 @@ from itertools import groupby
 import numpy as np
 
 from cereals_common.errors import NotFoundError, UsageError
+from cereals_common.geometry.regions import Region
 from cereals_common.learning.evaluation import measure
 from cereals_common.learning.features import FeatureCache
 from cereals_common.learning.index import Index, points_of
@@ -98,9 +99,11 @@ class Validation:
         rest: list[int] = np.flatnonzero(found == NO_LABEL).tolist()
         rest.sort(key=lambda at: self.answers[at].image.id)
         for image, rows in groupby(rest, lambda at: self.answers[at].image):
-            labels = predict(model, self.project.load(image))
-            for at in rows:
-                found[at] = labels[self.answers[at].y, self.answers[at].x]
+            points = {at: (self.answers[at].y, self.answers[at].x) for at in rows}
+            within = [Region(y, x, y + 1, x + 1) for y, x in points.values()]
+            labels = predict(model, self.project.load(image), within)
+            for at, point in points.items():
+                found[at] = labels[point]
         return [*map(int, found)]
 
     def _fits_index(self, model: Segmenter) -> bool:
