@@ -26,6 +26,7 @@ from cereals_common.settings.money import Budget
 from cereals_common.settings.scoring import Scoring
 from cereals_common.settings.section import Section
 from cereals_common.settings.selection import Fusion, StopSettings
+from cereals_common.steering import Steering
 from cereals_common.tasks.pace import CENTRAL, Pace
 
 if TYPE_CHECKING:
@@ -37,7 +38,9 @@ def run_round(strategy: "Strategy", campaign: "Campaign", compute: "Compute") ->
 
     A round that was interrupted goes on from its saved plan.
     """
-    plan = campaign.saved_plan()
+    from cereals_common.strategies.steered import Steered  # which imports this module
+
+    plan, steered = campaign.saved_plan(), Steered(strategy)
     if plan is None:
         compute.fit()
         state = campaign.state()
@@ -47,10 +50,10 @@ def run_round(strategy: "Strategy", campaign: "Campaign", compute: "Compute") ->
             return Ending.BUDGET_SPENT
         if not state.pool:
             return Ending.POOL_EXHAUSTED
-        plan = strategy.plan(state)
-        campaign.save_plan(plan, strategy.images_to_score(state, plan, compute))
+        plan = steered.plan(state)
+        campaign.save_plan(plan, steered.images_to_score(state, plan, compute))
     compute.score(plan)
-    tasks = strategy.select(campaign.state(), plan, compute)
+    tasks = steered.select(campaign.state(), plan, compute)
     if campaign.publish(plan, tasks):
         return None
     return Ending.BUDGET_SPENT if tasks else Ending.POOL_EXHAUSTED
@@ -124,6 +127,7 @@ class CampaignState:
     pace: Pace = CENTRAL
     most_questions: int | None = None
     """If given, the size of a round of questions, unless a budget allows fewer."""
+    steering: Steering = field(default_factory=Steering)
 
     @property
     def seed(self) -> int:

@@ -52,6 +52,10 @@ class CellQuery(Section):
     count: int
     per_image: bool = False
     """Rank images instead: each by its best cell, with a score for all its cells together."""
+    priorities: tuple[float, ...] = ()
+    """By class id, how much its uncertainty counts; empty if all count once."""
+    images: tuple[int, ...] = ()
+    """If given, the ids of the only images to rank."""
 
 
 class Ranked(NamedTuple):

@@ -153,9 +153,10 @@ def withdraw_stale(tx: Connection, before_round: int) -> int:
     return _move_all(tx, "withdrawn", waiting & stale)
 
 
-def withdraw_images(tx: Connection, image_ids: Collection[int]) -> int:
+def withdraw_images(tx: Connection, image_ids: Collection[int], leased_too: bool = True) -> int:
     """Withdraw every open or skipped task that shows one of these images, and count them."""
-    gone, undone = set(image_ids), tasks.c.state.in_([*OPEN, "skipped"])
+    states = [state for state in (*OPEN, "skipped") if leased_too or state != "leased"]
+    gone, undone = set(image_ids), tasks.c.state.in_(states)
     with changing(tx):
         rows = tx.execute(select(*tasks.c["id", "candidates"]).where(undone))
         ids = [row.id for row in rows if any(each.image_id in gone for each in row.candidates)]

@@ -33,7 +33,7 @@ from cereals_common.models.tiles import cut
 from cereals_common.models.upsampling import at_cells
 from cereals_common.records import Bought, Load, PoolImage
 from cereals_common.scoring.feed import ImageWindows, Read
-from cereals_common.scoring.information import class_weighted
+from cereals_common.scoring.information import class_weighted, prioritised
 from cereals_common.scoring.pipeline import Pipeline, window_side
 from cereals_common.settings.scoring import ScoringSettings
 from cereals_common.storage.prefetch import ahead
@@ -90,8 +90,10 @@ def uncertain_cells(
 
     def rank(cells: IndexCells) -> Ranked:
         cells = cells[~np.isin(cells.image_ids, skipped)] if len(skipped) else cells
+        cells = cells[np.isin(cells.image_ids, query.images)] if query.images else cells
         probabilities = _probabilities(model, cells).T[None, ..., None]
-        scores = class_weighted(probabilities, model.class_shares).flatten().cpu().numpy()
+        uncertainty = class_weighted(probabilities, model.class_shares)
+        scores = prioritised(uncertainty, probabilities, query.priorities).flatten().cpu().numpy()
         scores /= cells.edge + _FLAT
         points = cells.points
         free = outside(points, bought)

@@ -1,6 +1,6 @@
 """How much a label would teach, per cell. Classes are on axis 1; results drop that axis."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor
@@ -23,6 +23,15 @@ def class_weighted(probabilities: Tensor, class_prior: Tensor) -> Tensor:
     """Gini impurity weighted towards rare classes: Σ p(1 − p) / √prior."""
     weights = class_prior.clamp(min=RAREST_SHARE).rsqrt().view(-1, 1, 1)
     return (probabilities * (1 - probabilities) * weights).sum(1)
+
+
+def prioritised(uncertainty: Tensor, probabilities: Tensor, priorities: Sequence[float]) -> Tensor:
+    """Uncertainty times each cell's expected priority; a class that is not listed has 1."""
+    weight: Tensor | int = 1
+    for class_id, priority in enumerate(priorities[: probabilities.shape[1]]):
+        if priority != 1:  # plain numbers, since a CUDA graph cannot copy a tensor to its device
+            weight = weight + (priority - 1) * probabilities[:, class_id]
+    return uncertainty * weight if priorities else uncertainty
 
 
 def erode(uncertainty: Tensor) -> Tensor:

@@ -54,6 +54,8 @@ class MapHead:
         else:
             measure = information.find_measure(self.request.measure)
             uncertainty = measure(cells.logits.softmax(1), self.model.class_shares)
+        if priorities := self.request.priorities:
+            uncertainty = information.prioritised(uncertainty, cells.logits.softmax(1), priorities)
         border = border_clicks(image_hw, self.request.region_size, cell)
         return torch.stack(
             [uncertainty, cells.clicks.add(boundaries(cells.logits), alpha=border)], 1

@@ -18,6 +18,8 @@ class Scoring(Section):
     """The side of the regions that will be selected, in pixels."""
     seed: int = 0
     """Seeds the dropout passes of vote entropy."""
+    priorities: tuple[float, ...] = ()
+    """By class id, how much its uncertainty counts; empty if all count once."""
 
 
 class ScoringSettings(Section):

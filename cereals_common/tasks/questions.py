@@ -10,6 +10,11 @@ from cereals_common.records import Answer, Candidate, Labels, PlannedTask, PoolI
 from cereals_common.tasks.effort import Effort
 
 
+def question(image_id: int, y: int, x: int) -> Candidate:
+    """A question about one pixel, which no model has scored."""
+    return Candidate(image_id, Region(y, x, y + 1, x + 1), 0, 0, clicks=1)
+
+
 def sheets(questions: Sequence[Candidate], size: int) -> list[PlannedTask]:
     """Split ranked questions into sheets of up to `size`, of even sizes and in rank order.
 

@@ -14,7 +14,17 @@ from cereals import metrics
 from cereals.coordinator import upkeep
 from cereals.coordinator.steps import INDEX_SECONDS, Steps
 from cereals_common.errors import CerealsError, CrashError, NotFoundError, UnavailableError
-from cereals_common.ledger import activity, budget, charges, pool, rounds, standings, tasks
+from cereals_common.ledger import (
+    activity,
+    budget,
+    charges,
+    classes,
+    pool,
+    rounds,
+    standings,
+    steering,
+    tasks,
+)
 from cereals_common.ledger.rounds import Round
 from cereals_common.ledger.supervision import Supervisor
 from cereals_common.project import Project
@@ -205,6 +215,8 @@ class Coordinator:
             pool.set_aside_count(tx),
             work,
             charges.total_in_force(tx, settings),
+            steering.summary(tx),
+            classes.revision(tx),
         )
 
     def _say(self, doing: str) -> None:
