@@ -5,7 +5,8 @@ been split from its own.
 """
 
 import zlib
-from collections.abc import Collection, Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -89,6 +90,19 @@ def without_replaced(answers: Sequence[Answer]) -> Sequence[Answer]:
         return answers
     fresh = {(a.image.id, a.y, a.x) for a in answers if not a.maybe and a.class_id != NO_LABEL}
     return [certain_answer(a) if (a.image.id, a.y, a.x) in fresh else a for a in answers]
+
+
+def due_again(answers: Sequence[Answer], asked: Mapping[tuple[int, int, int], int]) -> list[Answer]:
+    """An outdated answer for each point that may be asked again, given how often each was `asked`.
+
+    That is none that is still out, or that has three outdated answers already.
+    """
+    given = Counter((each.image.id, each.y, each.x) for each in answers)
+    old = defaultdict(list)
+    for each in answers:
+        if each.maybe:
+            old[each.image.id, each.y, each.x].append(each)
+    return [own[0] for at, own in old.items() if len(own) < 3 and asked.get(at, 0) <= given[at]]
 
 
 def may_agree(

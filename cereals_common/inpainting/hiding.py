@@ -81,5 +81,6 @@ def hide(
         for parts, where in ((kept, ~hiding), (hidden, hiding)):
             labels = np.where(where, patch.labels, np.uint8(NO_LABEL))
             if labels.min() != NO_LABEL:
-                parts.append(Patch.of(patch.image, patch.region, labels))
+                part = Patch.of(patch.image, patch.region, labels)
+                parts.append(replace(part, splits=patch.splits))
     return kept, hidden

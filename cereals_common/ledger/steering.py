@@ -82,6 +82,12 @@ def left_out_ids(tx: Connection) -> Ids:
     return _images_in(tx, preferred=False)
 
 
+def selectable_ids(tx: Connection) -> Ids:
+    """In order, the images in which work may be bought."""
+    ids = pool.selectable_ids(tx)
+    return ids[~np.isin(ids, left_out_ids(tx))]
+
+
 def for_round(tx: Connection, selectable: Ids, seed: int) -> Steering:
     """The steering of a round that may choose among these images."""
     now, preferred = summary(tx), np.intersect1d(_images_in(tx, preferred=True), selectable)

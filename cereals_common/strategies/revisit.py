@@ -5,6 +5,7 @@ from collections import Counter
 import numpy as np
 
 from cereals_common.learning.index import points_of
+from cereals_common.lineage import due_again
 from cereals_common.records import PlannedTask
 from cereals_common.round import CampaignState, Plan, Selector
 from cereals_common.selection import draws
@@ -19,22 +20,11 @@ _FEW_EXAMPLES = 5
 def outdated_questions(state: CampaignState, plan: Plan, selector: Selector) -> list[PlannedTask]:
     """Sheets of the outdated answers' points that look most like a later class.
 
-    While such a class has few answers the model cannot tell, so other points are tried too. A
-    point is asked again once for each change, and never while it is still out.
+    While such a class has few answers the model cannot tell, so other points are tried too.
     """
-    if not (plan.questions and (old := [each for each in state.answers if each.maybe])):
-        return []
-    given = Counter((each.image.id, each.y, each.x) for each in state.answers)
-    outdated = Counter((each.image.id, each.y, each.x) for each in old)
+    old = due_again(state.answers, state.asked) if plan.questions else []
     selectable = draws.by_id(state.pool, {each.image.id for each in old})
-    waiting = [
-        each
-        for each in old
-        if each.image.id in selectable
-        and state.asked.get(point := (each.image.id, each.y, each.x), 0) <= given[point]
-        and outdated[point] < 3
-    ]
-    if not (waiting := [*{(a.image.id, a.y, a.x): a for a in waiting}.values()]):
+    if not (waiting := [each for each in old if each.image.id in selectable]):
         return []
     odds = np.nan_to_num(selector.predict(points_of(waiting)))
     odds = np.pad(odds, [(0, 0), (0, 256 - odds.shape[1])])  # the model may lack the newest class

@@ -11,6 +11,7 @@ from cereals.cli.commands import (
     batch,
     bridge,
     budget,
+    classes,
     export,
     inpaint,
     label,
@@ -23,6 +24,7 @@ from cereals.cli.commands import (
     simulate,
     sources,
     status,
+    steer,
     sweep,
     validate,
     vendor,
@@ -39,8 +41,8 @@ app = typer.Typer(
     context_settings={"max_content_width": 120, "help_option_names": ["-h", "--help"]},
 )
 for module in (
-    *(label, setup, sources, labels, export, run, status, validate, budget, predict, inpaint),
-    *(simulate, sweep),
+    *(label, setup, classes, sources, labels, export, run, status, validate, steer, budget),
+    *(predict, inpaint, simulate, sweep),
     *(bridge, batch, vendor, review, serve),
 ):
     app.add_typer(module.app)

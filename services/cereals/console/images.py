@@ -3,18 +3,20 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
+from pydantic import Field
 from sqlalchemy import Connection
 
 from cereals.console.rounds import find_round
 from cereals.console.visit import PAGE_SIZE, Number, Text, Visiting
 from cereals_common.geometry.regions import Region
-from cereals_common.ledger import browsing, classes, models, rounds
+from cereals_common.ledger import browsing, classes, models, rounds, steering
 from cereals_common.report.overlays import View
 from cereals_common.selection.shards import Shard
 
 router = APIRouter()
 _SIDE = 1024
 _ROUND_TABS = 5
+Coordinate = Annotated[int, Field(ge=0, le=10**9)]
 
 
 def shard_with(tx: Connection, number: int, image_id: int) -> Shard | None:
@@ -38,6 +40,8 @@ def show_image(
     visit: Visiting,
     image_id: Number,
     number: Annotated[Number | None, Query(alias="round")] = None,
+    y: Coordinate | None = None,
+    x: Coordinate | None = None,
 ) -> Response:
     settings = visit.project.settings
     with visit.project.ledger.read() as tx:
@@ -70,4 +74,6 @@ def show_image(
             is_labelled=bool(browsing.labels_on(tx, image_id)),
             answers=browsing.answers_on(tx, image_id),
             classes=classes.listing(tx),
+            spot=None if y is None or x is None else (y, x),
+            wishes=[each for each in steering.summary(tx).wishes if each.image_id == image_id],
         )

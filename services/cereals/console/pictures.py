@@ -71,7 +71,8 @@ def label_overlay(
     """A PNG of the image's labels, or of one annotation's whatever its verdict."""
     with visit.site.decoding, visit.project.ledger.read() as tx:
         ids = [annotation] if annotation else browsing.labels_on(tx, image.id)
-        return _overlay_png(visit, ((p.region, p.labels) for p in labels.patches(tx, ids)), view)
+        drawn = labels.patches(tx, ids, outdated=True)
+        return _overlay_png(visit, ((patch.region, patch.labels) for patch in drawn), view)
 
 
 @router.get("/images/{image_id}/opinion.png")

@@ -11,7 +11,7 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from cereals import web
-from cereals.console import access, images, overview, pictures, quality, review, rounds
+from cereals.console import access, images, overview, pictures, quality, review, rounds, steering
 from cereals.console.sessions import Sessions
 from cereals.console.visit import Prelabeller, Site, Visit
 from cereals.scorer_client import PrelabelCall, ScorerClient
@@ -63,7 +63,7 @@ def _build_app(project: Project, scorer: Prelabeller | None) -> FastAPI:
     app.get("/style.css")(lambda: Response(STYLE, media_type="text/css"))
     app.get("/console.js")(lambda: Response(_SCRIPT, media_type="text/javascript"))
     app.include_router(access.router)
-    for pages in (overview, rounds, images, pictures, review, quality):
+    for pages in (overview, rounds, images, pictures, review, quality, steering):
         app.include_router(pages.router, dependencies=[Depends(access.require_sign_in)])
     return app
 

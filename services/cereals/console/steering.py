@@ -3,16 +3,15 @@
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Form, Response
-from pydantic import Field
 
-from cereals.console.visit import Number, Text, Visiting, link, redirect
+from cereals.console.images import Coordinate
+from cereals.console.visit import Number, Text, Visiting, redirect
 from cereals_common.errors import UsageError
 from cereals_common.ledger import class_examples, classes, models, outdated, pool, steering
-from cereals_common.report.overlays import View, marked_jpeg
+from cereals_common.report.overlays import marked_jpeg
 from cereals_common.steering import WishKind
 
 router = APIRouter()
-Coordinate = Annotated[int, Field(ge=0, le=10**9)]
 Typed = Annotated[Text, Form(max_length=4096)]
 
 
@@ -39,7 +38,9 @@ def set_priority(visit: Visiting, name: Typed, priority: Annotated[float, Form()
 
 @router.post("/steering/folder")
 def mark_folder(
-    visit: Visiting, folder: Typed, choice: Annotated[Literal["prefer", "leave-out", "clear"], Form()]
+    visit: Visiting,
+    folder: Typed,
+    choice: Annotated[Literal["prefer", "leave-out", "clear"], Form()],
 ) -> Response:
     with visit.project.ledger.begin() as tx:
         if choice == "clear":

@@ -13,12 +13,23 @@ from sqlalchemy import Connection
 from cereals.scorer_client import PrelabelCall, ScorerClient
 from cereals_common.errors import BadInputError, CerealsError
 from cereals_common.geometry.shapes import Shape
-from cereals_common.ledger import charges, holdout, labels, models, pace, pool, rounds, tasks
+from cereals_common.ledger import (
+    charges,
+    holdout,
+    labels,
+    models,
+    pace,
+    pool,
+    rounds,
+    steering,
+    tasks,
+)
 from cereals_common.project import Project
 from cereals_common.quality.progress import stopping_scores
 from cereals_common.records import Bought, PlannedTask, PoolImage
-from cereals_common.round import CampaignState, Ending, LabelTotals, Plan
+from cereals_common.round import CampaignState, Ending, LabelTotals, Plan, round_seed
 from cereals_common.selection import spending
+from cereals_common.steering import Steering
 from cereals_common.tasks.pace import fit_pace
 
 Ids = NDArray[np.int64]
@@ -42,28 +53,32 @@ class LedgerCampaign:
     most_questions: int | None = None
     selectable: Ids = field(init=False)
     bought: Bought = field(init=False)
-    """Both as `state` last read them."""
+    steered: Steering = field(init=False)
+    """All three as `state` last read them."""
 
     def state(self) -> CampaignState:
         ledger, settings = self.project.ledger, self.project.settings
         with ledger.read() as tx:
             model = models.current(tx) if self.round.step == "train" else self.round.model_id
             annotation_ids = labels.current(tx, validation=False) if model else []
-            self.selectable, self.bought = pool.selectable_ids(tx), tasks.bought(tx)
-            answers = [*labels.answers(tx, annotation_ids)]
+            self.selectable, self.bought = steering.selectable_ids(tx), tasks.bought(tx)
+            seed = round_seed(settings, self.round.number)
+            self.steered = steering.for_round(tx, self.selectable, seed)
+            answers = [*labels.answers(tx, annotation_ids, outdated=True)]
             validation = {*holdout.validation_ids(tx)}
             return CampaignState(
                 settings,
                 self.round.number,
                 pool.PoolView(ledger, self.selectable),
                 self.bought,
-                LabelTotals.of(labels.patches(tx, annotation_ids), answers),
+                LabelTotals.of(labels.patches(tx, annotation_ids, outdated=True), answers),
                 charges.totals(tx, settings).uncommitted,
                 tasks.predicted_and_real(tx),
                 answers,
                 {point: n for point, n in tasks.asked(tx).items() if point[0] not in validation},
                 fit_pace(pace.timed(tx)),
                 self.most_questions,
+                self.steered,
             )
 
     def mious(self) -> list[float]:
@@ -93,7 +108,7 @@ class LedgerCampaign:
                 "score",
                 model_id=model.id if model else None,
                 # Without what is unused, so that release 0.1.0 can read it after a rollback.
-                plan=plan.model_dump_json(exclude=None if plan.questions else {"questions"}),
+                plan=plan.model_dump_json(exclude=_unused(plan)),
                 last_scored_id=int(scored[-1]) if len(scored) else None,
             )
         self.after_stage("train")
@@ -121,6 +136,7 @@ class LedgerCampaign:
             )
             if not count:
                 return False
+            steering.mark_met(tx, self.steered.wishes, number)
             exhausted = not room and count == len(validation) + len(planned)
             self.advance(tx, "published", note=Ending.POOL_EXHAUSTED.value if exhausted else "")
         self.after_stage("select")
@@ -188,6 +204,14 @@ def set_aside(project: Project, reasons: dict[int, str], tried: int, what: str, 
         raise CerealsError(f"{len(reasons)} of {tried} images {what}: {reasons[min(reasons)]}")
     with project.ledger.begin() as tx:
         pool.set_aside(tx, reasons)
+
+
+def _unused(plan: Plan) -> dict[str, Any]:
+    """The fields of a plan that are new since release 0.1.0, and that say nothing in this one."""
+    unused: dict[str, Any] = {} if plan.questions else {"questions": True}
+    return unused | (
+        {"scoring": {"priorities"}} if plan.scoring and not plan.scoring.priorities else {}
+    )
 
 
 def _with_room(

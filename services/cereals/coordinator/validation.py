@@ -9,7 +9,8 @@ from sqlalchemy import Connection
 
 from cereals_common.geometry.regions import Region
 from cereals_common.learning.index import Index, Points, points_of
-from cereals_common.ledger import charges, checks, holdout, labels, models, pool, tasks
+from cereals_common.ledger import charges, checks, holdout, labels, models, pool, steering, tasks
+from cereals_common.lineage import certain_answer, due_again
 from cereals_common.project import Project
 from cereals_common.quality.points import disputed, questions_due, stratified_sample
 from cereals_common.quality.validation_tiles import tile_tasks
@@ -53,7 +54,7 @@ def choose_validation(project: Project, by_questions: bool = False) -> None:
 def untouched_images(tx: Connection, settings: Settings, count: int) -> list[int]:
     """Up to `count` random pool images that could be held out, having no label and no task."""
     touched = [*tasks.bought(tx), *{point[0] for point in tasks.asked(tx)}]
-    among = np.setdiff1d(pool.selectable_ids(tx), touched).tolist()
+    among = np.setdiff1d(steering.selectable_ids(tx), touched).tolist()
     seed = settings.seed + len(holdout.validation_ids(tx))
     return holdout.choose(tx, among, count, settings.validation, seed, touched)
 
@@ -101,23 +102,28 @@ def validation_questions(
 
 def validates_on_regions(tx: Connection) -> bool:
     """Whether any validation label is drawn, in which case models are not measured on points."""
-    return any(p.has_labels for p in labels.patches(tx, labels.current(tx, validation=True)))
+    drawn = labels.patches(tx, labels.current(tx, validation=True), outdated=True)
+    return any(patch.has_labels for patch in drawn)
 
 
 def point_sheets(
     project: Project, index: Index, predict: Predict, count: int, seed: int, new: bool = True
 ) -> list[PlannedTask]:
-    """Up to `count` validation questions: disputed answers again, and then `new` points."""
+    """Up to `count` validation questions: outdated and disputed answers again, and then `new` points."""
     with project.ledger.read() as tx:
-        images, asked = pool.by_id(tx, holdout.validation_ids(tx)), tasks.asked(tx)
-        answers = [*labels.answers(tx, labels.current(tx, validation=True))]
+        images, asked = pool.by_id(tx, _askable_ids(tx)), tasks.asked(tx)
+        given = labels.answers(tx, labels.current(tx, validation=True), outdated=True)
+        answers = [each for each in given if each.image.id in images]
+    rng = np.random.default_rng(seed)
     chosen: list[tuple[list[int], float]] = []
     if answers:
         odds = predict(points_of(answers))
         indexed = ~np.isnan(odds[:, 0])
-        again = disputed([*compress(answers, indexed)], odds[indexed].argmax(1).tolist(), asked)
+        certain = [*map(certain_answer, compress(answers, indexed))]
+        old = due_again(answers, asked)
+        again = [old[at] for at in rng.permutation(len(old))]  # any part of them is a fair sample
+        again += disputed(certain, odds[indexed].argmax(1).tolist(), asked)
         chosen = [([each.image.id, each.y, each.x], each.weight) for each in again[:count]]
-    rng = np.random.default_rng(seed)
     if new and len(chosen) < count:
         cells = index.cells(images)
         ids, rows, sizes = np.unique(cells.image_ids, return_inverse=True, return_counts=True)
@@ -142,7 +148,7 @@ def validation_regions(
 ) -> list[PlannedTask]:
     """The tasks of each validation image that has neither labels nor a task yet."""
     with project.ledger.read() as tx:
-        new = set(holdout.validation_ids(tx)) - set(bought)
+        new = _askable_ids(tx) - set(bought)
         return region_tasks(tx, project.settings, new, vertex_density)
 
 
@@ -156,3 +162,8 @@ def region_tasks(
     count = _affordable(tx, settings, settings.validation.image_count(frames, False), images[0])
     each = count // max(1, len(holdout.validation_ids(tx)))
     return [task for i in images for task in tile_tasks(i, settings.seed, vertex_density, each)]
+
+
+def _askable_ids(tx: Connection) -> set[int]:
+    """The validation images that are in no folder which is left out."""
+    return {*holdout.validation_ids(tx)} - {*steering.left_out_ids(tx).tolist()}

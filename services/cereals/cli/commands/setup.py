@@ -1,4 +1,4 @@
-"""Starting a project, and giving it images and classes."""
+"""Starting a project, and giving it images."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from cereals.cli.commands import classes as class_commands
 from cereals.cli.commands.layouts import ImagePattern, LabelPattern, counted, passed_over
 from cereals.cli.terminal import JsonFlag, ProjectDir, print_json, progress, say
 from cereals_common.errors import UsageError
@@ -16,7 +15,6 @@ if TYPE_CHECKING:
     from cereals_common.data.ingest import Ingested
 
 app = typer.Typer()
-app.add_typer(class_commands.app)
 
 _FIRST_SETTINGS = """\
 # Every setting has a default; docs/settings.md lists them all. To change one, remove its "#".

@@ -37,6 +37,18 @@ function rememberOverlay({ target }) {
   if (target.name === "overlay") localStorage.setItem("overlay", target.id);
 }
 
+// A click on one of an image's pictures chooses that pixel.
+function chooseSpot({ target, clientX, clientY }) {
+  const picture = target.closest?.(".spots svg.picture");
+  if (!picture) return;
+  const point = new DOMPoint(clientX, clientY).matrixTransform(picture.getScreenCTM().inverse());
+  const [{ width, height }, address] = [picture.viewBox.baseVal, new URL(location)];
+  if (point.x < 0 || point.y < 0 || point.x >= width || point.y >= height) return;
+  for (const axis of "xy") address.searchParams.set(axis, Math.floor(point[axis]));
+  location.replace(address);
+}
+
+addEventListener("click", chooseSpot);
 addEventListener("change", rememberOverlay);
 addEventListener("error", explainMissingPicture, true);
 addEventListener("hashchange", signInFromLink);
