@@ -14,7 +14,7 @@ from cereals_common.experiments.results import parse
 from cereals_common.inpainting.calibration import Threshold
 from cereals_common.inpainting.results import FinishedInpainting, InpaintingResults
 from cereals_common.inpainting.uncertainty import LEVELS, Inpainted
-from cereals_common.ledger import labels, models, pool
+from cereals_common.ledger import classes, labels, models, pool
 from cereals_common.records import NO_LABEL, PoolImage
 from cereals_common.storage.store import Store
 
@@ -47,6 +47,8 @@ class Filler:
         results = InpaintingResults(store, model_id)
         if not {*models.order_of(tx, model_id).annotation_ids} <= {*labels.current(tx, None)}:
             raise NotFoundError("labels that it used were withdrawn; run `cereals inpaint` again")
+        if any(each.at > models.get(tx, model_id).created_at for each in classes.changes(tx)):
+            raise NotFoundError("the classes have changed since; run `cereals inpaint` again")
         stored, selectable = results.image_ids(), {*pool.selectable_ids(tx).tolist()}
         if len(stored) < done.images and selectable - stored:  # an erased image is no loss
             raise NotFoundError("the store has lost inpainted labels; run `cereals inpaint` again")

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from cereals_common.records import Answer, Patch, Splits
 
-_ODDS = 0.02
+_ODDS = 1e-4
 """The odds of a later class are multiplied by this. At 0, nothing would keep it from spreading."""
 
 

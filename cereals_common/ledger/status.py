@@ -13,11 +13,13 @@ from cereals_common.ledger import (
     inspections,
     leases,
     models,
+    outdated,
     outlook,
     pace,
     pool,
     rounds,
     standings,
+    steering,
     tasks,
 )
 from cereals_common.quality.progress import Evaluation
@@ -91,6 +93,8 @@ class Status:
     history: list[ModelScore]
     not_promoted: str | None
     """Why the latest model is not in use, if it is not."""
+    steering: steering.Summary
+    class_notices: list[str]
     pace: dict[str, float]
     """The seconds for an `answer` and for a `click`, each if vendors have timed enough of them."""
 
@@ -137,6 +141,8 @@ def read(tx: Connection, settings: Settings) -> Status:
         forecast=outlook.what_more_would_buy(trained, settings.price, own_pace),
         history=[*map(_score, trained)],
         not_promoted=models.why_not_promoted(trained[-1]) if refused else None,
+        steering=steering.summary(tx),
+        class_notices=outdated.notices(tx),
         pace=_measured(own_pace),
     )
 

@@ -28,10 +28,10 @@ class Rounds(MadeUpRounds):
         return Ranked(points[rows][: query.count], scores[rows][: query.count])
 
 
-def choose(name, steering, kind=Rounds, labelled=LABELLED, bought=None, **state):
-    """The candidates of one round of 200 clicks, in order."""
+def choose(name, steering, kind=Rounds, labelled=LABELLED, bought=None, clicks=200, **state):
+    """The candidates of one round, in order."""
     selection = {"strategy": name, "region_size": 32}
-    settings = Settings(selection=selection, budget={"round": "200 clicks"})
+    settings = Settings(selection=selection, budget={"round": f"{clicks} clicks"})
     rounds, steered = (
         kind(settings, POOL, bought=bought or {}),
         Steered(strategy_of(settings.selection)),
@@ -54,9 +54,10 @@ def test_uncertainty_counts_by_the_expected_priority():
 @pytest.mark.parametrize("labelled", [LabelTotals(), LABELLED])
 @pytest.mark.parametrize("name", ["questions", "value-per-click", "random-regions"])
 def test_three_quarters_of_a_round_go_to_preferred_images(name, labelled):
-    chosen = choose(name, Steering(preferred=POOL[:6]), labelled=labelled)
+    clicks = 200 if name == "questions" else 2000
+    chosen = choose(name, Steering(preferred=POOL[:6]), labelled=labelled, clicks=clicks)
     total = sum(each.clicks for each in chosen)
-    assert 150 < total < 200 + chosen[-1].clicks
+    assert 0.9 * clicks < total <= clicks
     assert 0.7 < sum(each.clicks for each in chosen if each.image_id <= 6) / total < 1
 
 

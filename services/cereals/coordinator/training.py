@@ -58,8 +58,10 @@ def order_model(
     settings = project.settings
     with project.ledger.read() as tx:
         annotation_ids, selectable = labels.current(tx, validation=False), pool.selectable_ids(tx)
-        labelled = {p.image.id for p in labels.patches(tx, annotation_ids) if p.has_labels}
-        answers = [a for a in labels.answers(tx, annotation_ids) if a.class_id != NO_LABEL]
+        drawn = labels.patches(tx, annotation_ids, outdated=True)
+        labelled = {patch.image.id for patch in drawn if patch.has_labels}
+        given = labels.answers(tx, annotation_ids, outdated=True)
+        answers = [answer for answer in given if answer.class_id != NO_LABEL]
         labelled |= {answer.image.id for answer in answers}
         if not labelled:
             return None
@@ -79,7 +81,9 @@ def order_model(
             pool_sample_ids=tuple(pool_sample(sampled.tolist(), settings.training, settings.seed)),
             seed=round_seed(settings, published + 1),
             final=final,
-            edits=code_digest(settings.model) + str(models.revisions(tx) or ""),
+            edits=code_digest(settings.model)
+            + str(models.revisions(tx) or "")
+            + classes.revision(tx),
         )
     if inpainting:
         unlabelled = float(np.isin(selectable, [*labelled], invert=True).sum()) / max(

@@ -109,7 +109,7 @@ def validates_on_regions(tx: Connection) -> bool:
 def point_sheets(
     project: Project, index: Index, predict: Predict, count: int, seed: int, new: bool = True
 ) -> list[PlannedTask]:
-    """Up to `count` validation questions: outdated and disputed answers again, and then `new` points."""
+    """Up to `count` validation questions: outdated and disputed ones again, then `new` ones."""
     with project.ledger.read() as tx:
         images, asked = pool.by_id(tx, _askable_ids(tx)), tasks.asked(tx)
         given = labels.answers(tx, labels.current(tx, validation=True), outdated=True)

@@ -30,7 +30,8 @@ def fit_ordered(
     )
     with project.ledger.read() as tx:
         order = models.order_of(tx, model_id)
-        job, points = _job(tx, order), [*labels.answers(tx, order.validation_ids)]
+        job = _job(tx, order)
+        points = [*labels.answers(tx, order.validation_ids, outdated=True)]
     if order.inpainting:
         results = InpaintingResults(store, model_id)
         hooks = _hooks(project, results.checkpoints, leads, on_progress)
@@ -98,9 +99,9 @@ def _job(tx: Connection, order: models.TrainingOrder) -> TrainingJob:
         order.model,
         order.training,
         order.classes,
-        [*labels.patches(tx, order.annotation_ids)],
-        [*labels.patches(tx, order.validation_ids)],
+        [*labels.patches(tx, order.annotation_ids, outdated=True)],
+        [*labels.patches(tx, order.validation_ids, outdated=True)],
         [*pool.by_id(tx, order.pool_sample_ids).values()],
         order.seed,
-        [*labels.answers(tx, order.annotation_ids)],
+        [*labels.answers(tx, order.annotation_ids, outdated=True)],
     )

@@ -64,6 +64,8 @@ def _lines(now: "Status") -> Iterator[tuple[str, str]]:
     yield from model_lines(now)
     if now.not_promoted:
         yield "Refused", now.not_promoted
+    yield from (("Steered", line) for line in now.steering.lines())
+    yield from (("Classes", notice) for notice in now.class_notices)
     yield "Tasks", ", ".join(f"{n:,} {state}" for state, n in now.tasks.items() if n) or "none"
     for holder in now.holders:
         oldest, end = _duration(holder.oldest_seconds), _duration(holder.expires_in_seconds)
