@@ -11,7 +11,7 @@ import argparse
 import json
 import sys
 import tempfile
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from statistics import geometric_mean
 
@@ -20,35 +20,22 @@ import numpy as np
 from cereals.cli.terminal import print_table
 from cereals_common.data.dataset import open_dataset
 from cereals_common.experiments.oracle import Oracle, feature_cache
-from cereals_common.experiments.simulation import LocalCompute, RunConfig, SimulatedCampaign
-from cereals_common.round import run_round
+from cereals_common.experiments.simulation import RunConfig, rounds
 from cereals_common.settings import load_settings
-from cereals_common.steering import Steering
+from cereals_common.steering import HIGH_PRIORITY
 from cereals_common.storage.store import FolderStore
-from cereals_common.strategies import strategy_of
 
 LEVEL = 0.9
 
 
-@dataclass
-class SteeredCampaign(SimulatedCampaign):
-    priorities: tuple[float, ...] = ()
-
-    def state(self):
-        return replace(super().state(), steering=Steering(self.priorities))
-
-
-def curve(campaign, class_id, goal, most):
+def curve(oracle, config, class_id, goal, most):
     """The (effort, the class's IoU, mIoU) after each round, until the goal or the most effort."""
     points = [(0, 0, 0)]
-    while points[-1][1] < goal and points[-1][0] < most:
-        with tempfile.TemporaryDirectory() as maps:
-            compute = LocalCompute(campaign, FolderStore(Path(maps)), False)
-            if run_round(strategy_of(campaign.settings.selection), campaign, compute):
-                break
-        metrics = campaign.trained().metrics
-        points.append((campaign.history[-1].effort.all_clicks, metrics.iou[class_id], metrics.miou))
-        print(campaign.settings.seed, campaign.priorities, points[-1], file=sys.stderr, flush=True)
+    for played in rounds(oracle, config):
+        points.append((played.effort.all_clicks, played.quality.iou[class_id], played.quality.miou))
+        print(config.settings.seed, config.priorities, points[-1], file=sys.stderr, flush=True)
+        if points[-1][1] >= goal or points[-1][0] >= most:
+            break
     return points
 
 
@@ -57,7 +44,9 @@ def measure(path, given, store):
     settings = load_settings(Path())
     selection = settings.selection.model_copy(update={"strategy": given.strategy})
     settings = settings.model_copy(update={"selection": selection})
-    oracle = Oracle(open_dataset(path, settings), feature_cache(settings), store)
+    dataset = open_dataset(path, settings)
+    dataset = replace(dataset, val=dataset.val[:: given.every])
+    oracle = Oracle(dataset, feature_cache(settings), store)
     full = oracle.full(settings).iou
     weakest = min((k for k, iou in enumerate(full) if iou), key=full.__getitem__)
     found = {"set": path.name, "class": oracle.dataset.classes[weakest], "full_iou": full[weakest]}
@@ -66,9 +55,9 @@ def measure(path, given, store):
     for arm, priorities in (("usual", ()), ("steered", steered)):
         found[arm] = []
         for seed in range(given.first_seed, given.first_seed + given.seeds):
-            config = RunConfig(settings.model_copy(update={"seed": seed}), errors=given.errors)
-            campaign = SteeredCampaign(oracle, config, priorities=priorities)
-            points = curve(campaign, weakest, goal, given.most)
+            seeded = settings.model_copy(update={"seed": seed})
+            config = RunConfig(seeded, errors=given.errors, priorities=priorities)
+            points = curve(oracle, config, weakest, goal, given.most)
             efforts, ious, _ = zip(*points[-2:], strict=True)
             effort = float(np.interp(goal, ious, efforts)) if ious[1] >= goal else None
             found[arm].append({"seed": seed, "effort": effort, "curve": points[1:]})
@@ -81,12 +70,13 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("datasets", type=Path, nargs="+")
     parser.add_argument("--strategy", default="questions")
-    parser.add_argument("--priority", type=float, default=10)
+    parser.add_argument("--priority", type=float, default=HIGH_PRIORITY)
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--first-seed", type=int, default=1)
     parser.add_argument("--most", type=int, default=8000, help="answers or clicks in one run")
+    parser.add_argument("--every", type=int, default=1, help="measure on every Nth image of val")
     parser.add_argument("--errors", action="store_true")
-    parser.add_argument("--out", type=Path, help="keeps indexes and full fits for another run")
+    parser.add_argument("--out", type=Path, help="keeps each round, so that a run can go on")
     parser.add_argument("--json", action="store_true")
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:

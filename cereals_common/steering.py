@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
-from cereals_common.records import PoolImage
+if TYPE_CHECKING:
+    from cereals_common.records import PoolImage
 
-MOST_PRIORITY = 1000
+HIGH_PRIORITY, MOST_PRIORITY = 30, 1000
 WishKind = Literal["label", "like"]
 
 
@@ -16,7 +17,7 @@ class Wish:
 
     id: int
     kind: WishKind
-    image: PoolImage
+    image: "PoolImage"
     point: tuple[int, int] | None = None
     """The (y, x) of the thing to find more of; None for the whole image."""
 
@@ -27,6 +28,6 @@ class Steering:
 
     priorities: tuple[float, ...] = ()
     """A weight for each class id; empty if all are 1."""
-    preferred: Sequence[PoolImage] = ()
+    preferred: Sequence["PoolImage"] = ()
     """Selectable images of the preferred folders in id order: a sample, if there are many."""
     wishes: Sequence[Wish] = ()

@@ -153,6 +153,7 @@ class Oracle:
         round_number: int,
         answers: Sequence[Answer] = (),
         index: Index | None = None,
+        priorities: Sequence[float] = (),
     ) -> Trained:
         """Train a round's model on these labels."""
         sample = pool_sample(self.images, settings.training, settings.seed)
@@ -165,6 +166,7 @@ class Oracle:
             [self.images[image_id] for image_id in sample],
             round_seed(settings, round_number),
             answers,
+            priorities,
         )
         return train(job, self.dataset.load, self.cache, Hooks(self.progress), index=index)
 

@@ -47,6 +47,7 @@ from cereals_common.selection.shards import Shard, read_maps
 from cereals_common.selection.sizing import WHOLE_IMAGES
 from cereals_common.settings import Settings
 from cereals_common.settings.money import Budget
+from cereals_common.steering import Steering
 from cereals_common.storage.store import FolderStore, Store, put_by_content
 from cereals_common.strategies import strategy_of
 from cereals_common.strategies.questions import round_questions
@@ -68,6 +69,8 @@ class RunConfig:
     """Whether the annotators err."""
     one_schedule: bool = False
     """Whether rounds aim at the same seconds for every strategy, where `budget.round` is unset."""
+    priorities: tuple[float, ...] = ()
+    """By class id, if any is set."""
 
 
 def rounds(oracle: Oracle, config: RunConfig) -> Generator[RoundResult, None, Ending]:
@@ -75,6 +78,7 @@ def rounds(oracle: Oracle, config: RunConfig) -> Generator[RoundResult, None, En
     settings, campaign = config.settings, SimulatedCampaign(oracle, config)
     key = oracle.key(settings, "selection", "scoring", "budget", "price")
     key += "".join(f"-{name}" for name, value in vars(config).items() if value is True)
+    key += "".join(f"-{priority:g}" for priority in config.priorities)
     for number in count(1):
         if ending := stop_reason(settings.stop, campaign.mious()):
             break
@@ -152,7 +156,9 @@ class SimulatedCampaign:
             index = self.index if indexed else None
             self._trained = (
                 number,
-                self.oracle.train(self.settings, patches, number, answers, index),
+                self.oracle.train(
+                    self.settings, patches, number, answers, index, self.config.priorities
+                ),
             )
         return self._trained[1]
 
@@ -175,6 +181,7 @@ class SimulatedCampaign:
             [(pick.predicted_clicks, pick.clicks) for pick in latest],
             answers=answers,
             asked=Counter((answer.image.id, answer.y, answer.x) for answer in answers),
+            steering=Steering(self.config.priorities),
         )
 
     def mious(self) -> list[float]:

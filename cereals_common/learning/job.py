@@ -24,6 +24,8 @@ class TrainingJob:
     pool_sample: Sequence[PoolImage] = ()
     seed: int = 0
     answers: Sequence[Answer] = ()
+    priorities: Sequence[float] = ()
+    """By class id, if any is set. The users' model leans towards those above 1."""
 
 
 @dataclass(frozen=True)

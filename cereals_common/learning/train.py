@@ -1,10 +1,11 @@
 """From labels to a model."""
 
+from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from itertools import count
-from math import ceil
+from math import ceil, log
 
 import torch
 from torch import Tensor
@@ -33,6 +34,7 @@ from cereals_common.learning.outdated import hidden_by_answers, logit_offsets
 from cereals_common.learning.tiles import Tile, TileReader, labelled_tiles
 from cereals_common.models.build import build_model
 from cereals_common.models.devices import autocast, best_device, send
+from cereals_common.models.head import Head
 from cereals_common.models.pretrained import PretrainedSegmenter
 from cereals_common.models.segmenter import Segmenter
 from cereals_common.models.tiles import grid_size
@@ -42,6 +44,7 @@ from cereals_common.settings.model import ModelSettings, default_scale
 _POOL_CELLS, _POOL_CELLS_FOR_ANSWERS = 2**18, 2**15
 _SHARE_IMAGES = 64
 _SELF_TRAININGS = 3
+_MOST_LEAN = 5
 
 
 def train(
@@ -72,6 +75,7 @@ def train(
     model.positions_in_image &= any(max(image.size_hw) > model.tile_side for image in images)
     reader = TileReader(model, load, cache)
     student = _train_heads(model, job, reader, loop, index, hooks or Hooks())
+    _lean(student.head, job.priorities)
     frozen = Trained(student, model, evaluate(reader, job.validation, student, model))
     if not (fine_tuned or (final and device.type == "cuda" and job.patches)):
         return frozen
@@ -116,9 +120,8 @@ def _train_heads(
         pool = pool_cells(model, job.pool_sample, rows, model.cell, pool_limit)
     drawn = Examples(table.rows, table.shares) if table else None
     answered = answer_examples(job.answers, index, reader) if job.answers else None
-    if (
-        offsets := send(logit_offsets(job.patches, job.answers, len(job.classes)), model.device)
-    ).any():
+    offsets = send(logit_offsets(job.patches, job.answers, len(job.classes)), model.device)
+    if offsets.any():
         if drawn and table and table.hidden.numel():
             drawn = replace(drawn, offsets=table.hidden * offsets)
         hidden = send(hidden_by_answers(job.answers, len(job.classes)), model.device)
@@ -140,6 +143,13 @@ def _train_heads(
         guessed = Examples(pool, pseudo_labels(logits))
         fit_head(f"self-training {turn}", student.head, shorter, guessed, loop, job.seed + turn)
     return student
+
+
+@torch.no_grad()
+def _lean(head: Head, priorities: Sequence[float]) -> None:
+    """Raise the odds of classes that have priority, since a weak class is predicted too seldom."""
+    for class_id, priority in enumerate(priorities):
+        head.last.bias[class_id] += log(min(max(priority, 1), _MOST_LEAN))
 
 
 def _mostly_labelled(job: TrainingJob) -> bool:

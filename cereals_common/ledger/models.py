@@ -36,6 +36,7 @@ class TrainingOrder(BaseModel, frozen=True, defer_build=True):
     """Changes with the user's own code and weights, and when an answer is taken back."""
     bare_share: float = 0
     """Of the images that it is to fill, those without any label."""
+    priorities: tuple[float, ...] = ()
 
     @property
     def sha256(self) -> str:

@@ -66,15 +66,17 @@ def summary(tx: Connection) -> Summary:
     waiting = select(*wishes.c["id", "kind", "image_id"], images.c.path, *wishes.c["x", "y"])
     waiting = waiting.join_from(wishes, images).where(_WAITING, images.c.set_aside.is_(None))
     return Summary(
-        {
-            c.name: c.priority
-            for c in classes.listing(tx)
-            if c.priority != 1 and c.merged_into is None
-        },
+        {name: w for name, w in zip(classes.names(tx), priorities(tx), strict=False) if w != 1},
         [url for url, preferred in marked if preferred],
         [url for url, preferred in marked if not preferred],
         [WaitingWish(*row) for row in tx.execute(waiting.order_by(wishes.c.id))],
     )
+
+
+def priorities(tx: Connection) -> tuple[float, ...]:
+    """Each class's priority by id, or nothing if all are 1."""
+    found = tuple(c.priority if c.merged_into is None else 1 for c in classes.listing(tx))
+    return found if {*found} - {1} else ()
 
 
 def left_out_ids(tx: Connection) -> Ids:
@@ -95,7 +97,7 @@ def for_round(tx: Connection, selectable: Ids, seed: int) -> Steering:
     first = now.wishes[:_WISHES_A_ROUND]
     wished = pool.by_id(tx, (each.image_id for each in first))
     return Steering(
-        tuple(now.priorities.get(name, 1) for name in classes.names(tx) if now.priorities),
+        priorities(tx),
         [*pool.by_id(tx, sample).values()],
         [
             Wish(w.id, w.kind, wished[w.image_id], None if w.x is None else (w.y or 0, w.x))

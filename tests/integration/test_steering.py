@@ -132,12 +132,12 @@ def test_the_commands_set_what_status_shows(embedded):
     run("steer", "like", "first.png", "--at", "399,10")
     assert "outside first.png" in run("steer", "like", "1", "--at", "10,399", status=2)
     now = json.loads(run("status", "--json"))["steering"]
-    assert now["priorities"] == {"b": 10} and now["preferred"][0].endswith("/secret-folder")
+    assert now["priorities"] == {"b": 30} and now["preferred"][0].endswith("/secret-folder")
     assert [(each["path"], each["x"], each["y"]) for each in now["wishes"]] == [
         ("first.png", 399, 10)
     ]
     assert run("steer", "clear", "secret-folder").splitlines() == [
-        "Priority of b ×10",
+        "Priority of b ×30",
         "Next round: more like first.png at 399,10",
     ]
 

@@ -14,7 +14,7 @@ from cereals.scorer_client import FitCall, ScorerClient
 from cereals_common.errors import CrashError, UnavailableError
 from cereals_common.learning.code_digest import code_digest
 from cereals_common.learning.pool_sample import pool_sample
-from cereals_common.ledger import charges, classes, labels, models, pool, rounds
+from cereals_common.ledger import charges, classes, labels, models, pool, rounds, steering
 from cereals_common.project import Project
 from cereals_common.records import NO_LABEL
 from cereals_common.report.figures import score
@@ -81,6 +81,7 @@ def order_model(
             pool_sample_ids=tuple(pool_sample(sampled.tolist(), settings.training, settings.seed)),
             seed=round_seed(settings, published + 1),
             final=final,
+            priorities=() if inpainting else steering.priorities(tx),
             edits=code_digest(settings.model)
             + str(models.revisions(tx) or "")
             + classes.revision(tx),

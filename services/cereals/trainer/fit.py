@@ -104,4 +104,5 @@ def _job(tx: Connection, order: models.TrainingOrder) -> TrainingJob:
         [*pool.by_id(tx, order.pool_sample_ids).values()],
         order.seed,
         [*labels.answers(tx, order.annotation_ids, outdated=True)],
+        order.priorities,
     )

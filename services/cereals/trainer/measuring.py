@@ -65,7 +65,8 @@ class Validation:
         old: Estimate | None = Estimate(
             baseline.miou, tuple(baseline.iou or ()), None, before.breakdown
         )
-        if new.miou is not None and (changes or earlier.validation_ids != order.validation_ids):
+        same = (earlier.validation_ids, earlier.edits) == (order.validation_ids, order.edits)
+        if new.miou is not None and (changes or not same):
             old = self._estimate_stored(baseline)
         paired = {
             "baseline_id": baseline.id,

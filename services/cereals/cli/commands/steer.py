@@ -11,6 +11,7 @@ import typer
 
 from cereals.cli.terminal import JsonFlag, ProjectDir, print_json, say
 from cereals_common.errors import NotFoundError, UsageError
+from cereals_common.steering import HIGH_PRIORITY
 
 if TYPE_CHECKING:
     from sqlalchemy import Connection
@@ -56,10 +57,10 @@ def prioritise(
     name: str,
     priority: Annotated[
         float, typer.Argument(help="1 is the usual; less makes it matter less.")
-    ] = 10,
+    ] = HIGH_PRIORITY,
     project: ProjectDir = Path(),
 ) -> None:
-    """Spend more on a class: the model's doubts about it count PRIORITY times."""
+    """Spend more on a class, whose doubts count PRIORITY times, and lean the model towards it."""
     from cereals_common.ledger import steering
 
     with _changing(project) as tx:
