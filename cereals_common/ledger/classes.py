@@ -1,6 +1,6 @@
 """The project's classes. The ledger owns their ids, which never move."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 
 from sqlalchemy import Connection, bindparam, func, insert, select, update
@@ -9,7 +9,7 @@ from cereals_common.data.formats.classes import folded
 from cereals_common.data.formats.colours import default_colour
 from cereals_common.errors import NotFoundError, UsageError
 from cereals_common.ledger.schema.base import Now
-from cereals_common.ledger.schema.pool import classes
+from cereals_common.ledger.schema.pool import classes, models
 from cereals_common.ledger.schema.work import annotations, vendors
 from cereals_common.ledger.upgrade import require_release
 from cereals_common.lineage import Lineage
@@ -104,12 +104,14 @@ def changes(tx: Connection) -> list[Change]:
 
 
 def add(
-    tx: Connection, name: str, colour: str | None = None, origin: Iterable[str] | None = None
+    tx: Connection, name: str, colour: str | None = None, origin: Sequence[str] | None = None
 ) -> int:
     """Add a class that comes out of the classes named in `origin` or, by default, out of any."""
     known = names(tx)
     if (new := len(known)) == NO_LABEL:
         raise UsageError(f"cannot add {name!r}: a project holds at most {NO_LABEL} classes")
+    for parent in origin or ():
+        _id_of(parent, known)
     row = {"id": new, "colour": colour or default_colour(new)}
     tx.execute(insert(classes).values(name=(name := _checked(name, known)), **row))
     begun = False
@@ -118,20 +120,21 @@ def add(
         begun |= bool(tx.scalar(select(table.c.id).limit(1)))
     if begun:
         tx.execute(update(classes).filter_by(id=new).values(added_at=Now()))
-    if begun or origin is not None:
         set_origin(tx, name, origin)
     return new
 
 
-def set_origin(tx: Connection, name: str, origin: Iterable[str] | None) -> None:
+def set_origin(tx: Connection, name: str, origin: Sequence[str] | None) -> None:
     """Say which earlier classes a class comes out of; None is any of them."""
     own, known = named(tx, name), names(tx)
     parents = range(own.id) if origin is None else sorted({_id_of(each, known) for each in origin})
     if later := [known[parent] for parent in parents if parent >= own.id]:
         raise UsageError(f"{own.name!r} can only come out of classes before it, not {later[0]!r}")
-    late = update(classes).where(classes.c.id == own.id, classes.c.added_at.is_not(None))
-    if tx.execute(late.values(comes_from=[*parents])).rowcount and parents:
+    if parents:
+        if tx.scalar(select(classes.c.added_at).filter_by(id=own.id)) is None:
+            _date_by_models(tx, own)
         require_release(tx, "0.2.0")
+    tx.execute(update(classes).filter_by(id=own.id).values(comes_from=[*parents]))
 
 
 def merge(tx: Connection, name: str, into: str) -> None:
@@ -199,6 +202,19 @@ def rename(tx: Connection, old: str, new: str) -> None:
     class_id = _id_of(old, known)
     del known[class_id]
     tx.execute(update(classes).where(classes.c.id == class_id).values(name=_checked(new, known)))
+
+
+def _date_by_models(tx: Connection, own: Class) -> None:
+    """Date a class that release 0.1.0 added by the first model that has it."""
+    trained = select(*models.c["created_at", "iou"]).where(models.c.iou.is_not(None))
+    has_it = {at: len(iou) > own.id for at, iou in tx.execute(trained)}
+    if all(has_it.values()):
+        raise UsageError(f"{own.name!r} has been a class from the start, so no label hides it")
+    added_at = min((at for at, has in has_it.items() if has), default=tx.scalar(select(Now())))
+    tx.execute(update(classes).filter_by(id=own.id).values(added_at=added_at))
+    knew_it = func.coalesce(annotations.c.class_count, NO_LABEL) > own.id
+    earlier = update(annotations).where(annotations.c.created_at < added_at, knew_it)
+    tx.execute(earlier.values(class_count=own.id))
 
 
 def _id_of(name: str, known: Sequence[str]) -> int:

@@ -13,6 +13,7 @@ from cereals_common.data.importing import import_labels
 from cereals_common.errors import UsageError
 from cereals_common.ledger import checks, class_examples, classes, outdated, review, tasks
 from tests.support.commands import cereals
+from tests.support.console import add_model
 from tests.support.labeling import (
     answer,
     blanket,
@@ -164,3 +165,17 @@ def test_an_import_is_outdated_until_its_files_have_the_new_class(embedded, tmp_
     assert (done.unchanged, done.unknown_classes) == (1, [])
     assert [patch.labels.max() for patch in embedded.patches()] == [1, 3]
     assert embedded.ask(classes.revision) != before, "so a new model is trained"
+
+
+def test_a_class_that_the_first_release_added_is_dated_by_the_models(embedded):
+    client = embedded.open().vendor()
+    embedded.publish(tiles(2))
+    draw(client, blanket(0))
+    add_model(embedded, 1, 4, 0.5, iou=(0.5, 0.5))
+    add_model(embedded, 1, 5, 0.5, iou=(0.5, 0.5, None))
+    draw(client, blanket(0))
+
+    with pytest.raises(UsageError, match="from the start"):
+        embedded.do(classes.set_origin, "b", None)
+    embedded.do(classes.set_origin, "c", ["a"])
+    assert [patch.labels.max() for patch in embedded.patches()] == [255, 0]
