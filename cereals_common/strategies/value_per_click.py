@@ -47,9 +47,8 @@ def covering_start(state: CampaignState, plan: Plan, selector: Selector) -> Iter
     most = _MOST_COLD_CANDIDATES
     if state.settings.model.architecture == "frozen":
         index, rng = selector.index(), np.random.default_rng(state.seed)
-        ids = rng.permutation(index.image_ids)[
-            : min(shortlist_length(plan), _MOST_COLD_CANDIDATES)
-        ].tolist()
+        count = min(shortlist_length(plan), _MOST_COLD_PICKS)
+        ids = rng.permutation(index.image_ids)[:count].tolist()
         indexed = replace(state, pool=[*draws.by_id(state.pool, ids).values()])
         sample, embed = _random_sample(indexed, plan), partial(embed_from_index, index)
         if len(indexed.pool) < len(state.pool):  # lest a large round crowd into a few images

@@ -69,8 +69,10 @@ def test_two_workers_on_postgresql_and_minio(tmp_path, scenes, postgres_url, s3)
     assert [mask.shape for mask in masks] == [(96, 128)] * 6
 
 
-def test_ctrl_c_in_mid_fit_leaves_no_process(tmp_path, scenes):
-    new_project(tmp_path, scenes, training={"steps": 10**7, "batch_cells": 64})
+@pytest.mark.parametrize("where", ["scorer", pytest.param("ray-train", marks=pytest.mark.long)])
+def test_ctrl_c_in_mid_fit_leaves_no_process(tmp_path, scenes, where):
+    endless = {"steps": 10**7, "batch_cells": 64}
+    new_project(tmp_path, scenes, training=endless, trainer={"light_fits": where})
     cereals("ingest", scenes / "val", cwd=tmp_path)
     cereals("import", scenes / "val", cwd=tmp_path)
     ledger = Project.open(tmp_path).ledger

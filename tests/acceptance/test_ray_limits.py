@@ -92,7 +92,7 @@ def test_a_scorer_that_does_not_fit_is_refused(start):
 
 def test_a_trainer_that_the_scorer_crowds_out_says_so(start, monkeypatch):
     monkeypatch.setenv("RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S", "0.1")
-    start(scorer={"cpus": cores()})
+    start(scorer={"cpus": cores()}, trainer={"light_fits": "ray-train"})
     assert "scorer.min_replicas" in cereals("run", "--rounds", 1, status=1)
 
 
