@@ -1,12 +1,14 @@
 """Ingest and each step of a round, on a pool and on one ten times its size.
 
 The pools are generated 128×96 JPEGs, and the model is the tests' tiny one, so that what is timed is
-the work around the model. Each step runs in a process of its own, for its peak memory.
+the work around the model. Each step runs in a process of its own, for its peak memory. Every
+image is scored, and indexing is left out.
 """
 
 import argparse
 import hashlib
 import json
+import math
 import multiprocessing
 import os
 import resource
@@ -46,7 +48,9 @@ def write_pool(folder, count):
 def new_project(folder, scenes):
     training = TINY["training"] | {"cache_gb": 0, "pool_images": 128}
     settings = {"validation": {"images": 0}, "budget": {"round": "2000 clicks"}}
-    write_settings(folder, training=training, selection={"region_size": 32}, **settings)
+    write_settings(
+        folder, training=training, selection={"region_size": 32, "scored_share": 1}, **settings
+    )
     return Project.create(folder, [(n, None) for n in (scenes / "classes.txt").read_text().split()])
 
 
@@ -67,6 +71,7 @@ def next_step(folder):
     with direct_coordinator(project) as coordinator:
         with project.ledger.read() as tx:
             round_ = rounds.latest(tx)
+        coordinator.steps.indexer.extend(math.inf)
         started = time.perf_counter()
         with suppress(InterruptedError):
             coordinator.steps.run(round_, interrupt)
