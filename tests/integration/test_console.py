@@ -1,8 +1,11 @@
+import html
+import re
 import subprocess
 import sys
 
 import numpy as np
 import pytest
+from sqlalchemy import update
 
 from cereals_common.data.ingest import ingest
 from cereals_common.data.removal import erase
@@ -10,6 +13,7 @@ from cereals_common.errors import UnavailableError
 from cereals_common.geometry.regions import Region
 from cereals_common.geometry.shapes import Brush
 from cereals_common.ledger import activity, budget, classes, review, rounds, summaries
+from cereals_common.ledger.schema.pool import images
 from cereals_common.settings.money import Budget
 from tests.support.console import (
     FIRST,
@@ -169,6 +173,21 @@ def test_prediction_is_by_the_model_that_made_the_maps(embedded):
     assert (shown[FIRST.slices] == colour(embedded, 2)).all() and not shown[SECOND.slices].any()
     assert (calls[0].model_key, calls[0].regions) == ("models/1/scoring", [Region(0, 0, 300, 400)])
     assert words(client.get("/images/1/prediction.png?model=1"), 503) == "Ray is starting"
+
+
+def test_only_the_middle_of_a_huge_image_is_predicted(embedded):
+    add_model(open_office(embedded), 0, 0, 0.1)
+    with embedded.ledger.begin() as tx:
+        tx.execute(update(images).values(height=12_000, width=9000))
+    calls = []
+    client = visitor(embedded, start(embedded, lambda call: calls.append(call) or []))
+
+    page = client.get("/images/1")
+    [link] = re.findall(r'"(/images/1/prediction[^"]*)"', html.unescape(page.text))
+    assert "The middle 1638 × 1638 pixels" in words(page)
+    assert pixels(client.get(link)).shape == (1024, 1024, 4)
+    assert "at most" in words(client.get("/images/1/prediction.png?model=1"), 400)
+    assert [call.regions for call in calls] == [[Region(5181, 3681, 6819, 5319)]]
 
 
 def test_pages_go_on_without_a_scorer(embedded):

@@ -16,7 +16,17 @@ from cereals_common.selection.shards import Shard
 router = APIRouter()
 _SIDE = 1024
 _ROUND_TABS = 5
+MOST_PREDICTED = 2**25
+"""The most pixels to predict for a page, which holds up the scorer for as long."""
 Coordinate = Annotated[int, Field(ge=0, le=10**9)]
+
+
+def _predicted_view(size_hw: tuple[int, int]) -> View:
+    """The part of an image whose prediction is shown: all of it, or the middle of a huge one."""
+    if (whole := Region.whole(size_hw)).pixels <= MOST_PREDICTED:
+        return View(whole, _SIDE)
+    middle = Region.whole((_SIDE, _SIDE)).shifted(*((side - _SIDE) // 2 for side in size_hw))
+    return View.around([middle], size_hw, _SIDE)
 
 
 def shard_with(tx: Connection, number: int, image_id: int) -> Shard | None:
@@ -67,6 +77,7 @@ def show_image(
             kept_rounds=settings.retention.rounds,
             fusion=plan and plan.fusion,
             model=models.get(tx, own_model) if own_model else models.current(tx),
+            predicted=_predicted_view(entry.image.size_hw),
             has_scorer=visit.site.scorer is not None,
             outcomes=outcomes,
             picks=[r for o in outcomes if o.task.round_number == number for r in o.task.regions],

@@ -9,7 +9,7 @@ from fastapi import APIRouter, Depends, Response
 from numpy.typing import NDArray
 from pydantic import Field, NonNegativeInt
 
-from cereals.console.images import shard_with
+from cereals.console.images import MOST_PREDICTED, shard_with
 from cereals.console.rounds import find_round
 from cereals.console.visit import Number, Site, Visit, Visiting
 from cereals.scorer_client import PrelabelCall
@@ -96,6 +96,8 @@ def prediction_overlay(
         key = models.get(tx, model).scoring_key
     if not (site.scorer and key):
         raise NotFoundError("a prediction needs a scorer and a trained model")
+    if view.box.pixels > MOST_PREDICTED:
+        raise UsageError(f"ask for the prediction of at most {MOST_PREDICTED:,} pixels")
     if not site.predicting.acquire(blocking=False):
         raise UnavailableError("the scorer is busy; reload the page in a while")
     try:

@@ -28,7 +28,7 @@ from cereals_common.project import Project
 from cereals_common.quality.progress import stopping_scores
 from cereals_common.records import Bought, PlannedTask, PoolImage
 from cereals_common.round import CampaignState, Ending, LabelTotals, Plan, round_seed
-from cereals_common.selection import spending
+from cereals_common.selection import sizing, spending
 from cereals_common.steering import Steering
 from cereals_common.tasks.pace import fit_pace
 
@@ -100,9 +100,10 @@ class LedgerCampaign:
     def save_plan(self, plan: Plan, image_ids: Sequence[int] | None) -> None:
         """Commit the plan, the round's one model, and the shards that it will score."""
         scored = self._images_to_score(image_ids) if plan.scoring else self.selectable[:0]
+        shards = self._shards(np.sort(scored))
         with self.project.ledger.begin() as tx:
             model = models.current(tx)
-            rounds.add_shards(tx, self.round.number, self._shards(np.sort(scored)))
+            rounds.add_shards(tx, self.round.number, shards)
             self.advance(
                 tx,
                 "score",
@@ -167,8 +168,10 @@ class LedgerCampaign:
 
     def _shards(self, ids: Ids) -> list[Ids]:
         """Cut the ids into several shards for each replica, so that little is lost with one."""
-        size = max(SMALLEST_SHARD, len(ids) // (_SHARDS_PER_REPLICA * self.scorer.replicas))
+        frames = sizing.frame_count(pool.PoolView(self.project.ledger, ids))
+        size = max(SMALLEST_SHARD, frames // (_SHARDS_PER_REPLICA * self.scorer.replicas))
         size = min(size, self.project.settings.scorer.shard_size)
+        size = max(1, size * len(ids) // max(1, frames))  # from frames to images
         return [ids[at : at + size] for at in range(0, len(ids), size)]
 
     def _prelabel(self, key: str, image: PoolImage, task: PlannedTask) -> list[Shape]:
