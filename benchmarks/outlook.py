@@ -55,7 +55,7 @@ def judge(recording, history):
                 yield "classes_covered", ends[0] <= iou <= ends[1]
         later = int(np.abs(np.log(clicks / known.clicks / 2)).argmin())
         growth = clicks[later] / known.clicks
-        if 1.7 < growth < 2.4 and (
+        if 1.65 < growth < 2.4 and (
             gain := forecast(learning_curve(history[: model.id + 1]), growth)
         ):
             real = recording.true[later].miou - true.miou

@@ -1,7 +1,7 @@
 """Validate a recorded campaign's models as a project would, with the sample drawn afresh."""
 
 import json
-from functools import cache, cached_property
+from functools import cached_property
 
 import numpy as np
 
@@ -40,7 +40,7 @@ class Recording:
         self.points, self.edge, self.alike = map(self.truths.pop, ("points", "edge", "alike"))
         self.rows = {name: np.flatnonzero(self.points[:, 0] == int(name)) for name in self.truths}
         self.models = [dict(np.load(folder / f"{each.number}.npz")) for each in self.played]
-        self.compared, self.drawing = cache(self.compared), cache(self.drawing)
+        self.names = [*self.truths]
 
     @cached_property
     def true(self):
@@ -60,7 +60,7 @@ class Recording:
     def hold_out(self, rng, replace=True):
         """Names of as many unseen images as a project on the whole set would validate on."""
         count = SETTINGS.validation.image_count(self.about["size"], self.asks)
-        return rng.choice([*self.truths], count, replace).tolist()
+        return rng.choice(self.names, count, replace).tolist()
 
     def answer(self, name, y, x, rng, errors):
         """What `with_mistakes` gives one pixel, at a tenth of its cost."""
@@ -116,34 +116,31 @@ class Recording:
                     for n in (number, max(0, number - 1))
                 ]
             return
-        drawn = [(name, rng.integers(4), errors * rng.integers(1, DRAWINGS + 1)) for name in names]
+        drawn = [
+            self.drawn[
+                self.names.index(name), rng.integers(4), errors * (1 + rng.integers(DRAWINGS))
+            ]
+            for name in names
+        ]
         old = None
-        for number in range(len(self.models)):
-            new = estimate(
-                dict(enumerate(self.compared(number, *each) for each in drawn)), classes, True
-            )
-            yield new, old
+        for confusions in np.swapaxes(drawn, 0, 1):
+            yield (new := estimate(dict(enumerate(confusions)), classes, drawn=True)), old
             old = new
 
-    def compared(self, model, name, quarter, annotator):
-        return confusion(
-            self.drawing(name, quarter, annotator),
-            self.drawn_prediction(model, name, quarter),
-            self.classes,
-        )
-
-    def drawing(self, name, quarter, annotator):
-        """A quarter's labels: the true ones from annotator 0, and with mistakes from the others."""
-        truth = self.truths[name]
-        region, rng = (
-            quarters(truth)[quarter],
-            np.random.default_rng([int(name), quarter, annotator]),
-        )
-        return (
-            mistakes.with_mistakes(truth, region, self.alike, rng)
-            if annotator
-            else truth[region.slices]
-        )
-
-    def drawn_prediction(self, model, name, quarter):
-        return self.models[model][name][quarters(self.truths[name])[quarter].slices]
+    @cached_property
+    def drawn(self):
+        """Confusions by image, quarter, annotator and model. Annotator 0 makes no mistakes."""
+        if (path := self.folder / f"drawn-{len(self.models)}.npy").exists():
+            return np.load(path)
+        rng, found = np.random.default_rng(0), []
+        for name, truth in self.truths.items():
+            for region in quarters(truth):
+                erring = (
+                    mistakes.with_mistakes(truth, region, self.alike, rng) for _ in range(DRAWINGS)
+                )
+                for labels in (truth[region.slices], *erring):
+                    guesses = (model[name][region.slices] for model in self.models)
+                    found.append([confusion(labels, each, self.classes) for each in guesses])
+        table = np.reshape(found, (len(self.truths), 4, 1 + DRAWINGS, *np.shape(found)[1:]))
+        np.save(path, table)
+        return table

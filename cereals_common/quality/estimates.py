@@ -1,5 +1,6 @@
 """Estimating a model's scores, with their intervals, from a sample of labels."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -61,16 +62,21 @@ def estimate(confusions: Confusions, classes: int, drawn: bool = False) -> Estim
     mious = np.nanmean(ious, axis=1)
     miou, interval = float(mious[0]), None
     hoped = np.fmax(ious[0], _iou_without_swaps(stacked)) if drawn else ious[0]
+    by_class = tuple(map(_class_interval, ious.T, hoped, true.T, unions.T))
     if count > 1:
         spread = float(mious.std()) * (count / (count - 1)) ** 0.5
-        margin = _student_95(count - 1) * spread
+        down = up = _student_95(count - 1) * spread
+        present = np.flatnonzero(true.any(0))
+        if drawn:  # a rare class is then one or two shapes, whose resamples hardly vary
+            rises = [(by_class[at] or (0, 1))[1] - hoped[at] for at in present]
+            up = max(up, math.hypot(*rises) / len(present))
         # A sample may hold none of a rare class's misses, or of a class that is predicted.
         cautious = float(np.mean((hits.sum(0) / (unions.sum(0) + _UNSEEN_MISSES))[unions.any(0)]))
-        interval = max(0, cautious - margin), min(1, float(hoped[true.any(0)].mean()) + margin)
+        interval = max(0, cautious - down), min(1, float(hoped[present].mean()) + up)
     shares = stacked.sum(0) / stacked.sum()
     breakdown = Breakdown(
         images=count,
-        iou_intervals=tuple(map(_class_interval, ious.T, hoped, true.T, unions.T)),
+        iou_intervals=by_class,
         confusion=tuple((a, b, shares[a, b]) for a, b in np.argwhere(shares).tolist()),
         worst_images=_worst_images(ids, true.sum(1), hits.sum(1)),
         resampled=mious.round(4).tolist(),
@@ -105,10 +111,10 @@ def _iou_without_swaps(stacked: NDArray[np.float64]) -> NDArray[np.float64]:
     """Each class's IoU, if the model is right wherever it only names an area differently.
 
     That is where, in one image of (images, K, K), most of a labelled class is predicted as
-    another, and most of that prediction lies on it.
+    another, and is over a quarter of that prediction.
     """
     true, predicted = stacked.sum(2), stacked.sum(1)
-    matched = 2 * stacked > np.maximum(true[:, :, None], predicted[:, None, :])
+    matched = stacked > np.maximum(true[:, :, None] / 2, predicted[:, None, :] / 4)
     moved = (stacked * matched).sum(0) * (1 - np.eye(stacked.shape[1]))
     hits = stacked.sum(0).diagonal() + moved.sum(0)
     unions = true.sum(0) + moved.sum(0) - moved.sum(1) + predicted.sum(0) - hits

@@ -7,8 +7,6 @@ import numpy as np
 
 FARTHEST = 4
 """The most times that a forecast may multiply the labels."""
-WORTH_BUYING = 0.01
-"""The least rise in mIoU for which doubling the labels is advised."""
 
 _FEWEST_POINTS, _LEAST_SPAN, _MOST_SPAN, _LEAST_STEP = 4, 2.5, 12, 1.15
 _EXPONENTS = np.array([0.2, 0.35, 0.5, 0.7, 1.0])[:, None, None]
@@ -16,6 +14,8 @@ _GAINS = np.geomspace(0.001, 0.25, 48)[:, None]
 _USUAL_GAIN, _GAIN_SPREAD = 0.02, 1.0
 """The log-normal prior of what a doubling adds."""
 _FREEDOM = 6
+_WORTH_BUYING, _WORTH_TRYING = 0.01, 0.03
+"""The likely gain of a doubling, or else its highest, at which more labels are advised."""
 _FIT_NOISE = 0.008
 """How far two fits on the same labels lie from their mean, as a standard deviation."""
 _QUANTILES = 0.05, 0.5, 0.95
@@ -73,7 +73,9 @@ def forecast(curve: Sequence[CurvePoint], growth: float) -> Gain | None:
 
 def stopped_paying(doubling: Gain | None) -> bool:
     """Whether the forecast for a doubling of the labels is too low to be worth buying."""
-    return doubling is not None and doubling.likely < WORTH_BUYING
+    return (
+        doubling is not None and doubling.likely < _WORTH_BUYING and doubling.high < _WORTH_TRYING
+    )
 
 
 def _recent(curve: Sequence[CurvePoint]) -> list[CurvePoint]:

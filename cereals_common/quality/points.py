@@ -35,7 +35,7 @@ def stratified_sample(
 ) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
     """Choose cells to validate on, more of rare classes and of edges; returns them with weights.
 
-    Each cell has a predicted class and a edge strength, and stands for an area. The weights undo
+    Each cell has a predicted class and an edge strength, and stands for an area. The weights undo
     the uneven odds and average 1, so samples that were drawn with different models can be pooled,
     and serve every later one (Stehman, 2014).
     """

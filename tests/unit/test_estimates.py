@@ -78,10 +78,10 @@ def test_the_interval_of_drawn_labels_allows_for_a_misnamed_shape_but_not_for_a_
         usual = {id_: np.array([[900, 90], [90, 900]]) for id_ in range(1, 30)}
         return estimate({0: np.array(odd), **usual}, 2, drawn).interval[1]
 
-    misnamed, missed = [[0, 300], [0, 0]], [[0, 300], [0, 900]]
+    misnamed, missed = [[0, 300], [0, 0]], [[0, 300], [0, 3000]]
 
-    assert upper_end(misnamed, drawn=True) > upper_end(misnamed, drawn=False)
-    assert upper_end(missed, drawn=True) == upper_end(missed, drawn=False)
+    assert upper_end(misnamed, drawn=True) > upper_end(misnamed, drawn=False) + 0.005
+    assert upper_end(missed, drawn=True) == pytest.approx(upper_end(missed, drawn=False), abs=0.002)
 
 
 def test_a_gain_is_over_the_classes_that_both_models_know():
