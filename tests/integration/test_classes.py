@@ -172,7 +172,7 @@ def test_a_class_that_the_first_release_added_is_dated_by_the_models(embedded):
     embedded.publish(tiles(2))
     draw(client, blanket(0))
     add_model(embedded, 1, 4, 0.5, iou=(0.5, 0.5))
-    add_model(embedded, 1, 5, 0.5, iou=(0.5, 0.5, None))
+    add_model(embedded, 2, 5, 0.5, iou=(0.5, 0.5, None))
     draw(client, blanket(0))
 
     with pytest.raises(UsageError, match="from the start"):

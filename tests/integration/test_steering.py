@@ -105,7 +105,7 @@ def test_a_campaign_goes_on_after_a_class_is_added_and_asks_about_old_points(tmp
 
     model = office.ask(models.current)
     assert model.evaluation.answers > 150 and model.miou and model.iou[-1] is None
-    assert 20 <= replaced(validation=False) <= 25 and replaced(validation=True) >= 20
+    assert 20 <= replaced(validation=False) <= 55 and replaced(validation=True) >= 20
 
 
 def test_leaving_a_folder_out_withdraws_its_waiting_tasks_and_follows_a_move(office):

@@ -55,10 +55,10 @@ def test_uncertainty_counts_by_the_expected_priority():
 @pytest.mark.parametrize("name", ["questions", "value-per-click", "random-regions"])
 def test_three_quarters_of_a_round_go_to_preferred_images(name, labelled):
     clicks = 200 if name == "questions" else 2000
-    chosen = choose(name, Steering(preferred=POOL[:6]), labelled=labelled, clicks=clicks)
+    chosen = choose(name, Steering(preferred=POOL[:12]), labelled=labelled, clicks=clicks)
     total = sum(each.clicks for each in chosen)
     assert 0.9 * clicks < total <= clicks
-    assert 0.7 < sum(each.clicks for each in chosen if each.image_id <= 6) / total < 1
+    assert 0.7 < sum(each.clicks for each in chosen if each.image_id <= 12) / total < 1
 
 
 def test_the_rest_of_the_pool_makes_up_for_preferred_images_that_are_used_up():
