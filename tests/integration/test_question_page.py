@@ -10,8 +10,9 @@ from PIL import Image
 from playwright.sync_api import expect
 
 from cereals.labeller.server import OwnerPanel
-from cereals_common.ledger import classes, review, tasks, vendors
+from cereals_common.ledger import class_examples, classes, review, tasks, vendors
 from cereals_common.ledger.schema import work
+from cereals_common.report.overlays import marked_jpeg
 from tests.support.browser import MARKUP, PHONE, browser, fits_every_width, new_page, page  # noqa: F401
 from tests.support.labeling import MONEY, embedded, noise, sheet  # noqa: F401
 from tests.support.questions import Person, annotators, ask, link_for, serve_page, stored
@@ -227,6 +228,19 @@ def test_a_phone_answers_by_tap_and_the_guide_has_descriptions_and_examples(new_
     page.get_by_role("button", name="Guide").tap()
     expect(page.get_by_text(f"Any {MARKUP}")).to_be_visible()
     expect(page.get_by_role("img", name=f"An example of {MARKUP}")).to_be_visible()
+
+
+def test_the_guide_has_the_owners_examples_and_a_merged_class_is_not_offered(page, embedded):
+    embedded.do(class_examples.add, "a", marked_jpeg(noise(90, 90), 45, 45))
+    embedded.do(classes.merge, "c", "b")
+    ann = Person(page, open_with(embedded, 1))
+    ann.press("3")
+    ann.wait_until_saved()
+    assert [class_id for *_, class_id in stored(embedded)] == [1]
+    expect(page.locator("#classes button:not([hidden])")).to_have_count(2)
+    page.get_by_role("button", name="Guide").click()
+    example = page.get_by_role("img", name="An example of a")
+    expect(example).to_have_js_property("naturalWidth", 320)
 
 
 def test_the_owner_sees_the_score_and_when_to_stop_and_a_team_does_not(new_page, embedded):
