@@ -59,10 +59,10 @@ def deserves_promotion(
     """Whether a model should replace the current one, which had 1 ÷ `growth` of its labels.
 
     A model of few labels scores high by luck more often than a later one scores low, so each
-    doubling allows another `max_drop`. So is a drop allowed that is within twice its standard
-    `error`. Losing half of the score is never luck.
+    doubling allows another `max_drop`. With more labels it may also drop by twice the gain's
+    standard `error`. Losing half of the score is never luck.
     """
-    allowed = max(max_drop * (1 + math.log2(max(1, growth))), 2 * error)
+    allowed = max(max_drop * (1 + math.log2(growth)), 2 * error) if growth > 1 else max_drop
     return -gain <= max(max_drop, min(allowed, miou))
 
 

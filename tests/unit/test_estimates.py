@@ -74,14 +74,13 @@ def test_the_breakdown_names_the_worst_images_and_what_is_confused():
 
 
 def test_the_interval_of_drawn_labels_allows_for_a_misnamed_shape_but_not_for_a_missed_one():
-    def upper_end(odd, drawn):
-        usual = {id_: np.array([[900, 90], [90, 900]]) for id_ in range(1, 30)}
-        return estimate({0: np.array(odd), **usual}, 2, drawn).interval[1]
+    def room_above(odd):
+        usual, odd = np.array([[900, 0], [0, 900]]), np.array(odd)
+        found = estimate(dict(enumerate([usual, odd] * 200)), 2, drawn=True)
+        return found.interval[1] - found.miou
 
-    misnamed, missed = [[0, 300], [0, 0]], [[0, 300], [0, 3000]]
-
-    assert upper_end(misnamed, drawn=True) > upper_end(misnamed, drawn=False) + 0.005
-    assert upper_end(missed, drawn=True) == pytest.approx(upper_end(missed, drawn=False), abs=0.002)
+    assert room_above([[0, 300], [0, 0]]) > 0.2
+    assert room_above([[0, 300], [0, 3000]]) < 0.05
 
 
 def test_a_gain_is_over_the_classes_that_both_models_know():

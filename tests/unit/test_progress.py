@@ -51,6 +51,7 @@ def test_scores_that_cannot_be_linked_to_the_last_are_left_out():
 
 def test_a_drop_within_its_noise_is_promoted():
     assert deserves_promotion(0.52, -0.1, 1.4, max_drop=0.05, error=0.06)
+    assert not deserves_promotion(0.52, -0.1, 1, max_drop=0.05, error=0.06)
     assert not deserves_promotion(0.2, -0.3, 1.4, max_drop=0.05, error=0.2)
 
 

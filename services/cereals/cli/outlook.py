@@ -32,7 +32,7 @@ def model_lines(now: "Status") -> Iterator[tuple[str, str]]:
     yield "Outlook", now.forecast.advice
     for each in now.forecast.purchases:
         takes = f"{describe(each.cost, now.currency)}, {hours(each.hours)}"
-        yield "", f"{each.name[0].upper()}{each.name[1:]} ({takes}): {gain(each.gain_range)}"
+        yield "", f"With {each.name}: {gain(each.gain_range)} ({takes})"
 
 
 def print_classes(now: "Status") -> None:
