@@ -9,6 +9,7 @@ import webbrowser
 from concurrent.futures import Future
 from contextlib import ExitStack, suppress
 from functools import partial
+from typing import NoReturn
 
 from cereals.cli import labelling, wiring
 from cereals.cli.model_panel import previews, read_progress
@@ -27,8 +28,8 @@ OWN_VENDOR = "question-page"
 _NICENESS = 10
 
 
-def run_sitting(project: Project, open_browser: bool) -> None:
-    """Serve the page and the console, and run rounds of questions, until interrupted."""
+def run_sitting(project: Project, open_browser: bool) -> NoReturn:
+    """Serve the page and the console, and run rounds of questions, until Ctrl-C exits."""
     if (strategy := project.settings.selection.strategy) != "questions":
         say(f"This sitting asks questions; `cereals run` goes on with {strategy}.")
         asking = project.settings.selection.model_copy(update={"strategy": "questions"})
@@ -71,6 +72,10 @@ def run_sitting(project: Project, open_browser: bool) -> None:
         "\nThe same command goes on from here. To save the model: "
         f"cereals train --out model.onnx --project {shlex.quote(str(project.folder))}"
     )
+    # Python would abort if it shut down around a thread that is in PyTorch. Every step can be
+    # repeated, so none is waited for.
+    sys.stdout.flush()
+    os._exit(0)
 
 
 def _owners_token(project: Project) -> str:
