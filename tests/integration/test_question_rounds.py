@@ -20,6 +20,7 @@ from cereals_common.ledger import holdout, labels, models, pool, rounds
 from cereals_common.project import Project
 from tests.support.commands import write_settings
 from tests.support.direct import direct_coordinator, robot_working, task_counts, wait_until_answered
+from tests.support.labeling import Office, answer, lease_sheets
 from tests.support.servers import wait_for
 
 
@@ -103,3 +104,15 @@ def test_live_rounds_fill_the_queue_again_and_learn_from_the_answers(start, scen
     assert wait_for(lambda: read(project, models.current)).evaluation.answers
     assert wait_for(lambda: read(project, rounds.queued_questions) >= 50)
     assert task_counts(project)["withdrawn"] == 0
+
+
+def test_a_sitting_fits_once_for_a_sheet_and_once_more_when_it_is_corrected(start):
+    project, coordinator = start(LiveCoordinator)
+    threading.Thread(target=partial(coordinator.run, patient=True), daemon=True).start()
+    office = Office(project).open(tasks={"check_share": 0})
+    with office.stack:
+        client = office.vendor()
+        [sheet] = wait_for(lambda: lease_sheets(client).tasks)
+        for revision, given in enumerate(([0, 1] * 5, [1, 0] * 5)):
+            answer(client, sheet, given, revision=revision)
+            wait_for(lambda fits=revision + 1: len(read(project, models.history)) == fits, 300)
