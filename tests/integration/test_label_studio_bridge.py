@@ -174,7 +174,8 @@ def test_a_running_bridge_makes_a_deleted_project_again(desk):
     try:
         wait_for(lambda: bridge.project_id and desk.person.tasks(bridge.project_id))
         desk.person.call("DELETE", f"projects/{(old := bridge.project_id)}/")
-        wait_for(lambda: bridge.project_id != old and desk.person.tasks(bridge.project_id))
+        wait_for(lambda: bridge.project_id != old)
+        wait_for(lambda: "open" in statuses(desk.person.tasks(bridge.project_id)))
     finally:
         stop.set()
         thread.join()
@@ -226,7 +227,7 @@ def test_classes_may_be_renamed_and_added_while_tasks_are_out(desk):
     first, second = desk.open(tiles(2)).poll()
     desk.person.annotate(first, [outline(desk.label("b"), square(0, 0, 60, 60), (62, 62))])
     desk.office.do(classes.rename, "b", odd := '<b name="image"> $5 & co')
-    desk.office.do(classes.add, "d")
+    desk.office.do(classes.add, "d", origin=["c"])
     desk.poll()
     assert odd.replace("$", "\N{FULLWIDTH DOLLAR SIGN}") in desk.person.labels(desk.id)
     desk.person.annotate(second, [rest(desk.label("d"))])

@@ -15,7 +15,7 @@ _LEAST_QUEUED = 60
 _CYCLES_AHEAD = 3
 _FEWEST_QUESTIONS = 10
 _FIRST_INDEX_SECONDS = 15
-_REST_PER_FIT = 2
+_REST_PER_FIT, _LONGEST_REST_SECONDS = 2, 8
 """A fit is followed by a rest this many times as long, unless the queue runs low."""
 
 
@@ -68,5 +68,5 @@ class LiveCoordinator(Coordinator):
         self._new_model = retrain(self.project, self.steps.fit) is not None
         upkeep.delete_old(self.project)
         self._trained_on, ended = given, time.monotonic()
-        self._rest_until = ended + _REST_PER_FIT * (ended - began)
+        self._rest_until = ended + min(_REST_PER_FIT * (ended - began), _LONGEST_REST_SECONDS)
         return True
