@@ -37,7 +37,7 @@ if __name__ == "__main__":
     parser.add_argument("--only", choices=["first-tasks", "later-rounds"], help="of `frames`")
     parser.add_argument("--sets", nargs="+", default=["dubai", "camvid"])
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
-    parser.add_argument("--rounds", type=int, default=5, help="of each simulation")
+    parser.add_argument("--rounds", type=int, help="3 on frames, or 5 in each simulation")
     parser.add_argument("--keep", type=Path, help="a folder for what another run can use again")
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
@@ -45,14 +45,19 @@ if __name__ == "__main__":
         root, kept = Path(scratch), (options.keep or Path(scratch)).resolve()
         if options.part == "frames":
             measured = frames.measure(
-                root, kept, options.images or 1000, options.encode, options.only
+                root,
+                kept,
+                options.images or 1000,
+                options.encode,
+                options.rounds or 3,
+                options.only,
             )
         elif options.part == "pool":
             measured = large_pool.measure(root, kept, options.images or 200_000)
         else:
             data = Path(os.environ["CEREALS_TEST_DATA"], "data")
             measured = {
-                name: quality.measure(kept / name, data / name, options.seeds, options.rounds)
+                name: quality.measure(kept / name, data / name, options.seeds, options.rounds or 5)
                 for name in options.sets
             }
     if options.json:

@@ -66,10 +66,12 @@ def build_index(project, scorer, encoded):
     return each
 
 
-def later_rounds(project, coordinator):
-    """The CPU seconds of rounds 2 and 3. The second also encodes the validation set, once."""
+def play(project, coordinator, numbers):
+    """The CPU seconds of these rounds. The second also encodes the first's labelled tiles."""
     figures, answers = {}, Answers.of(project)
-    for number in (1, 2, 3):
+    for number in numbers:
+        with robot_working(project, answers):
+            wait_until_answered(project)
         started = time.process_time()
         coordinator.run(1)
         with project.ledger.read() as tx:
@@ -78,12 +80,10 @@ def later_rounds(project, coordinator):
                 "images_scored": rounds.latest(tx).images_scored,
                 "tasks": task_counts(project, number)["queued"],
             }
-        with robot_working(project, answers):
-            wait_until_answered(project)
     return figures
 
 
-def measure(root, kept, count, encoded, only=None):
+def measure(root, kept, count, encoded, last, only=None):
     write_pool(images := kept / f"frames-{count}", count, (1024, 2048))
     figures = {"images": count}
     if only != "later-rounds":
@@ -102,8 +102,8 @@ def measure(root, kept, count, encoded, only=None):
                 size = sum(entry.size for entry in project.store.list("index/"))
             else:
                 shutil.copytree(root / "questions/state/store/index", project.state / "store/index")
-            figures[kind] = later_rounds(project, coordinator)
-    shares = {kind: figures[kind]["round 3"]["cpu_seconds"] / encoding for kind in STRATEGIES}
+            figures[kind] = play(project, coordinator, range(1, last + 1))
+    shares = {kind: figures[kind][f"round {last}"]["cpu_seconds"] / encoding for kind in STRATEGIES}
     return figures | {
         "images_encoded": min(encoded, count),
         "pool_encoding_cpu_seconds": encoding,

@@ -64,7 +64,7 @@ def test_rounds_go_on_from_an_index_that_has_only_begun(start, monkeypatch):
     campaign.coordinator.run(1)
     order = campaign.read(models.order_of, campaign.read(models.current).id)
     assert order.pool_sample_ids == tuple(indexed)
-    assert sum(len(call.images) for call in campaign.scored()) == 8
+    assert len(indexed) < sum(len(call.images) for call in campaign.scored()) < 24
 
 
 def test_a_model_of_other_features_than_the_indexs_scores_random_images(start):

@@ -34,7 +34,7 @@ from cereals_common.selection.shards import Shard
 from cereals_common.strategies import strategy_of
 from cereals_common.strategies.screening import fits_cache
 
-INDEX_SECONDS = 20
+INDEX_SECONDS = 15
 
 
 @dataclass(frozen=True)
