@@ -184,7 +184,7 @@ def test_only_the_middle_of_a_huge_image_is_predicted(embedded):
 
     page = client.get("/images/1")
     [link] = re.findall(r'"(/images/1/prediction[^"]*)"', html.unescape(page.text))
-    assert "The middle 1638 × 1638 pixels" in words(page)
+    assert "of the middle 1638 × 1638 pixels" in words(page)
     assert pixels(client.get(link)).shape == (1024, 1024, 4)
     assert "at most" in words(client.get("/images/1/prediction.png?model=1"), 400)
     assert [call.regions for call in calls] == [[Region(5181, 3681, 6819, 5319)]]

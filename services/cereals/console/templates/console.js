@@ -44,7 +44,7 @@ function chooseSpot({ target, clientX, clientY }) {
   const point = new DOMPoint(clientX, clientY).matrixTransform(picture.getScreenCTM().inverse());
   const [{ width, height }, address] = [picture.viewBox.baseVal, new URL(location)];
   if (point.x < 0 || point.y < 0 || point.x >= width || point.y >= height) return;
-  for (const axis of "xy") address.searchParams.set(axis, Math.floor(point[axis]));
+  for (const axis of "xy") address.searchParams.set(axis, Math.floor(point[axis]) + Number(picture.dataset[axis]));
   location.replace(address);
 }
 
