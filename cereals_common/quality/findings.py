@@ -11,6 +11,8 @@ from pydantic import BaseModel
 
 from cereals_common.geometry.regions import Region
 
+Kind = Literal["class", "segment", "missed", "answer"]
+"""What is doubted: all of a class, a part of it, a class that nobody drew, or an answer."""
 LOOKS_WRONG = 0.5
 """The suspicion from which a submission is counted as a likely error."""
 
@@ -19,8 +21,7 @@ LOOKS_WRONG = 0.5
 class Finding:
     """Labels of one class where the model predicts another."""
 
-    kind: Literal["class", "segment", "missed"]
-    """All of the given class, one segment of it, or an object within it that nobody drew."""
+    kind: Kind
     given: int
     predicted: int
     image_id: int
@@ -35,12 +36,11 @@ class Finding:
     def describe(self, classes: Sequence[str]) -> str:
         """Say in a few words what looks wrong, given the names of the classes."""
         given, predicted = classes[self.given], classes[self.predicted]
-        if self.box.pixels == 1:
-            return f"an answer of {given} looks like {predicted}"
         return {
             "class": f"the {given} looks like {predicted}",
-            "segment": f"a segment of {given} looks like {predicted}",
+            "segment": f"part of the {given} looks like {predicted}",
             "missed": f"{predicted} looks missed, in {given}",
+            "answer": f"an answer of {given} looks like {predicted}",
         }[self.kind]
 
     def as_json(self, classes: Sequence[str]) -> dict[str, Any]:

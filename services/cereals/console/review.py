@@ -1,19 +1,25 @@
-"""Vendors' submissions and their verdicts."""
+"""Submissions and imports, the likeliest errors among them, and their verdicts."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import Annotated, Any, Literal
+from itertools import chain
+from typing import Annotated, Any, Literal, get_args
 
 import numpy as np
 from fastapi import APIRouter, Depends, Form, Response
+from numpy.typing import NDArray
+from pydantic import Field
 from sqlalchemy import Connection
 
 from cereals.console.visit import PAGE_SIZE, Number, Text, Visit, Visiting, link, redirect
+from cereals_common.geometry.regions import Region
 from cereals_common.ledger import (
     browsing,
     charges,
     classes,
+    inspections,
     labels,
+    pool,
     review,
     standings,
     summaries,
@@ -21,15 +27,20 @@ from cereals_common.ledger import (
     vendors,
 )
 from cereals_common.ledger.task import Task
-from cereals_common.records import NO_LABEL, Patch
+from cereals_common.quality.findings import Finding
+from cereals_common.records import NO_LABEL, PoolImage
 
 router = APIRouter()
 _MOST_DOTS = 5000
-Tab = Literal["unreviewed", "disputed", "rejected", "withdrawn", "late", "all"]
+_CONFUSIONS_SHOWN = 8
+Tab = Literal[
+    "suspects", "unreviewed", "disputed", "imports", "rejected", "withdrawn", "late", "all"
+]
 _MATCHING: dict[Tab, dict[str, Any]] = {
     "unreviewed": {"verdict": "accepted", "trusted": False},
     "disputed": {"disputed": True},
-    "rejected": {"verdict": "rejected"},
+    "imports": {"imported": True, "verdict": "accepted"},
+    "rejected": {"imported": None, "verdict": "rejected"},
     "withdrawn": {"verdict": "withdrawn"},
     "late": {"verdict": "late"},
     "all": {},
@@ -43,6 +54,8 @@ class ReviewFilter:
     show: Tab | None = None
     vendor: Text | None = None
     annotator: Text | None = None
+    class_id: Annotated[int, Field(ge=0, lt=NO_LABEL)] | None = None
+    """Among the likeliest errors, those that involve this class."""
 
     @property
     def tab(self) -> Tab:
@@ -50,9 +63,11 @@ class ReviewFilter:
 
     def listing(self, tx: Connection, limit: int, before: int | None) -> list[review.Submission]:
         vendor_id = vendors.named(tx, self.vendor).id if self.vendor else None
-        return review.listing(
-            tx, limit, before, vendor_id=vendor_id, annotator=self.annotator, **_MATCHING[self.tab]
-        )
+        whose: dict[str, Any] = {"vendor_id": vendor_id, "annotator": self.annotator}
+        if self.tab != "suspects":
+            return review.listing(tx, limit, before, **whose, **_MATCHING[self.tab])
+        ids = [*inspections.queue(tx, limit, before, self.class_id, **whose)]
+        return [*map(review.by_id(tx, ids).__getitem__, ids)]
 
     def link(self, path: str, **query: int | None) -> str:
         return link(path, **asdict(self), **query)
@@ -72,10 +87,32 @@ def _last_verdict(visit: Visiting, last: Number | None = None) -> dict[str, obje
         return {"last": None}
     with visit.project.ledger.read() as tx:
         found = review.get(tx, last)
-        return {"last": found, "last_task": tasks.get(tx, found.task_id)}
+        return {"last": found, "last_task": found.task_id and tasks.get(tx, found.task_id)}
 
 
 LastVerdict = Annotated[dict[str, Any], Depends(_last_verdict)]
+
+
+@dataclass(frozen=True)
+class Tile:
+    """A submission in a list. An import has no task; `finding` is its first, if it has any."""
+
+    submission: review.Submission
+    task: Task | None
+    image: PoolImage
+    finding: Finding | None
+
+
+def _tiles(tx: Connection, found: Sequence[review.Submission], findings: bool) -> list[Tile]:
+    their_tasks, tiles = browsing.tasks_by_id(tx, [each.task_id for each in found]), []
+    for each in found:
+        inspection = inspections.get(tx, each.id) if findings else None
+        finding = inspection.findings[0] if inspection and inspection.findings else None
+        task = their_tasks.get(each.task_id)
+        image_id = finding.image_id if finding else each.image_id
+        image = task.image if task and not finding else pool.get(tx, image_id)
+        tiles.append(Tile(each, task, image, finding))
+    return tiles
 
 
 @router.get("/review")
@@ -84,8 +121,10 @@ def show_submissions(
 ) -> Response:
     whose = filters.vendor, filters.annotator or ""
     with visit.project.ledger.read() as tx:
-        found = filters.listing(tx, PAGE_SIZE + 1, before)
-        their_tasks = browsing.tasks_by_id(tx, [each.task_id for each in found])
+        wrong = inspections.count_wrong(tx)
+        if wrong and not (filters.show or filters.vendor):
+            filters = replace(filters, show="suspects")
+        found, ranked = filters.listing(tx, PAGE_SIZE + 1, before), filters.tab == "suspects"
         sizes, tolerance = None, visit.project.settings.tasks.check_tolerance
         if filters.vendor and not before:
             vendor_id = vendors.named(tx, filters.vendor).id
@@ -93,8 +132,14 @@ def show_submissions(
         return visit.page(
             "review.html",
             filters=filters,
-            tabs={tab: replace(filters, show=tab).link("/review") for tab in _MATCHING},
-            shown=[(each, their_tasks[each.task_id]) for each in found[:PAGE_SIZE]],
+            tabs={
+                tab: replace(filters, show=tab, class_id=None).link("/review")
+                for tab in get_args(Tab)
+                if not (tab == "imports" and filters.vendor)
+            },
+            tiles=_tiles(tx, found[:PAGE_SIZE], ranked),
+            wrong=wrong,
+            confusions=inspections.confusions(tx)[:_CONFUSIONS_SHOWN] if ranked else (),
             before=before,
             older=found[PAGE_SIZE:] and filters.link("/review", before=found[PAGE_SIZE - 1].id),
             sizes=sizes,
@@ -112,37 +157,55 @@ def show_submission(
 ) -> Response:
     with visit.project.ledger.read() as tx:
         submission = review.get(tx, annotation_id)
+        shown = verdict | {
+            "filters": filters,
+            "submission": submission,
+            "can_accept": review.can_accept(tx, submission),
+            "classes": classes.listing(tx),
+            "following": filters.next_link(tx, annotation_id),
+        }
+        if submission.imported:
+            image = pool.get(tx, submission.image_id)
+            shown |= _labels(tx, annotation_id, None)
+            return visit.page(
+                "import.html", image=image, whole=Region.whole(image.size_hw), **shown
+            )
         task = tasks.get(tx, submission.task_id)
         first = review.listing(tx, 1, id=task.answer_id) if task.answer_id else []
         return visit.page(
             "submission.html",
-            filters=filters,
-            submission=submission,
             task=task,
             answer_is_known=not first or first[0].trusted,
-            can_accept=review.can_accept(tx, submission),
             charge=charges.first(tx, annotation_id),
-            classes=classes.listing(tx),
             questions=browsing.questions(tx, task, annotation_id),
-            following=filters.next_link(tx, annotation_id),
-            **_drawing(tx, task, annotation_id),
-            **verdict,
+            **_labels(tx, annotation_id, task.answer_id),
+            **shown,
         )
 
 
-def _drawing(tx: Connection, task: Task, annotation_id: int) -> dict[str, Any]:
-    """A submission's vertices, and each class's share of it and of the answer that it checks."""
-    patches = [*labels.patches(tx, [annotation_id])]
-    known = [*labels.patches(tx, [task.answer_id] if task.answer_id else [])]
+def _labels(tx: Connection, annotation_id: int, answer_id: int | None) -> dict[str, Any]:
+    """A submission's vertices and classes, beside a known answer or the model's opinion."""
+    patches = [*labels.patches(tx, [annotation_id], outdated=True)]
     dots = [xy for p in patches if p.vertices_xy is not None for xy in p.vertices_xy.tolist()]
-    return {"dots": dots[:_MOST_DOTS], "shares": _shares(patches), "known_shares": _shares(known)}
+    found = inspections.get(tx, annotation_id)
+    findings, predictions = (found.findings, found.predictions) if found else ((), ())
+    known = (patch.labels for patch in labels.patches(tx, [answer_id] if answer_id else []))
+    points = (each for each in predictions if each.region.pixels == 1)
+    return {
+        "dots": dots[:_MOST_DOTS],
+        "shares": _shares(patch.labels for patch in patches),
+        "other_shares": _shares(chain(known, (each.grid for each in predictions))),
+        "inspected": bool(found),
+        "findings": [each for n, each in enumerate(findings) if each.looks_wrong or not n],
+        "predicted": {(p.image_id, p.region.top, p.region.left): p.grid.item() for p in points},
+    }
 
 
-def _shares(patches: Sequence[Patch]) -> list[float]:
-    """The fraction of the patches' pixels that has each class id, `NO_LABEL` last."""
+def _shares(parts: Iterable[NDArray[np.uint8]]) -> list[float]:
+    """The fraction of the parts' pixels that has each class id, `NO_LABEL` last."""
     pixels = np.zeros(NO_LABEL + 1)
-    for patch in patches:
-        pixels += np.bincount(patch.labels.ravel(), minlength=len(pixels))
+    for part in parts:
+        pixels += np.bincount(part.ravel(), minlength=len(pixels))
     return [float(each) for each in pixels / max(pixels.sum(), 1)]
 
 

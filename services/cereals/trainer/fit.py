@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from sqlalchemy import Connection
 
+from cereals.trainer.inspecting import inspect_after_fit
 from cereals.trainer.measuring import Validation
 from cereals_common.errors import UnavailableError
 from cereals_common.inpainting.fitting import dump_inpainter, fit_inpainter
@@ -24,7 +25,7 @@ def fit_ordered(
     project: Project, model_id: int, leads: bool, on_progress: Callable[[float], None]
 ) -> None:
     """Train an ordered model, from its checkpoint if it has one. The worker that `leads` writes."""
-    store, settings = project.store, project.settings
+    store, settings, began = project.store, project.settings, time.monotonic()
     cache = FeatureCache(
         project.cache_dir, settings.training.cache_gb * 1e9, images=settings.images
     )
@@ -58,6 +59,7 @@ def fit_ordered(
         fit = models.FitResult(key, scoring_key, new.miou, new.iou, cost_error, evaluation)
         with project.ledger.begin() as tx:
             models.finish(tx, model_id, fit, settings.validation.max_drop)
+        inspect_after_fit(project, trained.scoring_model, cache, index, time.monotonic() - began)
 
 
 def _index_for(project: Project, job: TrainingJob, answered: bool) -> Index | None:
