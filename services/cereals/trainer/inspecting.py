@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 Report = Callable[[str, int, int], None]
 _SAMPLED, _BATCH = 512, 64
 _SHARE_OF_FIT, _LEAST_SECONDS = 0.1, 5
-_REST_SECONDS, _MANY_NEW = 60, 0.2
+_REST_SECONDS, _MANY_NEW = 60, 0.5
 """Fits that come quickly inspect once a minute, unless this share of the work is new."""
 
 
