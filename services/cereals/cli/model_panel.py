@@ -11,7 +11,7 @@ from cereals_common.geometry.raster import rasterise
 from cereals_common.geometry.regions import Region
 from cereals_common.ledger import activity, browsing, classes, models
 from cereals_common.project import Project
-from cereals_common.quality.progress import labels_stopped_paying
+from cereals_common.quality.progress import comparable_mious, labels_stopped_paying
 from cereals_common.report.overlays import View, data_url, labels_png
 
 _PREVIEWS = 3
@@ -31,13 +31,19 @@ def read_progress(project: Project) -> dict[str, object]:
         "miou": model and model.miou,
         "interval": known and known.interval,
         "answers": known.answers if known else 0,
-        "history": [
-            (each.evaluation.answers, each.miou, *each.evaluation.interval)
-            for each in history
-            if each.promoted and each.evaluation and each.evaluation.interval
-        ],
+        "history": _curve([each for each in history if model and each.id <= model.id]),
         "plateau": labels_stopped_paying(history),
     }
+
+
+def _curve(history: list[models.Model]) -> list[tuple[float, ...]]:
+    """Each promoted model's answers, mIoU and interval, as on the last one's validation labels."""
+    scores, rows = comparable_mious(history), list[tuple[float, ...]]()
+    for each in history:
+        if each.promoted and each.id in scores and (known := each.evaluation) and known.interval:
+            bounds = np.add(known.interval, scores[each.id] - (each.miou or 0)).clip(0, 1)
+            rows.append((known.answers, scores[each.id], *bounds.tolist()))
+    return rows
 
 
 def previews(project: Project, predict: Prelabeller) -> list[dict[str, object]]:
