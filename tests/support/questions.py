@@ -36,7 +36,7 @@ def link_for(office, server, vendor="acme"):
 
 def stored(office):
     """Every answer in the ledger, as (y, x, class id), in order."""
-    found = office.ask(lambda tx: [*labels.answers(tx, labels.current(tx, None))])
+    found = office.ask(lambda tx: [*labels.answers(tx, labels.current(tx, None), outdated=True)])
     return sorted((each.y, each.x, each.class_id) for each in found)
 
 
