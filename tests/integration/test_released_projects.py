@@ -29,7 +29,7 @@ from tests.support.direct import direct_coordinator, robot_working, task_counts
 from tests.support.released import contents
 from tests.support.servers import ROOT, wait_for
 
-SAVED = sorted((ROOT / "tests/released").glob("*.zip"))
+SAVED = sorted((ROOT / "tests/released").glob("*[0-9].zip"))
 
 
 def test_this_release_has_saved_a_project():
