@@ -84,14 +84,23 @@ def load_frames() -> list[bytes]:
     return [cv2.imencode(".jpg", cv2.resize(frame, SIZE_HW[::-1]))[1].tobytes() for frame in noise]
 
 
+def cpu_seconds() -> float:
+    """The CPU time of this process and of its DataLoader's workers."""
+    workers = sum(sum(child.cpu_times()[:2]) for child in psutil.Process().children())
+    return time.process_time() + workers
+
+
+clock: Callable[[], float] = time.perf_counter
+
+
 def rate(run: Run, seconds: float, step: int) -> float:
     """Images a second over one whole call of about `seconds`; shorter calls warm up and size it."""
     run(step)
     count = step
     while True:
-        start = time.perf_counter()
+        start = clock()
         run(count)
-        took = time.perf_counter() - start
+        took = clock() - start
         if took > 0.7 * seconds:
             return count / took
         count = step * ceil(count / step * min(seconds / took, 40))
@@ -343,8 +352,12 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=4, help="the length of a main timing")
     parser.add_argument("--no-serve", action="store_true", help="leave out Ray Serve and MinIO")
     parser.add_argument("--only-models", action="store_true", help="time nothing but the models")
+    parser.add_argument("--cpu-time", action="store_true", help="rates by CPU time, if it is busy")
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
+    if options.cpu_time:
+        global clock
+        clock = cpu_seconds
     device, jpegs = devices.best_device(), load_frames()
     models = {name: build_model(MODELS[name], CLASSES).to(device) for name in options.models}
     first, last = options.models[0], options.models[-1]
