@@ -143,7 +143,7 @@ class SimulatedCampaign:
     def answers(self) -> list[Answer]:
         """All the answers so far."""
         given = (answer for past in self.history for answer in past.answers)
-        return [Answer(self.oracle.images[image_id], *rest) for image_id, *rest in given]
+        return [Answer(self.oracle.images[i], y, x, class_id) for i, y, x, class_id in given]
 
     def trained(self) -> Trained | None:
         """The model of the labels so far, fitted once for each round; None without labels."""

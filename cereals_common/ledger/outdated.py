@@ -4,7 +4,7 @@ import zlib
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from sqlalchemy import ColumnElement, Connection, Row, func, or_, select, update
+from sqlalchemy import ColumnElement, Connection, func, or_, select, update
 
 from cereals_common.geometry.regions import Region
 from cereals_common.ledger import classes, pool
@@ -32,14 +32,15 @@ def regions(tx: Connection, image_ids: Iterable[int] | None = None) -> Counter[t
         .where(or_(vendors.c.class_count.is_(None), annotations.c.created_at < added_at))
     )
 
-    def is_outdated(row: Row[tuple[object, ...]]) -> bool:
-        pixels, split = zlib.decompress(row.labels), dict(lineage.splits(row.class_count))
-        return any(lineage.now(old) in split and old in pixels for old in range(row.class_count))
+    def is_outdated(labels: bytes, class_count: int) -> bool:
+        pixels, split = zlib.decompress(labels), dict(lineage.splits(class_count))
+        return any(lineage.now(old) in split and old in pixels for old in range(class_count))
 
     for ids in [None] if image_ids is None else pool.batches(image_ids):
         some = query if ids is None else query.where(annotations.c.image_id.in_(ids))
-        for row in filter(is_outdated, tx.execute(some.execution_options(yield_per=1000))):
-            found[row.image_id, Region(row.top, row.left, row.bottom, row.right)] += 1
+        for row in tx.execute(some.execution_options(yield_per=1000)):
+            if is_outdated(row.labels, row.class_count):
+                found[row.image_id, Region(row.top, row.left, row.bottom, row.right)] += 1
     return found
 
 

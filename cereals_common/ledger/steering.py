@@ -69,7 +69,7 @@ def summary(tx: Connection) -> Summary:
         {name: w for name, w in zip(classes.names(tx), priorities(tx), strict=False) if w != 1},
         [url for url, preferred in marked if preferred],
         [url for url, preferred in marked if not preferred],
-        [WaitingWish(*row) for row in tx.execute(waiting.order_by(wishes.c.id))],
+        [WaitingWish(**row._asdict()) for row in tx.execute(waiting.order_by(wishes.c.id))],
     )
 
 

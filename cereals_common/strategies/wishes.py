@@ -103,7 +103,8 @@ def _alike_points(examples: Vectors, own: PoolImage, state: CampaignState, index
     """The free cells of other images that are most like the examples, a few of each image."""
     ids = np.random.default_rng(state.seed).permutation(index.image_ids)[:_SEARCHED_IMAGES]
     ids = np.array([*draws.by_id(state.pool, ids[ids != own.id].tolist())], np.int64)
-    points, likeness, centre = [np.empty((0, 3), np.int64)], [np.empty((0, len(examples)))], None
+    likeness: list[NDArray[np.floating]] = [np.empty((0, len(examples)))]
+    points, centre = [np.empty((0, 3), np.int64)], None
     for part in range(parts := ceil(len(ids) / _IMAGES_AT_ONCE)):
         cells = index.cells(ids[part::parts].tolist())
         features = cells.features()[:, : examples.shape[1]]
