@@ -20,6 +20,9 @@ RUN python3 -m venv --system-site-packages /opt/venv \
     && if python -c "import torchvision" 2>/dev/null; then sed -i -E '/^torch(vision)?==/d' constraints.txt; \
     else pip install -c constraints.txt --no-deps ${TORCH_INDEX:+--index-url $TORCH_INDEX} torch torchvision; fi \
     && pip install -c constraints.txt -r requirements.txt
+# Large parts of the dependencies that nothing here loads.
+RUN cd /opt/venv/lib/python3*/site-packages \
+    && rm -rf kubernetes/aio onnx/backend/test pandas/tests pyarrow/include pyarrow/tests ray/jars ray/rllib
 # Apart from its dependencies, so that a new release is a small layer.
 COPY pyproject.toml README.md LICENSE ./
 COPY cereals_common cereals_common
@@ -30,6 +33,7 @@ FROM ${BASE} AS runtime
 # KubeRay's probes call wget.
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends ca-certificates wget \
+    && apt-get clean \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --create-home --uid 10001 cereals
 COPY --from=build /opt/venv /opt/venv

@@ -133,7 +133,7 @@ coordinator:
     requests: {cpu: 500m, memory: 1Gi}
     limits: {memory: 4Gi}
 
-# Ray Serve workers, one replica each. None runs between rounds.
+# Ray Serve workers, one replica each, which also fit the default model. None runs between rounds.
 scorer:
   maxWorkers: 4
   cpus: 4  # torch's threads, and the CPU request unless `resources` has one
@@ -142,7 +142,7 @@ scorer:
     requests: {memory: 8Gi}
     limits: {memory: 8Gi}
 
-# The workers of each retrain or sweep, which exist only while it runs.
+# The workers of any other fit, or of a sweep, which exist only while it runs.
 trainer:
   workers: 1
   cpus: 4
