@@ -216,9 +216,9 @@ def _failure(job: _RayJob, status: KubernetesObject) -> CerealsError | None:
     # Any other end means that Ray never had the job or has lost it, with a pod or its node.
     lasting = status.get("jobStatus") in ("FAILED", "STOPPED") or reason in _LASTING_REASONS
     transient = not lasting or message.startswith(_TEMPFAIL)
-    return (UnavailableError if transient else CrashError)(
-        f"{job} failed ({reason}): {message[-2000:]}"
-    )
+    if len(message) > 2000:  # of a kill for memory, only the start says so
+        message = f"{message[:500]} … {message[-1500:]}"
+    return (UnavailableError if transient else CrashError)(f"{job} failed ({reason}): {message}")
 
 
 def _explain(error: ApiException, job: _RayJob) -> CerealsError:

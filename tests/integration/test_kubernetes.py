@@ -169,6 +169,7 @@ def test_job_runs_its_command_and_is_deleted(launcher):
     ("state", "status", "message"),
     [
         ("Failed", {"jobStatus": "FAILED", "message": "out of memory"}, "failed.*out of memory"),
+        ("Failed", {"jobStatus": "FAILED", "message": f"cause{'.' * 9000}end"}, "cause.{,2000}end"),
         ("ValidationFailed", {"reason": "ValidationFailed", "message": "bad spec"}, "bad spec"),
         ("Failed", {"reason": "DeadlineExceeded"}, "trainer.deadlineSeconds"),
         ("Complete", {"jobStatus": "STOPPED"}, "stopped"),
