@@ -227,6 +227,7 @@ def test_answers_through_a_vendors_link_train_a_model_without_a_job(shared, tmp_
         images = {image.sha256: image for image in release.dataset.train}
 
         def answered_a_round():
+            page.keyboard.press("x")  # on a slow machine, the page may have paused
             while shown := page.locator("#stage").get_attribute("data-point"):
                 sha256, y, x = shown.split()
                 pixel = Region(int(y), int(x), int(y) + 1, int(x) + 1)
@@ -251,5 +252,5 @@ def test_upgrade_from_the_last_release_in_mid_round_and_back(shared, tmp_path):
         assert "Succeeded" in release.helm("test", "cereals", "--logs")
         print(f"\nschema {schema} to {release.sql('SELECT version_num FROM alembic_version')}")
         with release.next_round() as number:
-            release.wait_for_step(number, "score")  # since 0.1.0's jobs never start
+            release.wait_for_step(number, "score")  # since 0.1.0's jobs may never start
             release.helm("rollback", "cereals", "--wait")
