@@ -41,10 +41,9 @@ def screen(state: CampaignState, plan: Plan, selector: Selector) -> list[int] | 
     indexed = len(selector.index().image_ids)
     most = max(_MOST_OF_INDEX, count / len(state.pool)) * indexed
     wanted = int(min((1 - _RANDOM_SHARE) * count, most))
-    best = (
-        selector.uncertain(CellQuery(count=wanted, per_image=True)).points[:, 0] if wanted else []
-    )
-    chosen = dict.fromkeys(map(int, best))
+    query = CellQuery(count=wanted, per_image=True)
+    best: list[int] = selector.uncertain(query).points[:, 0].tolist() if wanted else []
+    chosen = dict.fromkeys(best)
     rng = np.random.default_rng([state.seed, 1])
     others = (
         image.id

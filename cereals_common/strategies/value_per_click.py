@@ -1,11 +1,12 @@
 """The default: the most class-weighted uncertainty per predicted click, among diverse regions."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import groupby, islice
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cereals_common.records import Candidate, PlannedTask
 from cereals_common.round import CampaignState, Plan, Selector
@@ -45,6 +46,7 @@ def covering_start(state: CampaignState, plan: Plan, selector: Selector) -> Iter
     if not state.pool:
         return
     most = _MOST_COLD_CANDIDATES
+    embed: Callable[[list[Place]], NDArray[np.float32]]
     if state.settings.model.architecture == "frozen":
         index, rng = selector.index(), np.random.default_rng(state.seed)
         count = min(shortlist_length(plan), _MOST_COLD_PICKS)
