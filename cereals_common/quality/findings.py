@@ -39,7 +39,7 @@ class Finding:
         return {
             "class": f"the {given} looks like {predicted}",
             "segment": f"part of the {given} looks like {predicted}",
-            "missed": f"{predicted} looks missed, in {given}",
+            "missed": f"{predicted} seems to be missing from the {given}",
             "answer": f"an answer of {given} looks like {predicted}",
         }[self.kind]
 

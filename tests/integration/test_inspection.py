@@ -82,7 +82,7 @@ def test_console_opens_with_the_wrong_imports_and_judges_them(either):
     about_b = client.get("/review?show=suspects&class_id=1").text
     assert f"/review/{SWAPPED}?" in about_b and f"/review/{MISSED}?" not in about_b
 
-    assert "C looks missed, in a." in words(client.get(f"/review/{MISSED}"))
+    assert "C seems to be missing from the a." in words(client.get(f"/review/{MISSED}"))
     drawn, seen = (
         pixels(client.get(f"/images/{MISSED}/{name}.png?annotation={MISSED}"))
         for name in ("labels", "opinion")
@@ -145,7 +145,9 @@ def test_fit_inspects_drawings_and_quick_fits_do_not_all_inspect(office):
     assert wrong(office) == WRONG
     assert office.ask(status.read, office.project.settings).likely_wrong == 3
     page = words(console.visitor(office).get(f"/review/{SWAPPED}"))
-    assert "The model's opinion" in page and re.search("c looks like b|B looks missed", page)
+    assert "The opinion of a model" in page and re.search(
+        "c looks like b|B seems to be missing", page
+    )
     draw([20])
     fit(office)
     assert office.ask(inspections.backlog, 20).new.tolist() == [20]

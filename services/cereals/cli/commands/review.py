@@ -71,7 +71,8 @@ def suspects(
     rows = [
         (
             *(id_, "looks wrong" if first.looks_wrong else "slight", first.describe(names)),
-            *(found[id_].path, found[id_].vendor or "(import)", found[id_].annotator),
+            "(sheet)" if first.kind == "answer" else found[id_].path,
+            *(found[id_].vendor or "(import)", found[id_].annotator),
         )
         for id_, (first, *_) in queue.items()
     ]
