@@ -206,6 +206,11 @@ def test_workers_ask_for_the_disk_that_their_cache_may_fill():
     assert trainer["ephemeral-storage"] == scorer["ephemeral-storage"] == "33G"
 
 
+def test_a_fraction_of_a_core_reaches_kuberay_as_text():
+    pods = pod_templates(render({"scorer": {"resources": {"requests": {"cpu": 0.5}}}}))
+    assert pods["scorer-worker"]["spec"]["containers"][0]["resources"]["requests"]["cpu"] == "0.5"
+
+
 def test_trial_fits_two_cores_and_16_gib_during_an_upgrade_with_a_retrain():
     manifests = render({"labeller": {"enabled": True}})
     pods = pod_templates(manifests)

@@ -67,7 +67,13 @@ securityContext:
 {{ include "cereals.image" . }}
 terminationMessagePolicy: FallbackToLogsOnError
 resources:
-  {{- toYaml (last .).resources | nindent 2 }}
+  {{- /* Quoted, since KubeRay's CRDs refuse a number such as 0.5. */}}
+  {{- range $kind, $quantities := (last .).resources }}
+  {{ $kind }}:
+    {{- range $name, $quantity := $quantities }}
+    {{ $name | quote }}: {{ quote $quantity }}
+    {{- end }}
+  {{- end }}
 env:
   {{- include "cereals.env" . | nindent 2 }}
   {{- with concat $.Values.extraEnv ((last .).extraEnv | default list) }}
