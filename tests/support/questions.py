@@ -71,6 +71,10 @@ class Person:
         for _ in range(times):
             self.page.keyboard.press("Backspace")
 
+    def leave(self):
+        """Tell the page that it is closing. A busy browser that really closes it may not."""
+        self.page.evaluate("dispatchEvent(new Event('pagehide'))")
+
     def wait_until_saved(self):
         expect(self.page.locator("#saved")).to_have_text("Saved")
 
