@@ -106,15 +106,10 @@ class Recording:
         names, classes = self.hold_out(rng), self.classes
         if self.asks:
             for number, (answers, cells) in enumerate(self.ask(names, rng, errors)):
-                yield [
-                    estimate(
-                        points.point_confusions(
-                            answers, self.models[n]["cells"][cells].tolist(), classes
-                        ),
-                        classes,
-                    )
-                    for n in (number, max(0, number - 1))
-                ]
+                seen = {given[3] for past in self.played[: number + 1] for given in past.answers}
+                guesses = (self.models[n]["cells"][cells] for n in (number, max(0, number - 1)))
+                both = (points.point_confusions(answers, g.tolist(), classes) for g in guesses)
+                yield [estimate(each, classes, occurring=seen) for each in both]
             return
         drawn = [
             self.drawn[

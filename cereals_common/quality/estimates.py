@@ -1,7 +1,7 @@
 """Estimating a model's scores, with their intervals, from a sample of labels."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -45,10 +45,13 @@ class Estimate:
     breakdown: Breakdown | None = None
 
 
-def estimate(confusions: Confusions, classes: int, drawn: bool = False) -> Estimate:
+def estimate(
+    confusions: Confusions, classes: int, drawn: bool = False, occurring: Collection[int] = ()
+) -> Estimate:
     """Each class's IoU and their mean, with intervals from resampling the images.
 
     Labels that were `drawn` have no second opinion, so upper ends allow for misnamed shapes.
+    A class that is known to be `occurring`, but is not in the sample, counts as 0 in the lower end.
     """
     ids = sorted(image_id for image_id, each in confusions.items() if each.any())
     if not ids:
@@ -70,8 +73,9 @@ def estimate(confusions: Confusions, classes: int, drawn: bool = False) -> Estim
         if drawn:  # a rare class is then one or two shapes, whose resamples hardly vary
             rises = [(by_class[at] or (0, 1))[1] - hoped[at] for at in present]
             up = max(up, math.hypot(*rises) / len(present))
-        # A sample may hold none of a rare class's misses, or of a class that is predicted.
-        cautious = float(np.mean((hits.sum(0) / (unions.sum(0) + _UNSEEN_MISSES))[unions.any(0)]))
+        counted = unions.any(0) | np.isin(range(classes), [*occurring])
+        # A sample may hold none of a rare class's misses.
+        cautious = float(np.mean((hits.sum(0) / (unions.sum(0) + _UNSEEN_MISSES))[counted]))
         interval = max(0, cautious - down), min(1, float(hoped[present].mean()) + up)
     shares = stacked.sum(0) / stacked.sum()
     breakdown = Breakdown(

@@ -83,6 +83,13 @@ def test_the_interval_of_drawn_labels_allows_for_a_misnamed_shape_but_not_for_a_
     assert room_above([[0, 300], [0, 3000]]) < 0.05
 
 
+def test_a_class_that_occurs_but_was_not_sampled_may_score_nothing():
+    only_the_first = dict.fromkeys(range(9), np.array([[50, 0], [0, 0]]))
+
+    assert estimate(only_the_first, 2).interval[0] > 0.99
+    assert estimate(only_the_first, 2, occurring={0, 1}).interval[0] == pytest.approx(0.5, abs=0.01)
+
+
 def test_a_gain_is_over_the_classes_that_both_models_know():
     new, old = Estimate(0.4, (0.7, 0.5, None, 0.0), None), Estimate(0.5, (0.5, 0.5, None), None)
 

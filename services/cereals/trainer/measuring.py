@@ -43,7 +43,8 @@ class Validation:
         if self._is_drawn:
             metrics = metrics or measure(model, self.job, self.project.load, self.cache)
             return estimate(metrics.confusions, count, drawn=True)
-        return estimate(point_confusions(self.answers, self._predict(model), count), count)
+        confusions = point_confusions(self.answers, self._predict(model), count)
+        return estimate(confusions, count, occurring={each.class_id for each in self.job.answers})
 
     def evaluate(self, trained: Trained, model_id: int) -> tuple[Estimate, Evaluation]:
         """Score a new model, and compare it with the current one on the same labels."""
