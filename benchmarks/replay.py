@@ -10,6 +10,7 @@ from cereals_common.experiments.results import RoundResult
 from cereals_common.geometry.regions import Region
 from cereals_common.quality import points
 from cereals_common.quality.estimates import estimate
+from cereals_common.quality.progress import occurring_classes
 from cereals_common.records import Answer, PoolImage
 from cereals_common.settings import Settings
 
@@ -107,6 +108,7 @@ class Recording:
         if self.asks:
             for number, (answers, cells) in enumerate(self.ask(names, rng, errors)):
                 seen = {given[3] for past in self.played[: number + 1] for given in past.answers}
+                seen = occurring_classes(seen, len(answers), classes)
                 guesses = (self.models[n]["cells"][cells] for n in (number, max(0, number - 1)))
                 both = (points.point_confusions(answers, g.tolist(), classes) for g in guesses)
                 yield [estimate(each, classes, occurring=seen) for each in both]

@@ -1,7 +1,7 @@
 """Comparing a project's models: which one is used, and whether more labels still help."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Protocol
 
 from pydantic import BaseModel
@@ -10,6 +10,7 @@ from cereals_common.quality.estimates import Breakdown
 from cereals_common.quality.forecast import CurvePoint, forecast, stopped_paying
 
 _POINTS_PER_CLASS = 20
+"""With fewer validation answers, whole classes go unseen and the mIoU is far too high."""
 
 
 class Evaluation(BaseModel, frozen=True, defer_build=True):
@@ -84,6 +85,11 @@ def comparable_mious(models: Sequence[Measured]) -> dict[int, float]:
             scores = {model_id: score + shift for model_id, score in scores.items()}
         scores[model.id] = model.miou
     return scores
+
+
+def occurring_classes(found: Iterable[int], points: int, classes: int) -> set[int]:
+    """The classes to expect in the pool: those `found` so far, or all while `points` are few."""
+    return {*(range(classes) if points < _POINTS_PER_CLASS * classes else found)}
 
 
 def stopping_scores(models: Sequence[Measured]) -> dict[int, float]:

@@ -19,7 +19,7 @@ from cereals_common.models.segmenter import Segmenter
 from cereals_common.project import Project
 from cereals_common.quality.estimates import Estimate, estimate, gain_error, paired_gain
 from cereals_common.quality.points import point_confusions, questions_due
-from cereals_common.quality.progress import Evaluation
+from cereals_common.quality.progress import Evaluation, occurring_classes
 from cereals_common.records import NO_LABEL, Answer
 from cereals_common.scoring.indexing import predict_points
 from cereals_common.scoring.predict import predict
@@ -44,7 +44,9 @@ class Validation:
             metrics = metrics or measure(model, self.job, self.project.load, self.cache)
             return estimate(metrics.confusions, count, drawn=True)
         confusions = point_confusions(self.answers, self._predict(model), count)
-        return estimate(confusions, count, occurring={each.class_id for each in self.job.answers})
+        found = (each.class_id for each in self.job.answers)
+        occurring = occurring_classes(found, len(self.answers), count)
+        return estimate(confusions, count, occurring=occurring)
 
     def evaluate(self, trained: Trained, model_id: int) -> tuple[Estimate, Evaluation]:
         """Score a new model, and compare it with the current one on the same labels."""
