@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,7 @@ from cereals_common.ledger.schema.quality import inspections
 from cereals_common.ledger.schema.work import annotations
 from cereals_common.quality.findings import LOOKS_WRONG, Finding, Inspection, Prediction
 
+Query = TypeVar("Query", bound="Select[*tuple[Any, ...]]")
 _FINDINGS, _PREDICTIONS = TypeAdapter(tuple[Finding, ...]), TypeAdapter(tuple[Prediction, ...])
 _IN_USE = (annotations.c.verdict == "accepted") & ~annotations.c.is_check
 _UNREVIEWED = or_(~annotations.c.trusted, annotations.c.task_id.is_(None)) & ~annotations.c.reviewed
@@ -74,7 +75,9 @@ def get(tx: Connection, annotation_id: int) -> Inspection | None:
     """An annotation's inspection, unless it or the classes have changed since."""
     query = select(*inspections.c["findings", "predictions"]).where(_is_current(tx))
     row = tx.execute(query.where(annotations.c.id == annotation_id)).first()
-    return row and Inspection(_FINDINGS.validate_json(row[0]), _PREDICTIONS.validate_json(row[1]))
+    if row is None:
+        return None
+    return Inspection(_FINDINGS.validate_json(row[0]), _PREDICTIONS.validate_json(row[1]))
 
 
 def queue(
@@ -142,13 +145,13 @@ def _class_set(tx: Connection) -> str:
     return hashlib.sha256(lineage).hexdigest()[:8]
 
 
-def _queued(tx: Connection, query: Select[Any], *also: ColumnElement[bool]) -> Select[Any]:
+def _queued(tx: Connection, query: Query, *also: ColumnElement[bool]) -> Query:
     # As a scalar subquery, so that the planner walks the inspections and not all annotations.
     own = select(annotations.c.id).where(_is_current(tx), _IN_USE, _UNREVIEWED, *also)
     return query.where(own.scalar_subquery().is_not(None))
 
 
-def _looking_wrong(tx: Connection, query: Select[Any]) -> Select[Any]:
+def _looking_wrong(tx: Connection, query: Query) -> Query:
     return _queued(tx, query).where(inspections.c.suspicion >= LOOKS_WRONG)
 
 

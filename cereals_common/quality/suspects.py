@@ -116,11 +116,11 @@ def _doubted_answers(
     """For each class on a sheet, its least likely answer, alone or with the class's others."""
     labels = np.array([grid.labels.item() for grid in grids], np.uint8)
     for given in np.unique(labels[labels != NO_LABEL]).tolist():
-        rows = np.flatnonzero(labels == given)
+        rows: list[int] = np.flatnonzero(labels == given).tolist()
         own = np.stack([probabilities[row][0, 0] for row in rows])
         surprise = _surprise(labels[rows], own) * (own.argmax(1) != given).any()
         if evidence := max(surprise.max(), surprise.mean() * len(rows) ** _ANSWERS_POWER):
-            worst = np.where(own.argmax(1) == given, -1, surprise).argmax()
+            worst = int(np.where(own.argmax(1) == given, -1, surprise).argmax())
             grid, suspicion = grids[rows[worst]], _suspicion(evidence, _WRONG_ANSWERS)
             predicted = int(own[worst].argmax())
             yield Finding("answer", given, predicted, grid.image.id, grid.region, suspicion)

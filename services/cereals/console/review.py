@@ -157,7 +157,7 @@ def show_submission(
 ) -> Response:
     with visit.project.ledger.read() as tx:
         submission = review.get(tx, annotation_id)
-        shown = verdict | {
+        shown: dict[str, Any] = verdict | {
             "filters": filters,
             "submission": submission,
             "can_accept": review.can_accept(tx, submission),
