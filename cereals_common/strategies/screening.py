@@ -19,7 +19,8 @@ _CACHE_BYTES_PER_PIXEL = 64
 _POOL_SHARE = 0.04
 _LEAST_CHOICE, _MOST_CHOICE = 8, 256
 """Bounds on the pixels that are scored for each one that is bought."""
-_FEWEST_IMAGES, _FEWEST_FRAMES = 2, 16
+_FEWEST_IMAGES, _FEWEST_FRAMES = 2, 48
+"""Among only 16 images, rounds on aerial images lost about 2 points of mIoU."""
 _RANDOM_SHARE = 0.25
 """These find what the model is wrongly sure of, and what the index has missed."""
 _MOST_OF_INDEX = 0.25
