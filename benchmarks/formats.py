@@ -20,7 +20,7 @@ import numpy as np
 from cereals_common.data.dataset import open_dataset
 from cereals_common.data.formats.catalogue import READERS, WRITERS
 from cereals_common.data.formats.cityscapes import TRAINING_NAMES
-from cereals_common.data.formats.drawings import Sheet
+from cereals_common.data.formats.drawings import ImageShapes
 from cereals_common.data.images import encode_png
 from cereals_common.experiments.scenes import generate_scenes
 from cereals_common.geometry.raster import rasterise
@@ -49,7 +49,7 @@ def cereals(project: Path, *arguments: object) -> dict[str, float]:
     }
 
 
-def make_images(root: Path, count: int) -> list[Sheet]:
+def make_images(root: Path, count: int) -> list[ImageShapes]:
     """A few scenes, each saved many times with different bytes after its end."""
     generate_scenes(root / "scenes", SCENES, size_hw=SIZE)
     scenes = open_dataset(root / "scenes", Settings())
@@ -58,10 +58,10 @@ def make_images(root: Path, count: int) -> list[Sheet]:
     for n in range(count):
         data = Path(scenes.train[n % SCENES].uri).read_bytes()
         (root / f"images/{n}.jpg").write_bytes(data + str(n).encode())
-    return [Sheet(f"{n}.jpg", SIZE, shapes[n % SCENES]) for n in range(count)]
+    return [ImageShapes(f"{n}.jpg", SIZE, shapes[n % SCENES]) for n in range(count)]
 
 
-def write_labels(name: str, folder: Path, sheets: Sequence[Sheet]) -> None:
+def write_labels(name: str, folder: Path, sheets: Sequence[ImageShapes]) -> None:
     (folder / "SegmentationClass").mkdir(parents=True)
     if name in WRITERS:
         WRITERS[name](folder, sheets, NAMES)
@@ -81,12 +81,12 @@ def write_labels(name: str, folder: Path, sheets: Sequence[Sheet]) -> None:
             (folder / "labelmap.txt").write_text("".join(lines))
 
 
-def outlines(sheet: Sheet, scale: Any = 1) -> list[tuple[int, Any]]:
+def outlines(sheet: ImageShapes, scale: Any = 1) -> list[tuple[int, Any]]:
     polygons = [shape for shape in sheet.shapes if isinstance(shape, Polygon)]
     return [(shape.class_id, (shape.rings[0] / scale).round(6).tolist()) for shape in polygons]
 
 
-def label_file(name: str, sheet: Sheet) -> bytes:
+def label_file(name: str, sheet: ImageShapes) -> bytes:
     if name == "yolo":
         rows = ([n, *np.ravel(ring)] for n, ring in outlines(sheet, SIZE[::-1]))
         return "\n".join(" ".join(map(str, row)) for row in rows).encode()
@@ -97,7 +97,7 @@ def label_file(name: str, sheet: Sheet) -> bytes:
     return encode_png(COLOURS[labels] if name == "voc" else labels)
 
 
-def studio_task(sheet: Sheet) -> dict[str, Any]:
+def studio_task(sheet: ImageShapes) -> dict[str, Any]:
     results = [
         {"type": "polygonlabels", "value": {"points": ring, "polygonlabels": [NAMES[n]]}}
         for n, ring in outlines(sheet, np.divide(SIZE[::-1], 100))

@@ -13,7 +13,7 @@ from sqlalchemy import Connection
 
 from cereals_common.data.formats import coco, cvat, labelme
 from cereals_common.data.formats.catalogue import WRITERS
-from cereals_common.data.formats.drawings import Sheet
+from cereals_common.data.formats.drawings import ImageShapes
 from cereals_common.data.formats.masks import NAMES_FILE, write_mask, write_names
 from cereals_common.data.outputs import distinct_names, mask_paths, replacing
 from cereals_common.errors import UsageError
@@ -140,7 +140,9 @@ def _in_threads(
     return ahead(work, images, FILE_THREADS, FILE_THREADS)
 
 
-def _sheet(name: str, ids: NDArray[np.uint8]) -> Sheet:
+def _sheet(name: str, ids: NDArray[np.uint8]) -> ImageShapes:
     """Turn a mask into shapes, with one for unlabelled pixels lest they pass for background."""
     unlabelled = tight_brush(NO_LABEL, ids == NO_LABEL)
-    return Sheet(name, (ids.shape[0], ids.shape[1]), [*brushes(ids), *filter(None, [unlabelled])])
+    return ImageShapes(
+        name, (ids.shape[0], ids.shape[1]), [*brushes(ids), *filter(None, [unlabelled])]
+    )

@@ -11,7 +11,7 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 from cereals_common.data.formats import coco
-from cereals_common.data.formats.drawings import Sheet, Size, ring
+from cereals_common.data.formats.drawings import ImageShapes, Size, ring
 from cereals_common.geometry.raster import clip
 from cereals_common.geometry.regions import Region
 from cereals_common.geometry.shapes import Polygon
@@ -108,7 +108,7 @@ def generate_scenes(
             things = [*compose(random, *size_hw)]
             # Quarters of a pixel are short to write, and exact in any floating-point type.
             shapes = [Polygon(t.class_id, (np.round(t.outline * 4) / 4,)) for t in things]
-            sheets.append(Sheet(f"images/{name}_{number:05}.jpg", size_hw, shapes))
+            sheets.append(ImageShapes(f"images/{name}_{number:05}.jpg", size_hw, shapes))
             picture = _photograph(random, things, size_hw)
             (folder / name / sheets[-1].image).write_bytes(
                 cv2.imencode(".jpg", picture)[1].tobytes()

@@ -123,7 +123,9 @@ def estimate_agreement(
     """
     if not len(levels):
         return np.zeros(LEVELS), np.zeros(LEVELS)
-    tops = _isotonic_bands(np.bincount(levels, weights), np.bincount(levels, weights * right))
+    tops = _isotonic_bands(
+        *(np.bincount(levels, w).astype(float) for w in (weights, weights * right))
+    )
     bands = np.searchsorted(tops, levels)
     sizes = np.bincount(bands, weights)
     rates = np.bincount(bands, weights * right) / sizes

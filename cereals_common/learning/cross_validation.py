@@ -71,7 +71,7 @@ class FrozenFeatures:
                 y, x = ((2 * inside[own] + 1) * grid_hw // (2 * np.array(region.size_hw))).T
                 maps, cells = self.reader.features(Tile(grid.image, region)), y * grid_hw[1] + x
                 found = Head.rows(maps, send(cells, model.device))
-                rows[send(own, model.device)] = found.to(dtype)
+                rows[send(np.flatnonzero(own), model.device)] = found.to(dtype)
         return rows
 
 

@@ -15,10 +15,10 @@ from cereals_common.ledger.database import upsert
 from cereals_common.ledger.schema.base import Now
 from cereals_common.ledger.schema.quality import inspections
 from cereals_common.ledger.schema.work import annotations
-from cereals_common.quality.findings import LOOKS_WRONG, Finding, Inspection, Prediction
+from cereals_common.quality.findings import LOOKS_WRONG, Finding, Inspection, Opinion
 
 Query = TypeVar("Query", bound="Select[*tuple[Any, ...]]")
-_FINDINGS, _PREDICTIONS = TypeAdapter(tuple[Finding, ...]), TypeAdapter(tuple[Prediction, ...])
+_FINDINGS, _PREDICTIONS = TypeAdapter(tuple[Finding, ...]), TypeAdapter(tuple[Opinion, ...])
 _IN_USE = (annotations.c.verdict == "accepted") & ~annotations.c.is_check
 _UNREVIEWED = or_(~annotations.c.trusted, annotations.c.task_id.is_(None)) & ~annotations.c.reviewed
 _GROWTH = 2
@@ -120,7 +120,8 @@ def confusions(tx: Connection) -> list[Confusion]:
     """Count the annotations that look wrong by the classes of their first finding, most first."""
     pair = inspections.c["given", "predicted"]
     query = _looking_wrong(tx, select(*pair, func.count())).group_by(*pair)
-    return [Confusion(*row) for row in tx.execute(query.order_by(func.count().desc(), *pair))]
+    rows = tx.execute(query.order_by(func.count().desc(), *pair))
+    return [Confusion(row[0], row[1], row[2]) for row in rows]
 
 
 def seconds_since_last(tx: Connection) -> float:

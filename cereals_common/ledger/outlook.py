@@ -64,7 +64,7 @@ def worst_images(tx: Connection, known: Evaluation) -> list[WorstImage]:
     """The validation images on which a model does worst, but for any that was erased."""
     worst = dict(known.breakdown.worst_images if known.breakdown else ())
     query = select(*images.c["id", "path"]).where(images.c.id.in_(worst), images.c.path != "")
-    paths = dict(tx.execute(query).all())
+    paths = {row.id: row.path for row in tx.execute(query)}
     return [WorstImage(id_, paths[id_], wrong) for id_, wrong in worst.items() if id_ in paths]
 
 

@@ -17,7 +17,7 @@ WINDOW = 5000
 _LAST_TASKS, _LAST_MARKS = 50, 100
 
 
-class Work(NamedTuple):
+class MarkedWork(NamedTuple):
     """A submission, with its row of `marks`."""
 
     id: int
@@ -53,11 +53,11 @@ IS_CAPPED = exists().where(
 """Whether a row of `annotations` took more than its task's maximum price pays for."""
 _CHECKS = tasks.alias()
 _WORK = (
-    select(*annotations.c[Work._fields[:7]], tasks.c.kind)
+    select(*annotations.c[MarkedWork._fields[:7]], tasks.c.kind)
     .add_columns(
         IS_CAPPED,
         exists().where(_CHECKS.c.answer_id == annotations.c.id),
-        *marks.c[Work._fields[10:]],
+        *marks.c[MarkedWork._fields[10:]],
     )
     .select_from(marks.join(annotations).join(tasks))
     .order_by(marks.c.annotation_id.desc())
@@ -76,13 +76,13 @@ def unseen(tx: Connection) -> list[Unseen]:
     return [Unseen(*row) for row in tx.execute(query.order_by(annotations.c.id))]
 
 
-def by_worker(tx: Connection, known: Mapping[Worker, Standing]) -> dict[Worker, list[Work]]:
+def by_worker(tx: Connection, known: Mapping[Worker, Standing]) -> dict[Worker, list[MarkedWork]]:
     """Each vendor's and each annotator's work since it was last reinstated, newest first.
 
     A suspended or exempt annotator's work is not counted as its vendor's.
     """
     queries = _WORK, _WORK.where(marks.c.judged.is_not(None))
-    latest = {Work(*row) for query in queries for row in tx.execute(query.limit(WINDOW))}
+    latest = {MarkedWork(*row) for query in queries for row in tx.execute(query.limit(WINDOW))}
     found, clear = defaultdict(list), Standing()
     for work in sorted(latest, key=lambda each: -each.id):
         vendor, person = (work.vendor_id, ""), (work.vendor_id, work.annotator)
@@ -109,7 +109,9 @@ def skips(tx: Connection, known: Mapping[Worker, Standing]) -> dict[Worker, list
     return {worker: [*times.values()] for worker, times in found.items()}
 
 
-def count_faults(work: Sequence[Work], skipped_at: Collection[float] = ()) -> dict[Fault, Count]:
+def count_faults(
+    work: Sequence[MarkedWork], skipped_at: Collection[float] = ()
+) -> dict[Fault, Count]:
     """Count each fault in the latest of someone's work, which is given newest first."""
     last, compared = work[:_LAST_TASKS], [w for w in work if w.judged is not None][:_LAST_MARKS]
     turns = [(time, 1) for time in skipped_at] + [(each.created_at, 0) for each in last]

@@ -10,7 +10,7 @@ import numpy as np
 from sqlalchemy import Connection, delete, exists, func, select
 
 from cereals_common.ledger import charges, checks, leases, recent, review, rounds, standings, tasks
-from cereals_common.ledger.recent import Work
+from cereals_common.ledger.recent import MarkedWork
 from cereals_common.ledger.schema import work as tables
 from cereals_common.ledger.standings import Standing, Worker
 from cereals_common.ledger.task import OPEN, Task
@@ -75,7 +75,7 @@ def lift_exclusions(tx: Connection) -> None:
 
 def publish(
     tx: Connection,
-    work: Mapping[Worker, Sequence[Work]],
+    work: Mapping[Worker, Sequence[MarkedWork]],
     unsettled: Sequence[int],
     settings: Settings,
 ) -> None:
@@ -103,7 +103,7 @@ def publish(
 
 def _due(
     tx: Connection,
-    work: Mapping[Worker, Sequence[Work]],
+    work: Mapping[Worker, Sequence[MarkedWork]],
     at_work: set[int],
     share: float,
     random: np.random.Generator,
@@ -132,7 +132,9 @@ def _due(
             yield from ((id_, ()) for id_ in _sample(own, chosen, share, random))
 
 
-def _lacking(own: Sequence[Work], wanted: int, pending: Collection[int], alone: bool) -> float:
+def _lacking(
+    own: Sequence[MarkedWork], wanted: int, pending: Collection[int], alone: bool
+) -> float:
     """How many more classes of someone's work should be marked, beyond the `pending` ones."""
     marked = sum(
         min(each.judged or 0, _MOST_FROM_ONE_TASK) * (1 if each.independent or alone else _OWN_WORD)
@@ -144,7 +146,7 @@ def _lacking(own: Sequence[Work], wanted: int, pending: Collection[int], alone: 
 
 
 def _sample(
-    own: Sequence[Work], chosen: Collection[int], share: float, random: np.random.Generator
+    own: Sequence[MarkedWork], chosen: Collection[int], share: float, random: np.random.Generator
 ) -> Iterator[int]:
     """Yield `share` of the submissions since a vendor's last check, a random distance apart."""
     unchecked = takewhile(lambda w: not (w.has_check or w.judged or w.id in chosen), own)
@@ -156,7 +158,7 @@ def _sample(
         ids = ids[at + 1 :]
 
 
-def _can_repeat(work: Work) -> bool:
+def _can_repeat(work: MarkedWork) -> bool:
     plain = work.verdict == "accepted" and work.kind != "check" and not work.trusted
     return plain and work.classes > 0 and not work.has_check
 

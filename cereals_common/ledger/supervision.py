@@ -12,11 +12,11 @@ from sqlalchemy import Connection, select
 from cereals_common.ledger import checks, recent, repeats, review, standings, tasks, vendors
 from cereals_common.ledger.counters import changing
 from cereals_common.ledger.database import Ledger
-from cereals_common.ledger.recent import Work
+from cereals_common.ledger.recent import MarkedWork
 from cereals_common.ledger.schema.work import annotations
 from cereals_common.ledger.standings import Standing, Worker
 from cereals_common.quality import faults
-from cereals_common.quality.faults import Count, Counts, Fault, Finding
+from cereals_common.quality.faults import Count, Counts, Fault, FoundFault
 from cereals_common.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -105,7 +105,7 @@ def _mark(tx: Connection, new: Sequence[recent.Unseen], settings: Settings) -> l
 
 
 def _update_standings(
-    tx: Connection, work: Mapping[Worker, Sequence[Work]], settings: Settings
+    tx: Connection, work: Mapping[Worker, Sequence[MarkedWork]], settings: Settings
 ) -> bool:
     """Name, clear or suspend each vendor and annotator; returns whether any was suspended."""
     known = defaultdict(Standing, standings.read(tx))
@@ -137,12 +137,12 @@ def _update_standings(
     for vendor_id in +stopped:
         if 2 * barred[vendor_id] > staff[vendor_id] and vendor_id in standings.working(tx):
             reason = f"{barred[vendor_id]} of its {staff[vendor_id]} annotators are suspended"
-            _apply(tx, (vendor_id, ""), Standing(), Finding(reason, suspend=True), settings)
+            _apply(tx, (vendor_id, ""), Standing(), FoundFault(reason, suspend=True), settings)
     return bool(+stopped)
 
 
 def _apply(
-    tx: Connection, worker: Worker, before: Standing, finding: Finding | None, settings: Settings
+    tx: Connection, worker: Worker, before: Standing, finding: FoundFault | None, settings: Settings
 ) -> bool:
     """Record a finding, or that there is none, and return whether it suspends the worker."""
     if finding and finding.suspend and settings.quality.suspend:
@@ -154,7 +154,7 @@ def _apply(
     return False
 
 
-def _withdraw_unconfirmed(tx: Connection, work: Sequence[Work], settings: Settings) -> None:
+def _withdraw_unconfirmed(tx: Connection, work: Sequence[MarkedWork], settings: Settings) -> None:
     """Withdraw those of these submissions that neither a check nor a reviewer has found right."""
     ids = [
         each.id for each in work if each.kind != "check" and not (each.judged and not each.wrong)

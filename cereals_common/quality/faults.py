@@ -56,7 +56,7 @@ Counts = Mapping[Fault, Count]
 
 
 @dataclass(frozen=True)
-class Finding:
+class FoundFault:
     """A fault with enough evidence to name someone, in words."""
 
     reason: str
@@ -69,7 +69,7 @@ def count(fault: Fault, outcomes: Iterable[float]) -> Count:
     return Count(sum(listed), len(listed), fault.usual * len(listed))
 
 
-def assess(own: Counts, others: Counts) -> Finding | None:
+def assess(own: Counts, others: Counts) -> FoundFault | None:
     """Find someone's worst fault, if the evidence is enough to name them.
 
     Hard images are hard for all, so suspension takes doing worse than the `others` or, with
@@ -86,7 +86,7 @@ def assess(own: Counts, others: Counts) -> Finding | None:
         if (evidence := seen.evidence_over(named_over)) >= _TO_NAME:
             share = f"{seen.bad / seen.of:.0%}"
             reason = fault.words.format(bad=round(seen.bad), of=seen.of, share=share)
-            findings.append((suspend, evidence, Finding(reason, suspend)))
+            findings.append((suspend, evidence, FoundFault(reason, suspend)))
     return max(findings, key=lambda each: each[:2])[2] if findings else None
 
 

@@ -49,7 +49,7 @@ class Finding:
         return asdict(self) | named | {"looks_wrong": self.looks_wrong}
 
 
-class Prediction(BaseModel, frozen=True, ser_json_bytes="base64", val_json_bytes="base64"):
+class Opinion(BaseModel, frozen=True, ser_json_bytes="base64", val_json_bytes="base64"):
     """The model's class ids on an even grid over a region, or at an answer's pixel."""
 
     image_id: int
@@ -73,7 +73,7 @@ class Inspection:
 
     findings: Sequence[Finding]
     """The most suspicious first."""
-    predictions: Sequence[Prediction]
+    predictions: Sequence[Opinion]
 
     @property
     def suspicion(self) -> float:

@@ -22,7 +22,7 @@ _QUANTILES = 0.05, 0.5, 0.95
 _NORMAL = np.sort(np.random.default_rng(0).standard_normal(4096))[32::64]
 
 
-class CurvePoint(NamedTuple):
+class ScoredModel(NamedTuple):
     """A model, with a score that is comparable with the others'."""
 
     clicks: float
@@ -40,7 +40,7 @@ class Gain(NamedTuple):
     high: float
 
 
-def forecast(curve: Sequence[CurvePoint], growth: float) -> Gain | None:
+def forecast(curve: Sequence[ScoredModel], growth: float) -> Gain | None:
     """The rise in mIoU to expect from `growth` times the labels; None with too little to go on.
 
     The curve is taken to be a power law, mIoU = ceiling - gap × clicks ** -exponent, and each such
@@ -78,9 +78,9 @@ def stopped_paying(doubling: Gain | None) -> bool:
     )
 
 
-def _recent(curve: Sequence[CurvePoint]) -> list[CurvePoint]:
+def _recent(curve: Sequence[ScoredModel]) -> list[ScoredModel]:
     """The last few doublings of a curve, newest first, without models of nearly the same labels."""
-    kept: list[CurvePoint] = []
+    kept: list[ScoredModel] = []
     for point in reversed(curve):
         if not point.clicks or point.clicks < curve[-1].clicks / _MOST_SPAN:
             break

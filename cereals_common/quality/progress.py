@@ -7,7 +7,7 @@ from typing import Protocol
 from pydantic import BaseModel
 
 from cereals_common.quality.estimates import Breakdown
-from cereals_common.quality.forecast import CurvePoint, forecast, stopped_paying
+from cereals_common.quality.forecast import ScoredModel, forecast, stopped_paying
 
 _POINTS_PER_CLASS = 20
 """With fewer validation answers, whole classes go unseen and the mIoU is far too high."""
@@ -108,11 +108,11 @@ def stopping_scores(models: Sequence[Measured]) -> dict[int, float]:
     return scores
 
 
-def learning_curve(models: Sequence[Measured]) -> list[CurvePoint]:
+def learning_curve(models: Sequence[Measured]) -> list[ScoredModel]:
     """The comparable scores of the models that were measured on several images, oldest first."""
     scores = comparable_mious(models)
     return [
-        CurvePoint(known.clicks, scores[model.id], known.gain_error)
+        ScoredModel(known.clicks, scores[model.id], known.gain_error)
         for model in models
         if model.id in scores and (known := model.evaluation) and known.interval
     ]

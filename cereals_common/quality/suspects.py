@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cereals_common.geometry.regions import Region
-from cereals_common.quality.findings import Finding, Inspection, Kind, Prediction
+from cereals_common.quality.findings import Finding, Inspection, Kind, Opinion
 from cereals_common.records import NO_LABEL, Answer, Patch, PoolImage
 
 Probabilities = NDArray[np.float32]
@@ -76,7 +76,7 @@ def inspect(grids: Sequence[Grid], probabilities: Sequence[Probabilities]) -> In
     for each in sorted(found, key=lambda each: -each.suspicion):
         best.setdefault((each.given, each.predicted), each)
     pairs = zip(grids, predicted, strict=True)
-    predictions = [Prediction.of(grid.image.id, grid.region, own) for grid, own in pairs]
+    predictions = [Opinion.of(grid.image.id, grid.region, own) for grid, own in pairs]
     return Inspection([*best.values()][:_MOST_FINDINGS], predictions)
 
 

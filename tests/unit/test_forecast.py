@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from cereals_common.quality.forecast import CurvePoint, forecast
+from cereals_common.quality.forecast import ScoredModel, forecast
 
 CLICKS = 200 * 1.4 ** np.arange(8)
 
@@ -11,7 +11,7 @@ def law(clicks, gap, exponent=0.5):
 
 
 def curve(mious, clicks=CLICKS, error=0.014):
-    return [CurvePoint(*each, error) for each in zip(clicks, mious, strict=True)]
+    return [ScoredModel(*each, error) for each in zip(clicks, mious, strict=True)]
 
 
 def test_an_exact_power_law_is_carried_on():

@@ -18,7 +18,7 @@ from pycocotools.coco import COCO
 
 from cereals_common.data.formats import cityscapes, files
 from cereals_common.data.formats.catalogue import WRITERS, read_labels
-from cereals_common.data.formats.drawings import Sheet
+from cereals_common.data.formats.drawings import ImageShapes
 from cereals_common.data.formats.label_studio import decode_brush, encode_brush
 from cereals_common.errors import BadInputError, UsageError
 from cereals_common.geometry.raster import rasterise
@@ -69,7 +69,9 @@ def studio(*results, size_hw=EIGHT, **task):
 @given(labels=label_arrays, extra=rings, outline=st.sampled_from([trace, brushes]))
 def test_written_shapes_read_back_as_the_same_pixels(tmp_path, name, labels, extra, outline):
     shapes = [*outline(labels), polygon(255, extra), polygon(2, box(0, 0, 1, 1))]
-    WRITERS[name](tmp_path, [Sheet('é <&"> x.jpg', labels.shape, shapes)], ["a", "b <&>", "ç"])
+    WRITERS[name](
+        tmp_path, [ImageShapes('é <&"> x.jpg', labels.shape, shapes)], ["a", "b <&>", "ç"]
+    )
     recognised, [found] = labels_in(tmp_path, labels.shape, context(["A", "b <&>", "ç"]))
     assert recognised == name
     assert (found == rasterise(shapes, Region.whole(labels.shape))).all()
@@ -84,7 +86,7 @@ def test_coco_runs_agree_with_pycocotools(tmp_path, labels, scale):
     found = one(tmp_path / "x.json", coco_document([(2, outline)], labels.shape), labels.shape)
     assert ((found == 1) == (labels == 1)).all()
 
-    WRITERS["coco"](tmp_path, [Sheet("x.png", labels.shape, brushes(labels))], "abc")
+    WRITERS["coco"](tmp_path, [ImageShapes("x.png", labels.shape, brushes(labels))], "abc")
     written = COCO(tmp_path / "annotations.json")
     for entry in written.anns.values():
         assert (written.annToMask(entry) == (labels == entry["category_id"] - 1)).all()
@@ -106,7 +108,7 @@ def test_coco_polygon_differs_from_pycocotools_only_at_its_edge(tmp_path):
 
 def test_cvat_mask_is_runs_in_a_box(tmp_path):
     WRITERS["cvat"](
-        tmp_path, [Sheet("x", (4, 6), brushes(np.where(SMALL, 0, 255).astype("u1")))], "a"
+        tmp_path, [ImageShapes("x", (4, 6), brushes(np.where(SMALL, 0, 255).astype("u1")))], "a"
     )
     mask = ElementTree.parse(tmp_path / "annotations.xml").find("image/mask").attrib
     assert [mask[key] for key in ("rle", "left", "top", "width", "height")] == ["0, 4, 2", *"2132"]

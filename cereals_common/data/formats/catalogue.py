@@ -15,7 +15,7 @@ from cereals_common.data.formats import (
     voc,
     yolo,
 )
-from cereals_common.data.formats.drawings import LabelFiles, Sheet
+from cereals_common.data.formats.drawings import ImageShapes, LabelFiles
 from cereals_common.errors import BadInputError, UsageError
 
 
@@ -26,7 +26,7 @@ class Reader(Protocol):
     def read(self, files: Sequence[Path]) -> LabelFiles: ...
 
 
-Writer = Callable[[Path, Iterable[Sheet], Sequence[str]], None]
+Writer = Callable[[Path, Iterable[ImageShapes], Sequence[str]], None]
 """Writes sheets into a folder, given the class names."""
 
 READERS: Mapping[str, Reader] = {

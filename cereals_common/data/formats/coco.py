@@ -12,7 +12,13 @@ import numpy as np
 from pycocotools import mask as rle
 
 from cereals_common.data.formats import drawings, label_studio, other_tools
-from cereals_common.data.formats.drawings import ImageEntry, LabelFiles, ReadContext, Sheet, Size
+from cereals_common.data.formats.drawings import (
+    ImageEntry,
+    ImageShapes,
+    LabelFiles,
+    ReadContext,
+    Size,
+)
 from cereals_common.data.formats.files import opening_with, read_json, reading
 from cereals_common.data.formats.legend import IGNORE
 from cereals_common.errors import BadInputError
@@ -62,7 +68,7 @@ def read(files: Sequence[Path]) -> LabelFiles:
     return LabelFiles(found, [*classes])
 
 
-def write(folder: Path, sheets: Iterable[Sheet], names: Sequence[str]) -> None:
+def write(folder: Path, sheets: Iterable[ImageShapes], names: Sequence[str]) -> None:
     """Write `annotations.json`, in which a category's id is its class id plus 1."""
     categories = [
         {"id": n + 1, "name": name} for n, name in [*enumerate(names), (NO_LABEL, IGNORE)]

@@ -12,7 +12,13 @@ from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import iterparse
 
 from cereals_common.data.formats import drawings
-from cereals_common.data.formats.drawings import ImageEntry, LabelFiles, ReadContext, Sheet, Size
+from cereals_common.data.formats.drawings import (
+    ImageEntry,
+    ImageShapes,
+    LabelFiles,
+    ReadContext,
+    Size,
+)
 from cereals_common.data.formats.files import opening_with, read_bytes, reading
 from cereals_common.data.formats.legend import IGNORE, name_of
 from cereals_common.errors import BadInputError
@@ -46,7 +52,7 @@ def read(files: Sequence[Path]) -> LabelFiles:
     return LabelFiles(found, [*classes])
 
 
-def write(folder: Path, sheets: Iterable[Sheet], names: Sequence[str]) -> None:
+def write(folder: Path, sheets: Iterable[ImageShapes], names: Sequence[str]) -> None:
     """Write `annotations.xml`. A polygon with holes, which CVAT lacks, becomes a mask."""
     labels = Element("labels")
     for name in [*names, IGNORE]:

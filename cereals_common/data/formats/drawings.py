@@ -93,7 +93,7 @@ class LabelFiles:
 
 
 @dataclass(frozen=True, slots=True)
-class Sheet:
+class ImageShapes:
     """One image's shapes, to be written."""
 
     image: str

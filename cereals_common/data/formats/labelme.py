@@ -11,7 +11,13 @@ from typing import Any
 import numpy as np
 
 from cereals_common.data.formats import drawings
-from cereals_common.data.formats.drawings import ImageEntry, LabelFiles, ReadContext, Sheet, Size
+from cereals_common.data.formats.drawings import (
+    ImageEntry,
+    ImageShapes,
+    LabelFiles,
+    ReadContext,
+    Size,
+)
 from cereals_common.data.formats.files import opening_with, read_json, reading
 from cereals_common.data.formats.legend import name_of
 from cereals_common.data.images import decoding, encode_png, open_header
@@ -58,7 +64,7 @@ def file_names(image: str) -> tuple[str, str]:
     return str(Path(image).with_suffix(".json")), f"{image}.json"
 
 
-def write(folder: Path, sheets: Iterable[Sheet], names: Sequence[str]) -> None:
+def write(folder: Path, sheets: Iterable[ImageShapes], names: Sequence[str]) -> None:
     """Write a JSON file for each image. A polygon with holes becomes a mask."""
     taken: set[Path] = set()
     for sheet in sheets:

@@ -94,7 +94,7 @@ LastVerdict = Annotated[dict[str, Any], Depends(_last_verdict)]
 
 
 @dataclass(frozen=True)
-class Tile:
+class ReviewCard:
     """A submission in a list. An import has no task; `finding` is its first, if it has any."""
 
     submission: review.Submission
@@ -103,7 +103,7 @@ class Tile:
     finding: Finding | None
 
 
-def _tiles(tx: Connection, found: Sequence[review.Submission], findings: bool) -> list[Tile]:
+def _tiles(tx: Connection, found: Sequence[review.Submission], findings: bool) -> list[ReviewCard]:
     their_tasks, tiles = browsing.tasks_by_id(tx, [each.task_id for each in found]), []
     for each in found:
         inspection = inspections.get(tx, each.id) if findings else None
@@ -111,7 +111,7 @@ def _tiles(tx: Connection, found: Sequence[review.Submission], findings: bool) -
         task = their_tasks.get(each.task_id)
         image_id = finding.image_id if finding else each.image_id
         image = task.image if task and not finding else pool.get(tx, image_id)
-        tiles.append(Tile(each, task, image, finding))
+        tiles.append(ReviewCard(each, task, image, finding))
     return tiles
 
 
