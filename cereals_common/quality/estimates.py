@@ -73,7 +73,7 @@ def estimate(
         if drawn:  # a rare class is then one or two shapes, whose resamples hardly vary
             rises = [(by_class[at] or (0, 1))[1] - hoped[at] for at in present]
             up = max(up, math.hypot(*rises) / len(present))
-        counted = unions.any(0) | np.isin(range(classes), [*occurring])
+        counted = unions.any(0) | np.isin(range(stacked.shape[1]), [*occurring])
         # A sample may hold none of a rare class's misses.
         cautious = float(np.mean((hits.sum(0) / (unions.sum(0) + _UNSEEN_MISSES))[counted]))
         interval = max(0, cautious - down), min(1, float(hoped[present].mean()) + up)
