@@ -193,7 +193,7 @@ def quality(tx: Connection) -> list[CheckScore]:
 
 
 def unlabellable_validation(tx: Connection) -> set[int]:
-    """The ids of validation images most of whose tasks are closed by skips, or all unsure."""
+    """The ids of validation images with half their tasks or more closed by skips, or unsure."""
     query = (
         select(tasks.c.image_id, tasks.c.id, tasks.c.state, annotations.c.verdict, marks.c.unsure)
         .select_from(tasks.outerjoin(annotations).outerjoin(marks))
@@ -204,7 +204,7 @@ def unlabellable_validation(tx: Connection) -> set[int]:
     for image_id, task_id, state, verdict, unsure in tx.execute(query):
         blank = verdict == "accepted" and (unsure or 0) > BLANK
         spoilt[image_id][task_id] |= state == "skipped" or blank
-    return {image_id for image_id, own in spoilt.items() if 2 * sum(own.values()) > len(own)}
+    return {image_id for image_id, own in spoilt.items() if 2 * sum(own.values()) >= len(own)}
 
 
 def _column_by_id(tx: Connection, column: Column[Any], ids: Sequence[int]) -> dict[int, list[Any]]:
