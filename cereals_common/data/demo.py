@@ -11,14 +11,15 @@ from cereals_common.ledger import pool
 from cereals_common.project import Project
 from cereals_common.settings import SETTINGS_FILE
 
-_FREE_PORTS = "gateway: {port: 0}\nconsole: {port: 0}\n"
+_SETTINGS = "gateway: {port: 0}\nconsole: {port: 0}\ntasks: {check_share: 0}\n"
+"""Any free ports, and no paid checks of a robot that copies the true labels."""
 
 
 def demo_project(folder: Path, path: Path, dataset: Dataset) -> Project:
     """Make a project whose pool is a dataset's images, and import its validation labels."""
     folder.mkdir(parents=True, exist_ok=True)
     if not (folder / SETTINGS_FILE).exists():
-        (folder / SETTINGS_FILE).write_text(_FREE_PORTS)
+        (folder / SETTINGS_FILE).write_text(_SETTINGS)
     project = Project.create(folder, [(name, None) for name in dataset.classes])
     with project.ledger.read() as tx:
         if pool.count(tx):
