@@ -394,7 +394,7 @@ def test_a_missing_source_fails_the_round_and_sets_nothing_aside(start, tmp_path
     campaign.coordinator.steps.scorer.calls._cache._memory.clear()
     upkeep.rescan(campaign.project)
 
-    with pytest.raises(CerealsError, match=r"of 16 images cannot be scored.*deleted"):
+    with pytest.raises(CerealsError, match=r"of 24 images cannot be scored.*deleted"):
         campaign.coordinator.run(1)
     assert campaign.read(pool.set_aside_count) == 0
     assert "missing or empty" in check_all(campaign.project)[f"source {campaign.images}"]
