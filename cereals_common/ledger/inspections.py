@@ -19,7 +19,8 @@ from cereals_common.quality.findings import LOOKS_WRONG, Finding, Inspection, Op
 
 Query = TypeVar("Query", bound="Select[*tuple[Any, ...]]")
 _FINDINGS, _PREDICTIONS = TypeAdapter(tuple[Finding, ...]), TypeAdapter(tuple[Opinion, ...])
-_IN_USE = (annotations.c.verdict == "accepted") & ~annotations.c.is_check
+IN_USE = (annotations.c.verdict == "accepted") & ~annotations.c.is_check
+"""Whether models learn from an annotation, or are measured on it."""
 _UNREVIEWED = or_(~annotations.c.trusted, annotations.c.task_id.is_(None)) & ~annotations.c.reviewed
 _GROWTH = 2
 """Work is inspected again once the models would have this many times the labels to learn from."""
@@ -46,7 +47,7 @@ class Backlog:
 def backlog(tx: Connection, learnt_from: int) -> Backlog:
     """Find what to inspect with models that learn from this many annotations."""
     own = select(inspections.c.learnt_from).where(_is_current(tx)).scalar_subquery()
-    query = select(annotations.c.id).where(_IN_USE).order_by(annotations.c.id.desc())
+    query = select(annotations.c.id).where(IN_USE).order_by(annotations.c.id.desc())
     waiting = own.is_(None), own * _GROWTH <= learnt_from
     return Backlog(*(np.fromiter(tx.scalars(query.where(each)), np.int64) for each in waiting))
 
@@ -61,7 +62,7 @@ def record(
     tx: Connection, found: Mapping[int, Inspection], read: Mapping[int, int], learnt_from: int
 ) -> None:
     """Store inspections by annotation id, unless the revision that was `read` is out of use."""
-    in_use = select(*annotations.c["id", "revision"]).where(annotations.c.id.in_(found), _IN_USE)
+    in_use = select(*annotations.c["id", "revision"]).where(annotations.c.id.in_(found), IN_USE)
     ids = [row.id for row in tx.execute(in_use) if row.revision == read[row.id]]
     common = {"learnt_from": learnt_from, "classes": _class_set(tx)}
     rows = [{"annotation_id": id_, "revision": read[id_], **_columns(found[id_])} for id_ in ids]
@@ -148,7 +149,7 @@ def _class_set(tx: Connection) -> str:
 
 def _queued(tx: Connection, query: Query, *also: ColumnElement[bool]) -> Query:
     # As a scalar subquery, so that the planner walks the inspections and not all annotations.
-    own = select(annotations.c.id).where(_is_current(tx), _IN_USE, _UNREVIEWED, *also)
+    own = select(annotations.c.id).where(_is_current(tx), IN_USE, _UNREVIEWED, *also)
     return query.where(own.scalar_subquery().is_not(None))
 
 

@@ -8,10 +8,9 @@ from sqlalchemy import ColumnElement, Connection, func, or_, select, update
 
 from cereals_common.geometry.regions import Region
 from cereals_common.ledger import classes, pool
+from cereals_common.ledger.inspections import IN_USE
 from cereals_common.ledger.schema import pool as tables
 from cereals_common.ledger.schema.work import annotations, patches, vendors
-
-_IN_USE = (annotations.c.verdict == "accepted") & ~annotations.c.is_check
 
 
 def regions(tx: Connection, image_ids: Iterable[int] | None = None) -> Counter[tuple[int, Region]]:
@@ -27,7 +26,7 @@ def regions(tx: Connection, image_ids: Iterable[int] | None = None) -> Counter[t
     query = (
         select(*annotations.c["image_id", "class_count"], patches)
         .select_from(patches.join(annotations).join(tables.images).outerjoin(vendors))
-        .where(_IN_USE, annotations.c.class_count <= late[-1])
+        .where(IN_USE, annotations.c.class_count <= late[-1])
         .where(or_(annotations.c.task_id.is_not(None), tables.images.c.role == "pool"))
         .where(or_(vendors.c.class_count.is_(None), annotations.c.created_at < added_at))
     )
@@ -46,7 +45,7 @@ def regions(tx: Connection, image_ids: Iterable[int] | None = None) -> Counter[t
 
 def confirm_imports(tx: Connection, image_ids: Iterable[int], class_count: int) -> None:
     """Record that the current imports of these images are of at least this many classes."""
-    imported = _IN_USE & annotations.c.task_id.is_(None)
+    imported = IN_USE & annotations.c.task_id.is_(None)
     fewer = or_(annotations.c.class_count.is_(None), annotations.c.class_count < class_count)
     for ids in pool.batches(image_ids):
         own = update(annotations).where(imported, fewer, annotations.c.image_id.in_(ids))
@@ -88,4 +87,4 @@ def origin(own: classes.Class, known: Sequence[classes.Class]) -> str:
 
 
 def _count(tx: Connection, condition: ColumnElement[bool]) -> int:
-    return tx.execute(select(func.count()).where(_IN_USE, condition)).scalar_one()
+    return tx.execute(select(func.count()).where(IN_USE, condition)).scalar_one()

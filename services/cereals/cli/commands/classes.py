@@ -9,6 +9,7 @@ import typer
 
 from cereals.cli.terminal import JsonFlag, ProjectDir, print_json, print_table, say
 from cereals_common.errors import BadInputError, UsageError
+from cereals_common.report.figures import plural
 
 if TYPE_CHECKING:
     from sqlalchemy import Connection
@@ -188,4 +189,4 @@ def examples(
         for jpeg in jpegs:
             class_examples.add(tx, name, jpeg)
         count = len(class_examples.names(tx).get(classes.named(tx, name).id, ()))
-    say(f"{name} has {count} example{'s' * (count != 1)}")
+    say(f"{name} has {plural(count, 'example')}")
