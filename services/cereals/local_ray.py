@@ -18,7 +18,7 @@ from pathlib import Path
 import psutil
 
 from cereals.telemetry import RAY_METRICS_VARIABLE
-from cereals_common.errors import CrashError
+from cereals_common.errors import CerealsError, CrashError
 
 LOOPBACK = "127.0.0.1"
 _ENVIRONMENT = {
@@ -54,16 +54,21 @@ def local_ray(min_cpus: int = 1) -> Iterator[None]:
     with contained() as folder:
         import ray
 
-        ray.init(
-            address="local",
-            num_cpus=max(min_cpus, cores()),
-            resources={"TPU": 0},  # or it would ask a cloud's metadata address
-            object_store_memory=128 * 2**20,  # images and maps never pass through it
-            dashboard_port=0,  # any free port; without a dashboard, each fit waits 12 s for one
-            logging_level=logging.ERROR,
-            log_to_driver=False,
-            _temp_dir=str(folder),
-        )
+        try:
+            ray.init(
+                address="local",
+                num_cpus=max(min_cpus, cores()),
+                resources={"TPU": 0},  # or it would ask a cloud's metadata address
+                object_store_memory=128 * 2**20,  # images and maps never pass through it
+                dashboard_port=0,  # any free port; without a dashboard, each fit waits 12 s for one
+                logging_level=logging.ERROR,
+                log_to_driver=False,
+                _temp_dir=str(folder),
+            )
+        except Exception as error:  # Ray has no narrower class for running out of its 30 s
+            raise CerealsError(
+                f"Ray did not start; if the machine is very busy, try again. Ray says: {error}"
+            ) from None
         signal.signal(signal.SIGTERM, on_sigterm)
         os.environ["RAY_ADDRESS"] = ray.get_runtime_context().gcs_address
         yield

@@ -1,5 +1,6 @@
 """Fitting a model that the ledger has ordered, with its checkpoints and files in the store."""
 
+import ctypes
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -25,10 +26,9 @@ def fit_ordered(
     project: Project, model_id: int, leads: bool, on_progress: Callable[[float], None]
 ) -> None:
     """Train an ordered model, from its checkpoint if it has one. The worker that `leads` writes."""
+    _release_freed_memory()
     store, settings, began = project.store, project.settings, time.monotonic()
-    cache = FeatureCache(
-        project.cache_dir, settings.training.cache_gb * 1e9, images=settings.images
-    )
+    cache = FeatureCache.of(project.cache_dir, settings)
     with project.ledger.read() as tx:
         order = models.order_of(tx, model_id)
         job = _job(tx, order)
@@ -60,6 +60,12 @@ def fit_ordered(
         with project.ledger.begin() as tx:
             models.finish(tx, model_id, fit, settings.validation.max_drop)
         inspect_after_fit(project, trained.scoring_model, cache, index, time.monotonic() - began)
+
+
+def _release_freed_memory() -> None:
+    """Return to the system what earlier fits freed, which glibc would keep: over a gigabyte."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 def _index_for(project: Project, job: TrainingJob, answered: bool) -> Index | None:
