@@ -1,31 +1,27 @@
 """The modelled minutes, and the clicks, that each strategy needs for a good model.
 
 It makes the README's table. Every run is what `cereals simulate` plays, with default settings and
-on one schedule of effort; `--jobs` plays several at once. It resumes from `--out`. All of it
-takes many hours on two cores; `--sets`, `--contenders`, `--seeds` and `--level 0.95` take a part.
+on one schedule of effort. A contender's seeds advance together, and end when their mean curve
+reaches `--level`. It resumes from `--out`. All of it takes several hours on two cores;
+`--sets`, `--contenders` and `--seeds` take a part.
 """
 
 import argparse
 import json
 import os
 import sys
-from concurrent.futures import Future, ProcessPoolExecutor
 from dataclasses import replace
-from functools import lru_cache, partial
-from multiprocessing import get_context
 from pathlib import Path
 from typing import Any, Literal
 
-import numpy as np
-import torch
-
 from cereals_common.data.dataset import open_dataset
-from cereals_common.experiments.comparison import RunLimits, compare, run_to_end, with_seeds
+from cereals_common.experiments import curves
+from cereals_common.experiments.comparison import full_score, summarise, with_seeds
 from cereals_common.experiments.oracle import Oracle, feature_cache
 from cereals_common.experiments.overrides import settings_with
-from cereals_common.experiments.results import RoundResult, Seconds, SimulationResults
+from cereals_common.experiments.results import RoundResult, Run, Seconds, SimulationResults
 from cereals_common.experiments.scenes import generate_scenes
-from cereals_common.experiments.simulation import RunConfig
+from cereals_common.experiments.simulation import RunConfig, rounds
 from cereals_common.settings import load_settings
 from cereals_common.storage.store import FolderStore
 
@@ -52,59 +48,51 @@ CONTENDERS = {
 }
 
 
-@lru_cache(maxsize=1)
 def oracle_of(name: str, out: Path) -> Oracle:
     data = out / "data" if name in GENERATED else Path(os.environ["CEREALS_TEST_DATA"], "data")
+    if name in GENERATED and not (data / name / "classes.txt").exists():
+        generate_scenes(data / name, 240, GENERATED_SEED, GENERATED[name])
     dataset = open_dataset(data / name, SETTINGS)
     return Oracle(dataset, feature_cache(SETTINGS), FolderStore(out / name))
 
 
-def full_miou(name: str, out: Path, each: RunConfig) -> float:
-    return oracle_of(name, out).full(each.settings).miou
+def play(oracle: Oracle, configs: list[RunConfig], miou: float, minutes: float) -> list[Run]:
+    """Each seed's run, once their mean curve reaches `miou` or `minutes`.
+
+    The seed that has spent least plays next, and the mean counts only as far as that seed has come.
+    """
+    done: list[list[RoundResult]] = [[] for _ in configs]
+    playing = {seed: rounds(oracle, each) for seed, each in enumerate(configs)}
+
+    def spent(seed: int) -> float:
+        return done[seed][-1].clicks if done[seed] else 0
+
+    while playing:
+        seed = min(playing, key=spent)
+        mean = curves.mean_curve([curves.curve_of(each) for each in done])
+        mean = [point for point in mean if point.clicks <= spent(seed)]
+        if mean and (curves.crossing(mean, miou) or mean[-1].seconds.hand >= 60 * minutes):
+            break
+        if played := next(playing[seed], None):
+            done[seed].append(played)
+            time = Seconds.of(played.effort).minutes()
+            print(f"seed {seed}: mIoU {played.quality.miou:.1%} after {time}", file=sys.stderr)
+        else:
+            del playing[seed]
+    return [
+        Run(seed=each.settings.seed, rounds=tuple(played), ended="with the other seeds")
+        for each, played in zip(configs, done, strict=True)
+    ]
 
 
-def run(name: str, out: Path, label: str, each: RunConfig, limits: RunLimits, full: float) -> None:
-    """Play one seed, with a line of JSON on stderr for each round."""
-
-    def seen(done: RoundResult) -> None:
-        line = {"set": name, "contender": label, "seed": each.settings.seed, "full_miou": full}
-        line |= done.model_dump(include={"number", "clicks", "pixels", "effort"})
-        sys.stderr.write(json.dumps(line | {"miou": done.quality.miou}) + "\n")
-
-    run_to_end(oracle_of(name, out), each, limits, full, seen)
-
-
-def summary(
-    name: str, out: Path, configs: dict[str, RunConfig], seeds: int, limits: RunLimits
-) -> SimulationResults:
-    return compare(oracle_of(name, out), name, configs, seeds, limits)
-
-
-def measure(
-    sets: list[str],
-    configs: dict[str, RunConfig],
-    seeds: int,
-    limits: RunLimits,
-    jobs: int,
-    out: Path,
-) -> list[SimulationResults]:
-    """Workers fill each set's store, from which the summary then reads every round."""
-    for name in GENERATED.keys() & sets:
-        if not (out / "data" / name / "classes.txt").exists():
-            generate_scenes(out / "data" / name, 240, GENERATED_SEED, GENERATED[name])
-    seeded = [(label, each) for label in configs for each in with_seeds(configs[label], seeds)]
-    first = [each for _, each in seeded[:seeds]]
-    threads = max(1, (os.cpu_count() or 1) // jobs)
-    with ProcessPoolExecutor(jobs, get_context("spawn"), torch.set_num_threads, (threads,)) as pool:
-        fulls = {name: pool.map(partial(full_miou, name, out), first) for name in sets}
-        runs: list[Future[None]] = []
-        for name in sets:
-            full = float(np.mean([*fulls[name]]))
-            runs += (pool.submit(run, name, out, *each, limits, full) for each in seeded)
-        for started in runs:
-            started.result()
-        summarise = partial(summary, out=out, configs=configs, seeds=seeds, limits=limits)
-        return [*pool.map(summarise, sets)]
+def measure(name: str, given: argparse.Namespace) -> SimulationResults:
+    oracle = oracle_of(name, given.out)
+    configs = {label: CONTENDERS[label] for label in given.contenders}
+    miou, runs = given.level * full_score(oracle, configs, given.seeds).miou, {}
+    for label, each in configs.items():
+        print(f"{name}, {label}", file=sys.stderr)
+        runs[label] = play(oracle, with_seeds(each, given.seeds), miou, given.minutes)
+    return summarise(oracle, name, configs, runs)
 
 
 def print_table(results: list[SimulationResults]) -> None:
@@ -128,15 +116,12 @@ def main() -> None:
     parser.add_argument("--sets", nargs="+", default=SETS[:4], choices=SETS)
     parser.add_argument("--contenders", nargs="+", default=CONTENDERS, choices=CONTENDERS)
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--level", type=float, default=0.99, help="ends a run two rounds later")
-    parser.add_argument("--minutes", type=float, default=1500, help="by hand; ends a run")
-    parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--level", type=float, default=curves.LEVEL, help="share of full mIoU")
+    parser.add_argument("--minutes", type=float, default=1500, help="by hand; ends a contender")
     parser.add_argument("--out", type=Path, default=Path("simulation"))
     parser.add_argument("--json", action="store_true")
     given = parser.parse_args()
-    configs = {label: CONTENDERS[label] for label in given.contenders}
-    limits = RunLimits(level=given.level, minutes=given.minutes)
-    results = measure([*given.sets], configs, given.seeds, limits, given.jobs, given.out)
+    results = [measure(name, given) for name in given.sets]
     if given.json:
         print(json.dumps({each.dataset: each.summary() for each in results}))
     else:

@@ -18,6 +18,7 @@ from cereals_common.experiments.results import (
     SimulationResults,
     StrategyResult,
     Timings,
+    ValidationScore,
 )
 from cereals_common.experiments.simulation import RunConfig, most_picked, rounds
 from cereals_common.geometry.regions import Region
@@ -82,9 +83,7 @@ def compare(
     seen: Callable[[str, int, RoundResult], None] = lambda name, seed, done: None,
 ) -> SimulationResults:
     """Simulate each configuration over the seeds, and store the results."""
-    first = next(iter(configs.values()))  # its model is the one trained on every label
-    fulls = [oracle.full(each.settings) for each in with_seeds(first, seeds)]
-    full_miou = float(np.mean([full.miou for full in fulls]))
+    full_miou = full_score(oracle, configs, seeds).miou
 
     def run(label: str, each: RunConfig) -> Run:
         return run_to_end(oracle, each, limits, full_miou, partial(seen, label, each.settings.seed))
@@ -93,15 +92,33 @@ def compare(
         label: [run(label, each) for each in with_seeds(config, seeds)]
         for label, config in configs.items()
     }
+    return summarise(oracle, name, configs, runs)
+
+
+def full_score(oracle: Oracle, configs: Mapping[str, RunConfig], seeds: int) -> ValidationScore:
+    """The mean score over the seeds of the first configuration's model, trained on every label."""
+    fulls = [oracle.full(each.settings) for each in with_seeds(next(iter(configs.values())), seeds)]
+    by_class = np.array([full.iou for full in fulls], float).mean(0).tolist()
+    return ValidationScore(
+        miou=float(np.mean([full.miou for full in fulls])),
+        iou=tuple(None if np.isnan(iou) else iou for iou in by_class),
+    )
+
+
+def summarise(
+    oracle: Oracle, name: str, configs: Mapping[str, RunConfig], runs: Mapping[str, Sequence[Run]]
+) -> SimulationResults:
+    """Read each configuration's figures off the mean curve of its runs, and store the results."""
+    full = full_score(oracle, configs, max(map(len, runs.values())))
     means = {
         label: curves.mean_curve([curves.curve_of(run.rounds) for run in done])
         for label, done in runs.items()
     }
     budgets, outcomes = curves.common_budgets([*means.values()]), {}
     for label, curve in means.items():
-        crossed = curves.crossing(curve, curves.LEVEL * full_miou)
+        crossed = curves.crossing(curve, curves.LEVEL * full.miou)
         outcomes[label] = StrategyResult(
-            **dict(timings(oracle, configs[label].settings, curve, full_miou)),
+            **dict(timings(oracle, configs[label].settings, curve, full.miou)),
             c95=crossed.clicks if crossed else None,
             p95=crossed.pixels if crossed else None,
             mean_miou=curves.mean_miou(curve, budgets) if budgets else None,
@@ -109,7 +126,6 @@ def compare(
             runs=tuple(runs[label]),
             pictures=tuple(_pictures(oracle, runs[label][0].rounds)),
         )
-    by_class = np.array([full.iou for full in fulls], float).mean(0)
     results = SimulationResults(
         dataset=name,
         classes=tuple(oracle.dataset.classes),
@@ -119,8 +135,8 @@ def compare(
         simulated_clicks=oracle.dataset.simulated_clicks,
         true_cost=any(each.true_cost for each in configs.values()),
         errors=any(each.errors for each in configs.values()),
-        full_miou=full_miou,
-        full_iou=tuple(None if np.isnan(iou) else iou for iou in by_class.tolist()),
+        full_miou=full.miou,
+        full_iou=full.iou,
         budgets=budgets,
         strategies=outcomes,
     )
