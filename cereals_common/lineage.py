@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cereals_common.geometry.regions import Region
-from cereals_common.records import NO_LABEL, Answer, Patch, Splits
+from cereals_common.records import MOST_ASKINGS, NO_LABEL, Answer, Patch, Splits
 
 
 @dataclass(frozen=True)
@@ -95,14 +95,18 @@ def without_replaced(answers: Sequence[Answer]) -> Sequence[Answer]:
 def due_again(answers: Sequence[Answer], asked: Mapping[tuple[int, int, int], int]) -> list[Answer]:
     """An outdated answer for each point that may be asked again, given how often each was `asked`.
 
-    That is none that is still out, or that has three outdated answers already.
+    That is none that is still out, or that has `MOST_ASKINGS` outdated answers already.
     """
     given = Counter((each.image.id, each.y, each.x) for each in answers)
     old = defaultdict(list)
     for each in answers:
         if each.maybe:
             old[each.image.id, each.y, each.x].append(each)
-    return [own[0] for at, own in old.items() if len(own) < 3 and asked.get(at, 0) <= given[at]]
+    return [
+        own[0]
+        for at, own in old.items()
+        if len(own) < MOST_ASKINGS and asked.get(at, 0) <= given[at]
+    ]
 
 
 def may_agree(

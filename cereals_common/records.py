@@ -13,6 +13,8 @@ from cereals_common.geometry.regions import Region
 from cereals_common.tasks.effort import Effort
 
 NO_LABEL = 255
+MOST_ASKINGS = 3
+"""How often one point is asked about, at most."""
 
 Splits = tuple[tuple[int, int], ...]
 """Pairs of class ids: a label's class, and a class that has since been split from it."""

@@ -130,8 +130,8 @@ def _write(
         for _ in _in_threads(lambda each: write_mask(folder / names[each[0].id], each[1]), images):
             pass
     else:
-        sheets = _in_threads(lambda each: _sheet(names[each[0].id], each[1]), images)
-        WRITERS[format_name](folder, sheets, class_names)
+        drawn = _in_threads(lambda each: _as_shapes(names[each[0].id], each[1]), images)
+        WRITERS[format_name](folder, drawn, class_names)
 
 
 def _in_threads(
@@ -140,7 +140,7 @@ def _in_threads(
     return ahead(work, images, FILE_THREADS, FILE_THREADS)
 
 
-def _sheet(name: str, ids: NDArray[np.uint8]) -> ImageShapes:
+def _as_shapes(name: str, ids: NDArray[np.uint8]) -> ImageShapes:
     """Turn a mask into shapes, with one for unlabelled pixels lest they pass for background."""
     unlabelled = tight_brush(NO_LABEL, ids == NO_LABEL)
     return ImageShapes(

@@ -212,11 +212,9 @@ def feature_cache(settings: Settings) -> FeatureCache:
     """One cache for all of a user's simulations, on disk and in a little of a GPU's memory."""
     home = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
     folder = settings.cache_dir or home / "cereals" / "features"
-    cap = settings.training.cache_gb * 1e9
     if not torch.cuda.is_available():
-        return FeatureCache(folder, cap, images=settings.images)
-    memory = _GPU_MEMORY_SHARE * torch.cuda.mem_get_info()[1]
-    return FeatureCache(folder, cap, memory, settings.images)
+        return FeatureCache.of(folder, settings)
+    return FeatureCache.of(folder, settings, _GPU_MEMORY_SHARE * torch.cuda.mem_get_info()[1])
 
 
 def validation_score(trained: Trained) -> ValidationScore:

@@ -17,10 +17,12 @@ from cereals_common.models.pretrained import PretrainedSegmenter
 from cereals_common.models.segmenter import Features, Segmenter
 from cereals_common.models.tiles import cut, grid_size, join, split
 from cereals_common.records import PoolImage
+from cereals_common.settings import Settings
 from cereals_common.settings.data import ImageSettings
 from cereals_common.storage.store import FolderStore
 
 _RECOUNTS = 20
+_MEMORY = 2**28
 
 
 class FeatureCache:
@@ -36,7 +38,7 @@ class FeatureCache:
         self,
         folder: Path | None,
         cap: float,
-        memory: float = 2**28,
+        memory: float = _MEMORY,
         images: ImageSettings | None = None,
     ) -> None:
         """Both caps are in bytes; the memory is that of the model's device.
@@ -53,6 +55,11 @@ class FeatureCache:
         self._uncounted = inf
         self._lock = threading.Lock()
         self.scoring_evicts = False
+
+    @classmethod
+    def of(cls, folder: Path, settings: Settings, memory: float = _MEMORY) -> "FeatureCache":
+        """The cache in a folder, with the settings' cap and their way of reading images."""
+        return cls(folder, settings.training.cache_gb * 1e9, memory, settings.images)
 
     def get(self, model: Segmenter, image: PoolImage) -> Features | None:
         """An image's cached features, as `model.encode` gives them; None if any tile is missing."""

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cereals_common.quality.estimates import Confusions
-from cereals_common.records import NO_LABEL, Answer
+from cereals_common.records import MOST_ASKINGS, NO_LABEL, Answer
 from cereals_common.settings.rounds import QUESTION_SHARE
 
 Point = tuple[int, int, int]
@@ -18,7 +18,6 @@ Point = tuple[int, int, int]
 _RARITY = 0.5
 """At 1, every predicted class gets as many points; but a rare one's misses hide in the others."""
 _EDGE_SHARE, _EDGE_RATE = 0.25, 2
-_MOST_ASKINGS = 3
 
 
 def questions_due(training: int, validation: int) -> int:
@@ -64,7 +63,7 @@ def disputed(
     """
     found = []
     for point, (first, guess, given) in _by_point(zip(answers, predicted, strict=True)).items():
-        unsettled = len({*given}) == len(given) < _MOST_ASKINGS and given != [guess]
+        unsettled = len({*given}) == len(given) < MOST_ASKINGS and given != [guess]
         if unsettled and NO_LABEL not in given and asked.get(point, 0) <= len(given):
             found.append(first)
     return sorted(found, key=lambda answer: -answer.weight)

@@ -59,11 +59,10 @@ def photo_jpeg(pixels: NDArray[np.uint8], view: View) -> bytes:
     return cv2.imencode(".jpg", small[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, 90])[1].tobytes()
 
 
-def marked_jpeg(pixels: NDArray[np.uint8], y: int, x: int) -> bytes:
-    """A close-up of a pixel, with a ring around it."""
-    view = View.close_up(y, x, (pixels.shape[0], pixels.shape[1]))
+def marked_jpeg(pixels: NDArray[np.uint8], view: View, y: int, x: int) -> bytes:
+    """Enlarge the pixels of a view's box, with a ring around the image's pixel at (y, x)."""
     box, zoom = view.box, view.side / max(view.box.size_hw)
-    close = cv2.resize(pixels[box.slices], None, fx=zoom, fy=zoom, interpolation=cv2.INTER_CUBIC)
+    close = cv2.resize(pixels, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_CUBIC)
     centre = round((x - box.left + 0.5) * zoom), round((y - box.top + 0.5) * zoom)
     for colour, width in (((0, 0, 0), 5), ((255, 255, 255), 2)):
         cv2.circle(close, centre, 18, colour, width, cv2.LINE_AA)

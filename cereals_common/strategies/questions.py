@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from cereals_common.errors import UsageError
 from cereals_common.geometry.regions import Region
 from cereals_common.learning.index import CellQuery, Index, IndexCells, Points, outside
-from cereals_common.records import NO_LABEL, Candidate, PlannedTask
+from cereals_common.records import MOST_ASKINGS, NO_LABEL, Candidate, PlannedTask
 from cereals_common.round import CampaignState, Plan, Selector
 from cereals_common.selection import draws
 from cereals_common.selection.diversity import covering_order
@@ -28,7 +28,7 @@ _SAMPLED_IMAGES, _SAMPLED_CELLS, _MOST_COVERING = 256, 2048, 256
 _CANDIDATES_PER_PICK, _FEWEST_CANDIDATES, _MOST_SPARE_CANDIDATES = 6, 2000, 8192
 _PAST_POINTS = 4096
 _SIMILARITY_POWER, _MOST_SIMILAR = 4, 0.995
-_ASKED_AGAIN, _DOUBTED_BELOW, _MOST_ASKINGS = 0.05, 0.3, 3
+_ASKED_AGAIN, _DOUBTED_BELOW = 0.05, 0.3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -139,7 +139,7 @@ class _Chooser:
             (*point, *classes[:1])
             for point, classes in given.items()
             if NO_LABEL not in classes
-            and self.state.asked.get(point, 0) <= len(classes) == len({*classes}) < _MOST_ASKINGS
+            and self.state.asked.get(point, 0) <= len(classes) == len({*classes}) < MOST_ASKINGS
         )
         if not unsettled:
             return

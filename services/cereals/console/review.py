@@ -103,16 +103,16 @@ class ReviewCard:
     finding: Finding | None
 
 
-def _tiles(tx: Connection, found: Sequence[review.Submission], findings: bool) -> list[ReviewCard]:
-    their_tasks, tiles = browsing.tasks_by_id(tx, [each.task_id for each in found]), []
+def _cards(tx: Connection, found: Sequence[review.Submission], findings: bool) -> list[ReviewCard]:
+    their_tasks, cards = browsing.tasks_by_id(tx, [each.task_id for each in found]), []
     for each in found:
         inspection = inspections.get(tx, each.id) if findings else None
         finding = inspection.findings[0] if inspection and inspection.findings else None
         task = their_tasks.get(each.task_id)
         image_id = finding.image_id if finding else each.image_id
         image = task.image if task and not finding else pool.get(tx, image_id)
-        tiles.append(ReviewCard(each, task, image, finding))
-    return tiles
+        cards.append(ReviewCard(each, task, image, finding))
+    return cards
 
 
 @router.get("/review")
@@ -137,7 +137,7 @@ def show_submissions(
                 for tab in get_args(Tab)
                 if not (tab == "imports" and filters.vendor)
             },
-            tiles=_tiles(tx, found[:PAGE_SIZE], ranked),
+            cards=_cards(tx, found[:PAGE_SIZE], ranked),
             wrong=wrong,
             confusions=inspections.confusions(tx)[:_CONFUSIONS_SHOWN] if ranked else (),
             before=before,

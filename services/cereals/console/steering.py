@@ -8,7 +8,7 @@ from cereals.console.images import Coordinate
 from cereals.console.visit import Number, Text, Visiting, redirect
 from cereals_common.errors import UsageError
 from cereals_common.ledger import class_examples, classes, models, outdated, pool, steering
-from cereals_common.report.overlays import marked_jpeg
+from cereals_common.report.overlays import View, marked_jpeg
 from cereals_common.steering import WishKind
 
 router = APIRouter()
@@ -84,8 +84,9 @@ def add_example(
         image = pool.get(tx, image_id)
     if y >= image.height or x >= image.width:
         raise UsageError(f"{x},{y} is outside the image, which is {image.width}×{image.height}")
+    view = View.close_up(y, x, image.size_hw)
     with visit.site.decoding:
-        jpeg = marked_jpeg(visit.project.load(image), y, x)
+        jpeg = marked_jpeg(visit.project.pictures.crop(image, view.box), view, y, x)
     with visit.project.ledger.begin() as tx:
         class_examples.add(tx, name, jpeg, image_id)
     return redirect("/steering")

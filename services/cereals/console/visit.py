@@ -17,7 +17,7 @@ from cereals_common.geometry.shapes import Shape
 from cereals_common.ledger.review import MAX_REASON
 from cereals_common.project import Project
 from cereals_common.records import PoolImage
-from cereals_common.report.figures import plural
+from cereals_common.report.figures import duration
 from cereals_common.report.overlays import View
 from cereals_common.report.pages import templates
 from cereals_common.settings.money import describe
@@ -84,13 +84,6 @@ def _view_link(path: str, image: PoolImage, view: View, **query: Any) -> str:
     return link(path, **asdict(view.box), side=view.side, v=image.sha256[:12], **query)
 
 
-def _duration(seconds: float) -> str:
-    """Format a time in its largest whole unit, such as "3 hours"."""
-    units = (86400, "day"), (3600, "hour"), (60, "minute")
-    size, unit = next((each for each in units if seconds >= each[0]), (1, "second"))
-    return plural(int(seconds // size), unit)
-
-
 def _moment(seconds: float) -> str:
     return f"{datetime.fromtimestamp(seconds, UTC):%-d %b %Y, %H:%M} UTC"
 
@@ -103,4 +96,4 @@ _TEMPLATES.globals |= {
     "page_size": PAGE_SIZE,
     "max_reason": MAX_REASON,
 }
-_TEMPLATES.filters |= {"money": describe, "moment": _moment, "duration": _duration}
+_TEMPLATES.filters |= {"money": describe, "moment": _moment, "duration": duration}

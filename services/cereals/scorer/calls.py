@@ -46,14 +46,12 @@ from cereals_common.scoring.shard import store_maps
 class Calls:
     def __init__(self, project: Project) -> None:
         self._project, self._settings = project, project.settings
-        cap = project.settings.training.cache_gb * 1e9
-        cache = FeatureCache(project.cache_dir, cap, images=project.settings.images)
+        cache = FeatureCache.of(project.cache_dir, project.settings)
         # On a GPU, encoding beats the disk, and a cache would turn CUDA graphs off.
         self._cache = cache if best_device().type == "cpu" else None
         self._inpainter = lru_cache(maxsize=1)(lambda key: load_inpainter(project.store.get(key)))
-        self._model = lru_cache(maxsize=2)(
-            self._load_model
-        )  # a round's scoring model and its user's
+        # A round's scoring model, and the one that its users get.
+        self._model = lru_cache(maxsize=2)(self._load_model)
         self._encoder = lru_cache(maxsize=1)(untrained_model)
 
     def answer(self, path: str, body: bytes) -> bytes:
@@ -126,11 +124,8 @@ class Calls:
         return b""
 
     def _rank(self, call: RankCall) -> bytes:
-        model, index, file = (
-            self._model(call.model_key),
-            Index(self._project.store, call.index),
-            io.BytesIO(),
-        )
+        model, index = self._model(call.model_key), Index(self._project.store, call.index)
+        file = io.BytesIO()
         best = uncertain_cells(
             model, index, call.index.keys, call.query, call.bought, call.held_out
         )
@@ -138,11 +133,8 @@ class Calls:
         return file.getvalue()
 
     def _predict(self, call: PredictCall) -> bytes:
-        model, index, file = (
-            self._model(call.model_key),
-            Index(self._project.store, call.index),
-            io.BytesIO(),
-        )
+        model, index = self._model(call.model_key), Index(self._project.store, call.index)
+        file = io.BytesIO()
         np.save(file, predict_points(model, index, np.array(call.points, np.int64).reshape(-1, 3)))
         return file.getvalue()
 
@@ -152,10 +144,8 @@ class Calls:
         return dump_shapes([shape for own, r in parts for shape in brushes(own, r.top, r.left)])
 
     def _inpaint(self, call: InpaintCall) -> bytes:
-        model, results = (
-            self._inpainter(call.model_key),
-            InpaintingResults(self._project.store, call.model_id),
-        )
+        model = self._inpainter(call.model_key)
+        results = InpaintingResults(self._project.store, call.model_id)
         load, unread = self._project.load, []
         for hints in call.images:
             try:

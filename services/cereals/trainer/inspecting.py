@@ -72,10 +72,7 @@ def inspect_now(project: Project, again: bool, report: Report) -> int:
         index = open_index(project.store, settings, pool.PoolView(project.ledger, selectable))
         model = untrained_model(index.spec.model)
         check_index(model, index, index.spec.keys)
-        cap = settings.training.cache_gb * 1e9
-        reader = TileReader(
-            model, project.load, FeatureCache(project.cache_dir, cap, images=settings.images)
-        )
+        reader = TileReader(model, project.load, FeatureCache.of(project.cache_dir, settings))
         features = FrozenFeatures(reader, index if index.spec.keys else None)
         count = _inspect(project, features, training, ids, math.inf, report)
     if count is None or len(training) < FEWEST_SUBMISSIONS:

@@ -11,7 +11,7 @@ from cereals.cli.commands.budget import print_budget
 from cereals.cli.outlook import model_lines, print_classes
 from cereals.cli.terminal import JsonFlag, ProjectDir, print_json, print_table, say
 from cereals_common.errors import CerealsError
-from cereals_common.report.figures import plural, score
+from cereals_common.report.figures import duration, plural, score
 
 if TYPE_CHECKING:
     from cereals_common.ledger.status import Status
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 app = typer.Typer()
 _MOST_SET_ASIDE = 100_000
 _MOST_MODELS = 30
-_TIME_UNITS = (("days", 86400), ("hours", 3600), ("minutes", 60), ("s", 1))
 
 
 @app.command()
@@ -68,7 +67,7 @@ def _lines(now: "Status") -> Iterator[tuple[str, str]]:
     yield from (("Classes", notice) for notice in now.class_notices)
     yield "Tasks", ", ".join(f"{n:,} {state}" for state, n in now.tasks.items() if n) or "none"
     for holder in now.holders:
-        oldest, end = _duration(holder.oldest_seconds), _duration(holder.expires_in_seconds)
+        oldest, end = duration(holder.oldest_seconds), duration(holder.expires_in_seconds)
         times = f"the oldest for {oldest}; the last expires in {end}"
         yield "Leased", f"{holder.tasks:,} to {holder.vendor}, {times}"
     if closed := now.tasks["skipped"]:
@@ -81,12 +80,6 @@ def _lines(now: "Status") -> Iterator[tuple[str, str]]:
     if now.pace:
         each = ", ".join(f"{seconds:.1f} s for each {name}" for name, seconds in now.pace.items())
         yield "Pace", f"{each}, by the times that vendors report"
-
-
-def _duration(seconds: float) -> str:
-    """A span of time in the largest unit of which it has at least two."""
-    unit, size = next((u, n) for u, n in _TIME_UNITS if seconds >= 2 * n or n == 1)
-    return f"{seconds / size:.0f} {unit}"
 
 
 def print_rounds(project: "Project") -> None:
