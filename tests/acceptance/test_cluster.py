@@ -81,7 +81,7 @@ class TestCampaign:
             release.wait_for(
                 lambda: "cereals_trainer_progress_ratio" in scrape("trainer", "worker")
             )
-        assert json.loads(release.cereals("status", "--json"))["miou"] > 0
+        assert release.sql("SELECT 1 FROM models WHERE key IS NOT NULL")
         assert release.ray_objects("rayjobs") == []
         scrape("scorer", "worker")
         for component in ("gateway", "selector", "console", "coordinator"):
@@ -114,6 +114,8 @@ class TestCampaign:
             release.ready("scorer", "worker")
             release.delete("scorer", "head")
         assert failed_jobs(release) == []
+        # The first round's validation tasks, which lie anywhere in its queue, are back by now.
+        assert json.loads(release.cereals("status", "--json"))["miou"] > 0
 
     def test_restored_backup_finishes_its_round_with_maps_and_models_gone(self, release):
         def in_postgresql(*command, stdin=b""):
