@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 FARTHEST = 4
 """The most times that a forecast may multiply the labels."""
@@ -18,8 +19,10 @@ _WORTH_BUYING, _WORTH_TRYING = 0.01, 0.03
 """The likely gain of a doubling, or else its highest, at which more labels are advised."""
 _FIT_NOISE = 0.008
 """How far two fits on the same labels lie from their mean, as a standard deviation."""
+_WEAK_IOU, _JUMP_CHANCE, _MEAN_JUMP = 0.3, 0.25, 0.2
+"""A class under this IoU has this chance in each doubling of rising at once, by about so much."""
 _QUANTILES = 0.05, 0.5, 0.95
-_NORMAL = np.sort(np.random.default_rng(0).standard_normal(4096))[32::64]
+_NORMAL = np.sort(np.random.default_rng(0).standard_normal(4096))[16::32]
 
 
 class ScoredModel(NamedTuple):
@@ -30,6 +33,7 @@ class ScoredModel(NamedTuple):
     miou: float
     error: float
     """The standard error of its gain over the model before."""
+    iou: Sequence[float | None] = ()
 
 
 class Gain(NamedTuple):
@@ -49,7 +53,7 @@ def forecast(curve: Sequence[ScoredModel], growth: float) -> Gain | None:
     recent = _recent(curve)
     if len(recent) < _FEWEST_POINTS or recent[0].clicks < _LEAST_SPAN * recent[-1].clicks:
         return None
-    clicks, mious, errors = np.transpose(recent)
+    clicks, mious, errors = np.transpose([each[:3] for each in recent])
     shares = clicks / clicks[0]
     # Neighbouring gains share a fit, whose luck raises one and lowers the other.
     steps = np.diff(np.eye(len(recent)), axis=0)
@@ -61,7 +65,8 @@ def forecast(curve: Sequence[ScoredModel], growth: float) -> Gain | None:
     misfit = (_FREEDOM + len(steps)) * np.log1p(squares / _FREEDOM)
     misfit += (np.log(_GAINS / _USUAL_GAIN) / _GAIN_SPREAD) ** 2
     weights = np.exp((misfit.min() - misfit) / 2)
-    outcomes = gaps * (1 - growth**-_EXPONENTS) + 2**0.5 * _FIT_NOISE * _NORMAL
+    luck = 2**0.5 * _FIT_NOISE * _NORMAL + _jumps(recent[0].iou, growth)
+    outcomes = gaps * (1 - growth**-_EXPONENTS) + luck
     found = np.quantile(
         outcomes,
         _QUANTILES,
@@ -76,6 +81,19 @@ def stopped_paying(doubling: Gain | None) -> bool:
     return (
         doubling is not None and doubling.likely < _WORTH_BUYING and doubling.high < _WORTH_TRYING
     )
+
+
+def _jumps(ious: Sequence[float | None], growth: float) -> NDArray[np.float64]:
+    """Samples of the mIoU that weak classes may add, one for each of `_NORMAL`.
+
+    A rare class stays near 0 until its examples are found, which no smooth curve foretells.
+    """
+    known = [iou for iou in ious if iou is not None]
+    shape = sum(iou < _WEAK_IOU for iou in known), len(_NORMAL)
+    rng = np.random.default_rng(0)
+    found = rng.random(shape) < 1 - (1 - _JUMP_CHANCE) ** np.log2(growth)
+    jumps: NDArray[np.float64] = (found * rng.uniform(0, 2 * _MEAN_JUMP, shape)).sum(0)
+    return jumps / max(1, len(known))
 
 
 def _recent(curve: Sequence[ScoredModel]) -> list[ScoredModel]:

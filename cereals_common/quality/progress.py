@@ -112,7 +112,7 @@ def learning_curve(models: Sequence[Measured]) -> list[ScoredModel]:
     """The comparable scores of the models that were measured on several images, oldest first."""
     scores = comparable_mious(models)
     return [
-        ScoredModel(known.clicks, scores[model.id], known.gain_error)
+        ScoredModel(known.clicks, scores[model.id], known.gain_error, model.iou or ())
         for model in models
         if model.id in scores and (known := model.evaluation) and known.interval
     ]

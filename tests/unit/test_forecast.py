@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from cereals_common.quality.forecast import ScoredModel, forecast
+from cereals_common.quality.forecast import ScoredModel, forecast, stopped_paying
 
 CLICKS = 200 * 1.4 ** np.arange(8)
 
@@ -39,6 +39,15 @@ def test_the_range_holds_the_gain_of_noisy_curves_and_beats_no_change():
 )
 def test_a_short_curve_is_too_little_to_go_on(clicks):
     assert forecast(curve([0.5] * len(clicks), clicks), 2) is None
+
+
+def test_a_flat_curve_has_not_stopped_paying_while_a_class_is_barely_learnt():
+    def doubling(*ious):
+        flat = curve([0.5] * 8, error=0.003)
+        return forecast([*flat[:-1], flat[-1]._replace(iou=ious)], 2)
+
+    assert stopped_paying(doubling(0.5, 0.5, None, 0.5))
+    assert not stopped_paying(doubling(0.9, 0.9, 0.1, 0.1))
 
 
 def test_no_forecast_passes_a_perfect_score():
