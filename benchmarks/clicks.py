@@ -88,6 +88,8 @@ def play(oracle: Oracle, configs: list[RunConfig], miou: float, minutes: float) 
 def measure(name: str, given: argparse.Namespace) -> SimulationResults:
     oracle = oracle_of(name, given.out)
     configs = {label: CONTENDERS[label] for label in given.contenders}
+    for label in filter(lambda label: label.startswith("random"), given.contenders):
+        configs[label] = replace(configs[label], first_minutes=given.random_from)
     miou, runs = given.level * full_score(oracle, configs, given.seeds).miou, {}
     for label, each in configs.items():
         print(f"{name}, {label}", file=sys.stderr)
@@ -118,6 +120,13 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--level", type=float, default=curves.LEVEL, help="share of full mIoU")
     parser.add_argument("--minutes", type=float, default=1500, help="by hand; ends a contender")
+    parser.add_argument(
+        "--random-from",
+        type=float,
+        default=0,
+        metavar="MINUTES",
+        help="by hand; spares random contenders earlier fits, on which their picks do not depend",
+    )
     parser.add_argument("--out", type=Path, default=Path("simulation"))
     parser.add_argument("--json", action="store_true")
     given = parser.parse_args()

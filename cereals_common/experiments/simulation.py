@@ -57,6 +57,8 @@ from cereals_common.tasks.pace import CENTRAL
 _PICTURES = 3
 _NEAR_MARK = 1.15
 """A run that is within this factor of a mark aims at the one after it."""
+_FIRST_DRAWN_MINUTES = 13
+"""A shorter first round would buy a region or two, as no project's does."""
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,8 @@ class RunConfig:
     """Whether rounds aim at the same seconds for every strategy, where `budget.round` is unset."""
     priorities: tuple[float, ...] = ()
     """By class id, if any is set."""
+    first_minutes: float = 0
+    """On that schedule, the time by hand before which no round aims to end."""
 
 
 def rounds(oracle: Oracle, config: RunConfig) -> Generator[RoundResult, None, Ending]:
@@ -79,6 +83,7 @@ def rounds(oracle: Oracle, config: RunConfig) -> Generator[RoundResult, None, En
     key = oracle.key(settings, "selection", "scoring", "budget", "price")
     key += "".join(f"-{name}" for name, value in vars(config).items() if value is True)
     key += "".join(f"-{priority:g}" for priority in config.priorities)
+    key += f"-from-{config.first_minutes:g}" if config.first_minutes else ""
     for number in count(1):
         if ending := stop_reason(settings.stop, campaign.mious()):
             break
@@ -94,14 +99,14 @@ def rounds(oracle: Oracle, config: RunConfig) -> Generator[RoundResult, None, En
     return ending
 
 
-def scheduled_round(so_far: Effort) -> Budget:
+def scheduled_round(so_far: Effort, first_minutes: float = 0) -> Budget:
     """The clicks that take a run to the next mark of the schedule that all strategies share.
 
-    Its marks are the seconds at which rounds of questions end. Clicks are reckoned at the run's
-    own seconds by hand so far.
+    Its marks are the times at which rounds of questions end, from `first_minutes` on. Clicks
+    are reckoned at the run's own seconds by hand so far.
     """
     seconds, mark = CENTRAL.by_hand(so_far), 0
-    while CENTRAL.answer * mark <= _NEAR_MARK * seconds:
+    while CENTRAL.answer * mark <= max(_NEAR_MARK * seconds, 60 * first_minutes):
         mark += round_questions(mark)
     each = seconds / so_far.all_clicks if seconds else CENTRAL.answer
     return Budget(Decimal(round((CENTRAL.answer * mark - seconds) / each)), "clicks")
@@ -165,7 +170,9 @@ class SimulatedCampaign:
     def state(self) -> CampaignState:
         settings, answers, bought = self.settings, self.answers(), defaultdict(list)
         if self.config.one_schedule and not settings.budget.round:
-            aim = settings.budget.model_copy(update={"round": scheduled_round(self._effort)})
+            first = 0 if strategy_of(settings.selection).asks_questions else _FIRST_DRAWN_MINUTES
+            allowance = scheduled_round(self._effort, max(first, self.config.first_minutes))
+            aim = settings.budget.model_copy(update={"round": allowance})
             settings = settings.model_copy(update={"budget": aim})
         for patch in self.patches():
             bought[patch.image.id].append(patch.region)

@@ -177,6 +177,7 @@ def test_strategies_share_one_schedule_of_seconds(oracle):
     # Drawing aims at the same marks: from 170 seconds at 210, and from 200 at the one after.
     drawn = (Effort(tasks=2, shapes=5, clicks=clicks) for clicks in (100, 120))
     assert [scheduled_round(effort).amount for effort in drawn] == [24, 132]
+    assert scheduled_round(Effort(), first_minutes=13).amount == 400
 
 
 @pytest.mark.parametrize("strategy", ["random-regions", "questions"])
