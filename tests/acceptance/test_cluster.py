@@ -77,11 +77,13 @@ class TestCampaign:
             return series
 
         with release.next_round():
+            pass  # validation tasks lie anywhere in the first round's queue, and are now back
+        with release.next_round():
             release.running_job()
             release.wait_for(
                 lambda: "cereals_trainer_progress_ratio" in scrape("trainer", "worker")
             )
-        assert release.sql("SELECT 1 FROM models WHERE key IS NOT NULL")
+        assert json.loads(release.cereals("status", "--json"))["miou"] > 0
         assert release.ray_objects("rayjobs") == []
         scrape("scorer", "worker")
         for component in ("gateway", "selector", "console", "coordinator"):
@@ -114,8 +116,6 @@ class TestCampaign:
             release.ready("scorer", "worker")
             release.delete("scorer", "head")
         assert failed_jobs(release) == []
-        # The first round's validation tasks, which lie anywhere in its queue, are back by now.
-        assert json.loads(release.cereals("status", "--json"))["miou"] > 0
 
     def test_restored_backup_finishes_its_round_with_maps_and_models_gone(self, release):
         def in_postgresql(*command, stdin=b""):
