@@ -46,10 +46,14 @@ def watched(folder, line):
     return time.perf_counter() - started, peak / 1e6
 
 
-def new_project(folder, scenes):
-    write_settings(folder, cache_dir=str(folder / "cache"), budget={"round": "2000 clicks"})
+def start(folder, scenes, **settings):
+    write_settings(folder, cache_dir=str(folder / "cache"), **settings)
     cereals("init", ".", "--classes", scenes / "classes.txt", cwd=folder)
     cereals("ingest", scenes / "train", cwd=folder)
+
+
+def new_project(folder, scenes):
+    start(folder, scenes, budget={"round": "2000 clicks"})
     cereals("ingest", scenes / "val", cwd=folder)
     cereals("import", scenes / "val", "--validation", cwd=folder)
     return folder
@@ -64,35 +68,51 @@ def import_blocks(folder, scenes):
     cereals("import", "blocks", cwd=folder)
 
 
-def measure(root, count):
+def measure(root, count, only):
     generate_scenes(scenes := root / "scenes", count, seed=count, size_hw=(SIDE, SIDE))
     import_blocks(new_project(root / "blocks", scenes), scenes)
     new_project(root / "active", scenes)
     write_settings(root / "replay", cache_dir=str(root / "replay/cache"))
+    start(root / "asking", scenes, selection={"strategy": "questions"})
+    replay = "../scenes --seeds 1 --rounds 3 --strategy"
     lines = {
-        "run --rounds 3 --robot ../scenes": "active",
-        "train": "blocks",
-        "inpaint": "blocks",
-        "export filled --inpainted": "blocks",
-        "simulate ../scenes --strategy value-per-click --seeds 1 --rounds 3": "replay",
-        "sweep ../scenes --region-size 32 --region-size 64 --fusion value-per-click "
-        "--max-clicks 0.05 --seeds 2": "replay",
+        "run": ("active", "run --rounds 3 --robot ../scenes"),
+        "train": ("blocks", "train"),
+        "inpaint": ("blocks", "inpaint"),
+        "export": ("blocks", "export filled --inpainted"),
+        "simulate": ("replay", f"simulate {replay} value-per-click"),
+        "sweep": (
+            "replay",
+            "sweep ../scenes --region-size 32 --region-size 64 --fusion value-per-click "
+            "--max-clicks 0.05 --seeds 2",
+        ),
+        "run, questions": ("asking", "run --rounds 5 --robot ../scenes"),
+        "status --classes": ("asking", "status --classes"),
+        "validate": ("asking", "validate --within 8"),
+        "export, points": ("asking", "export points --format points"),
+        "train, ONNX": ("asking", "train --out model.onnx"),
+        "review inspect": ("blocks", "review inspect --again"),
+        "review": ("blocks", "review"),
+        "simulate, questions": ("replay", f"simulate {replay} questions --errors"),
     }
-    for line, project in lines.items():
-        yield line.split()[0], watched(root / project, line)
+    for name, (project, line) in lines.items():
+        if not only or name in only:
+            yield name, watched(root / project, line)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--images", type=int, nargs="+", default=[200, 2000])
+    parser.add_argument("--only", nargs="+", help="rows to time; some need those before them")
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
     rows = []
     for size in options.images:
         with tempfile.TemporaryDirectory() as scratch:
-            rows += [(name, size, *figures) for name, figures in measure(Path(scratch), size)]
+            measured = measure(Path(scratch), size, options.only)
+            rows += [(name, size, *figures) for name, figures in measured]
     names = "command", "images", "seconds", "peak_mb"
     if options.json:
         print(json.dumps([dict(zip(names, row, strict=True)) for row in rows]))
     else:
-        print_table(names, [(name, *(f"{x:,.0f}" for x in rest)) for name, *rest in sorted(rows)])
+        print_table(names, [(name, *(f"{x:,.1f}" for x in rest)) for name, *rest in sorted(rows)])
