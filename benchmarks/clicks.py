@@ -73,7 +73,7 @@ def play(oracle: Oracle, configs: list[RunConfig], miou: float, minutes: float) 
         mean = [point for point in mean if point.clicks <= spent(seed)]
         if mean and (curves.crossing(mean, miou) or mean[-1].seconds.hand >= 60 * minutes):
             break
-        if played := next(playing[seed], None):
+        if played := next((each for each in playing[seed] if each.quality.miou), None):
             done[seed].append(played)
             time = Seconds.of(played.effort).minutes()
             print(f"seed {seed}: mIoU {played.quality.miou:.1%} after {time}", file=sys.stderr)
@@ -89,7 +89,7 @@ def measure(name: str, given: argparse.Namespace) -> SimulationResults:
     oracle = oracle_of(name, given.out)
     configs = {label: CONTENDERS[label] for label in given.contenders}
     for label in filter(lambda label: label.startswith("random"), given.contenders):
-        configs[label] = replace(configs[label], first_minutes=given.random_from)
+        configs[label] = replace(configs[label], untrained_minutes=given.random_from)
     miou, runs = given.level * full_score(oracle, configs, given.seeds).miou, {}
     for label, each in configs.items():
         print(f"{name}, {label}", file=sys.stderr)

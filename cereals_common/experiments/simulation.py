@@ -73,8 +73,8 @@ class RunConfig:
     """Whether rounds aim at the same seconds for every strategy, where `budget.round` is unset."""
     priorities: tuple[float, ...] = ()
     """By class id, if any is set."""
-    first_minutes: float = 0
-    """On that schedule, the time by hand before which no round aims to end."""
+    untrained_minutes: float = 0
+    """For a strategy that reads no model: until this time by hand, none is fitted and mIoU is 0."""
 
 
 def rounds(oracle: Oracle, config: RunConfig) -> Generator[RoundResult, None, Ending]:
@@ -83,7 +83,7 @@ def rounds(oracle: Oracle, config: RunConfig) -> Generator[RoundResult, None, En
     key = oracle.key(settings, "selection", "scoring", "budget", "price")
     key += "".join(f"-{name}" for name, value in vars(config).items() if value is True)
     key += "".join(f"-{priority:g}" for priority in config.priorities)
-    key += f"-from-{config.first_minutes:g}" if config.first_minutes else ""
+    key += f"-untrained-{config.untrained_minutes:g}" if config.untrained_minutes else ""
     for number in count(1):
         if ending := stop_reason(settings.stop, campaign.mious()):
             break
@@ -155,7 +155,8 @@ class SimulatedCampaign:
         number = len(self.history) + 1
         if not (self._trained and self._trained[0] == number):
             patches, answers = self.patches(), self.answers()
-            if not LabelTotals.of(patches, answers):
+            too_soon = CENTRAL.by_hand(self._effort) < 60 * self.config.untrained_minutes
+            if too_soon or not LabelTotals.of(patches, answers):
                 return None
             indexed = strategy_of(self.settings.selection).needs_index(self.settings)
             index = self.index if indexed else None
@@ -171,7 +172,7 @@ class SimulatedCampaign:
         settings, answers, bought = self.settings, self.answers(), defaultdict(list)
         if self.config.one_schedule and not settings.budget.round:
             first = 0 if strategy_of(settings.selection).asks_questions else _FIRST_DRAWN_MINUTES
-            allowance = scheduled_round(self._effort, max(first, self.config.first_minutes))
+            allowance = scheduled_round(self._effort, first)
             aim = settings.budget.model_copy(update={"round": allowance})
             settings = settings.model_copy(update={"budget": aim})
         for patch in self.patches():

@@ -22,7 +22,8 @@ _COARSE_DROPOUT = 0.3
 _STUDENT_DROPOUT = 0.5
 _FINE_DROPOUT = 0.1
 _CHUNK = 16384
-_ANSWER_BATCH = 256
+_ANSWER_BATCH, _LARGEST_ANSWER_BATCH = 256, 1024
+"""For ten classes, and for twenty or more, where the smaller batch loses 2 to 3 points of mIoU."""
 _MOST_CELLS_PER_CLICK = 64
 """Labels that took few clicks, as corrected pre-labels do, still weigh by their area."""
 _ANSWER_DECAY = 500
@@ -69,7 +70,8 @@ class Labelled:
         classes = max(10, answered.shares.shape[1] if answered else 0)
         wanted = max(300 * bool(cells), 4 * cells**0.5, 200 + 3 * (classes * answers) ** 0.5)
         steps = settings.steps or round(min(5000, wanted))
-        batch = settings.batch_cells if cells else min(settings.batch_cells, _ANSWER_BATCH)
+        answer_batch = min(_ANSWER_BATCH * (classes / 10) ** 2, _LARGEST_ANSWER_BATCH)
+        batch = settings.batch_cells if cells else min(settings.batch_cells, answer_batch)
         share = answers / (answers + max(clicks, cells / _MOST_CELLS_PER_CLICK))
         parts = [(drawn, batch * (1 - share)), (answered, batch * share)]
         sources, batches = zip(
