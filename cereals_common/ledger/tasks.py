@@ -158,10 +158,13 @@ def withdraw_images(tx: Connection, image_ids: Collection[int], leased_too: bool
     states = [state for state in (*OPEN, "skipped") if leased_too or state != "leased"]
     gone, undone = set(image_ids), tasks.c.state.in_(states)
     with changing(tx):
-        rows = tx.execute(select(*tasks.c["id", "candidates"]).where(undone))
-        ids = [row.id for row in rows if any(each.image_id in gone for each in row.candidates)]
+        # A sheet shows other images besides its first.
+        sheets = select(*tasks.c["id", "candidates"]).where(undone, tasks.c.type == "questions")
+        ids = [id_ for id_, asked in tx.execute(sheets) if any(q.image_id in gone for q in asked)]
         return sum(
-            _move_all(tx, "withdrawn", undone & tasks.c.id.in_(b)) for b in pool.batches(ids)
+            _move_all(tx, "withdrawn", undone & column.in_(batch))
+            for column, values in ((tasks.c.id, ids), (tasks.c.image_id, gone))
+            for batch in pool.batches(values)
         )
 
 
