@@ -81,6 +81,9 @@ def test_the_forecast_prices_a_doubling_the_next_hour_and_the_next_100(embedded)
 
 def test_a_flat_curve_is_said_to_have_stopped_paying_and_a_new_class_starts_it_afresh(embedded):
     project = add_curve(open_office(embedded), [0.55, 0.56, 0.555, 0.56])
+    assert "may still pay" in cereals(project, "status")  # class b, at 25, could yet jump
+    with project.ledger.begin() as tx:
+        tx.exec_driver_sql("UPDATE models SET iou = '[0.6, 0.5, null]'")
     assert "More labels have stopped paying" in cereals(project, "status")
 
     known = {"interval": (0.4, 0.5), "baseline_id": 4, "gain": 0, "class_changes": ["added van"]}

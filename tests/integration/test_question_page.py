@@ -238,7 +238,7 @@ def test_a_phone_answers_by_tap_and_the_guide_has_descriptions_and_examples(new_
 
 
 def test_the_guide_has_the_owners_examples_and_a_merged_class_is_not_offered(page, embedded):
-    embedded.do(class_examples.add, "a", encode_jpeg(noise(90, 90), 90))
+    embedded.do(class_examples.add, "a", encode_jpeg(noise(320, 320), 90))
     embedded.do(classes.merge, "c", "b")
     ann = Person(page, open_with(embedded, 1))
     ann.press("3")
