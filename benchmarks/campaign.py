@@ -68,7 +68,7 @@ def import_blocks(folder, scenes):
     cereals("import", "blocks", cwd=folder)
 
 
-def measure(root, count, only):
+def measure(root, count):
     generate_scenes(scenes := root / "scenes", count, seed=count, size_hw=(SIDE, SIDE))
     import_blocks(new_project(root / "blocks", scenes), scenes)
     new_project(root / "active", scenes)
@@ -96,21 +96,18 @@ def measure(root, count, only):
         "simulate, questions": ("replay", f"simulate {replay} questions --errors"),
     }
     for name, (project, line) in lines.items():
-        if not only or name in only:
-            yield name, watched(root / project, line)
+        yield name, watched(root / project, line)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--images", type=int, nargs="+", default=[200, 2000])
-    parser.add_argument("--only", nargs="+", help="rows to time; some need those before them")
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
     rows = []
     for size in options.images:
         with tempfile.TemporaryDirectory() as scratch:
-            measured = measure(Path(scratch), size, options.only)
-            rows += [(name, size, *figures) for name, figures in measured]
+            rows += [(name, size, *figures) for name, figures in measure(Path(scratch), size)]
     names = "command", "images", "seconds", "peak_mb"
     if options.json:
         print(json.dumps([dict(zip(names, row, strict=True)) for row in rows]))

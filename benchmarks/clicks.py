@@ -90,11 +90,12 @@ def measure(name: str, given: argparse.Namespace) -> SimulationResults:
     configs = {label: CONTENDERS[label] for label in given.contenders}
     for label in filter(lambda label: label.startswith("random"), given.contenders):
         configs[label] = replace(configs[label], untrained_minutes=given.random_from)
-    miou, runs = given.level * full_score(oracle, configs, given.seeds).miou, {}
+    full, runs = full_score(oracle, configs, given.seeds), {}
+    miou = given.level * full.miou
     for label, each in configs.items():
         print(f"{name}, {label}", file=sys.stderr)
         runs[label] = play(oracle, with_seeds(each, given.seeds), miou, given.minutes)
-    return summarise(oracle, name, configs, runs)
+    return summarise(oracle, name, configs, runs, full)
 
 
 def print_table(results: list[SimulationResults]) -> None:

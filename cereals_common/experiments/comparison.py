@@ -39,8 +39,7 @@ class RunLimits:
     clicks: float = 1
     """As a share of the full set's."""
     early: bool = True
-    """Whether to end two rounds after reaching `level` of full supervision."""
-    level: float = curves.LEVEL
+    """Whether to end two rounds after reaching 95% of full supervision."""
     minutes: float | None = None
     """By hand, at the central pace."""
 
@@ -83,16 +82,16 @@ def compare(
     seen: Callable[[str, int, RoundResult], None] = lambda name, seed, done: None,
 ) -> SimulationResults:
     """Simulate each configuration over the seeds, and store the results."""
-    full_miou = full_score(oracle, configs, seeds).miou
+    full = full_score(oracle, configs, seeds)
 
     def run(label: str, each: RunConfig) -> Run:
-        return run_to_end(oracle, each, limits, full_miou, partial(seen, label, each.settings.seed))
+        return run_to_end(oracle, each, limits, full.miou, partial(seen, label, each.settings.seed))
 
     runs = {
         label: [run(label, each) for each in with_seeds(config, seeds)]
         for label, config in configs.items()
     }
-    return summarise(oracle, name, configs, runs)
+    return summarise(oracle, name, configs, runs, full)
 
 
 def full_score(oracle: Oracle, configs: Mapping[str, RunConfig], seeds: int) -> ValidationScore:
@@ -106,10 +105,13 @@ def full_score(oracle: Oracle, configs: Mapping[str, RunConfig], seeds: int) -> 
 
 
 def summarise(
-    oracle: Oracle, name: str, configs: Mapping[str, RunConfig], runs: Mapping[str, Sequence[Run]]
+    oracle: Oracle,
+    name: str,
+    configs: Mapping[str, RunConfig],
+    runs: Mapping[str, Sequence[Run]],
+    full: ValidationScore,
 ) -> SimulationResults:
     """Read each configuration's figures off the mean curve of its runs, and store the results."""
-    full = full_score(oracle, configs, max(map(len, runs.values())))
     means = {
         label: curves.mean_curve([curves.curve_of(run.rounds) for run in done])
         for label, done in runs.items()
@@ -153,9 +155,9 @@ def timings(oracle: Oracle, settings: Settings, curve: curves.Curve, full_miou: 
 
 
 def _limit_met(done: Sequence[RoundResult], limits: RunLimits, full_miou: float) -> str | None:
-    level = limits.level * full_miou
+    level = curves.LEVEL * full_miou
     if limits.early and any(past.quality.miou >= level for past in done[:-_ROUNDS_PAST_LEVEL]):
-        return f"reached {limits.level:.0%} of full supervision"
+        return f"reached {curves.LEVEL:.0%} of full supervision"
     if limits.minutes is not None and Seconds.of(done[-1].effort).hand >= 60 * limits.minutes:
         return f"spent {limits.minutes:g} minutes"
     if done[-1].clicks >= limits.clicks:

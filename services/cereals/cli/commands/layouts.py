@@ -6,6 +6,8 @@ from typing import Annotated
 
 import typer
 
+from cereals_common.report.figures import plural
+
 _SHOWN = 6
 
 LabelPattern = Annotated[
@@ -37,5 +39,4 @@ def counted(counts: Mapping[str, int]) -> str:
 
 def passed_over(counts: Mapping[str, int]) -> str:
     """Word the count of the files that a command had no use for."""
-    total = sum(counts.values())
-    return f"Passed over {total:,} other file{'s' * (total != 1)}: {counted(counts)}."
+    return f"Passed over {plural(sum(counts.values()), 'other file')}: {counted(counts)}."
