@@ -10,9 +10,9 @@ from PIL import Image
 from playwright.sync_api import expect
 
 from cereals.labeller.server import OwnerPanel
-from cereals_common.data.images import encode_jpeg
 from cereals_common.ledger import class_examples, classes, review, tasks, vendors
 from cereals_common.ledger.schema import work
+from cereals_common.report.overlays import View, marked_jpeg
 from tests.support.browser import MARKUP, PHONE, browser, fits_every_width, new_page, page  # noqa: F401
 from tests.support.labeling import MONEY, embedded, noise, sheet  # noqa: F401
 from tests.support.questions import Person, annotators, ask, link_for, serve_page, stored
@@ -238,7 +238,8 @@ def test_a_phone_answers_by_tap_and_the_guide_has_descriptions_and_examples(new_
 
 
 def test_the_guide_has_the_owners_examples_and_a_merged_class_is_not_offered(page, embedded):
-    embedded.do(class_examples.add, "a", encode_jpeg(noise(320, 320), 90))
+    view = View.close_up(45, 45, (90, 90))
+    embedded.do(class_examples.add, "a", marked_jpeg(noise(90, 90)[view.box.slices], view, 45, 45))
     embedded.do(classes.merge, "c", "b")
     ann = Person(page, open_with(embedded, 1))
     ann.press("3")
