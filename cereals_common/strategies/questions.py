@@ -86,6 +86,14 @@ def round_questions(answers: float, pool_size: int = 0) -> int:
     return round(max(least, _GROWTH * answers))
 
 
+def classes_given(state: CampaignState) -> dict[tuple[int, int, int], list[int]]:
+    """The classes that each point was given, in order, unless someone was unsure of it."""
+    given: dict[tuple[int, int, int], list[int]] = {}
+    for answer in state.answers:
+        given.setdefault((answer.image.id, answer.y, answer.x), []).append(answer.class_id)
+    return {point: classes for point, classes in given.items() if NO_LABEL not in classes}
+
+
 def _affordable(state: CampaignState) -> int:
     """The number of questions to ask, at least one."""
 
@@ -132,14 +140,10 @@ class _Chooser:
 
         A point is asked again until two answers agree, and never while it is still out.
         """
-        given: dict[tuple[int, int, int], list[int]] = {}
-        for answer in self.state.answers:
-            given.setdefault((answer.image.id, answer.y, answer.x), []).append(answer.class_id)
         unsettled = sorted(
             (*point, *classes[:1])
-            for point, classes in given.items()
-            if NO_LABEL not in classes
-            and self.state.asked.get(point, 0) <= len(classes) == len({*classes}) < MOST_ASKINGS
+            for point, classes in classes_given(self.state).items()
+            if self.state.asked.get(point, 0) <= len(classes) == len({*classes}) < MOST_ASKINGS
         )
         if not unsettled:
             return

@@ -92,6 +92,18 @@ def test_value_per_second_turns_to_regions_for_good_and_sooner_where_answering_i
     assert 0 < Counter(slow)["questions"] < Counter(usual)["questions"] < 13
 
 
+def test_value_per_second_asks_for_longer_where_second_answers_differ_from_the_first():
+    def rounds_of_questions(second_class):
+        played = rounds("value-per-second")
+        played.run()
+        played.answers += [replace(each, class_id=second_class) for each in played.answers[:20]]
+        played.answers.append(replace(played.answers[30], class_id=NO_LABEL))
+        played.answers.append(replace(played.answers[40], x=0, y=0, class_id=1))
+        return [played.run()[0].type for _ in range(12)].count("questions")
+
+    assert rounds_of_questions(second_class=0) + 2 < rounds_of_questions(second_class=1) < 12
+
+
 @pytest.mark.parametrize("strategy", ["questions", "value-per-click", "random-regions"])
 def test_a_large_total_is_spent_within_ten_rounds(strategy):
     played, left = rounds(strategy), 12_000.0
