@@ -50,6 +50,12 @@ def rotate(tx: Connection, name: str, overlap_seconds: float = 0) -> str:
     return _new_token(tx, vendor_id)
 
 
+def add_or_rotate(tx: Connection, name: str) -> str:
+    """Return a new token for a vendor that a command works as, registering it on first use."""
+    known = any(vendor.name == name for vendor in listing(tx))
+    return rotate(tx, name) if known else add(tx, name)
+
+
 def revoke(tx: Connection, name: str) -> int:
     """End a vendor's tokens and its leases at once, and return how many leases there were."""
     vendor_id = named(tx, name).id

@@ -27,7 +27,7 @@ class Reader(Protocol):
 
 
 Writer = Callable[[Path, Iterable[ImageShapes], Sequence[str]], None]
-"""Writes sheets into a folder, given the class names."""
+"""Writes images' shapes into a folder, given the class names."""
 
 READERS: Mapping[str, Reader] = {
     "masks": masks,

@@ -68,7 +68,7 @@ def read(files: Sequence[Path]) -> LabelFiles:
     return LabelFiles(found, [*classes])
 
 
-def write(folder: Path, sheets: Iterable[ImageShapes], names: Sequence[str]) -> None:
+def write(folder: Path, labelled: Iterable[ImageShapes], names: Sequence[str]) -> None:
     """Write `annotations.json`, in which a category's id is its class id plus 1."""
     categories = [
         {"id": n + 1, "name": name} for n, name in [*enumerate(names), (NO_LABEL, IGNORE)]
@@ -77,15 +77,15 @@ def write(folder: Path, sheets: Iterable[ImageShapes], names: Sequence[str]) -> 
     count = 0
     with (folder / FILE).open("w") as file:
         file.write(f'{{"info": {{}}, "categories": {json.dumps(categories)}, "annotations": [')
-        for image_id, sheet in enumerate(sheets, 1):
-            height, width = sheet.size_hw
+        for image_id, each in enumerate(labelled, 1):
+            height, width = each.size_hw
             images.append(
-                {"id": image_id, "file_name": sheet.image, "height": height, "width": width}
+                {"id": image_id, "file_name": each.image, "height": height, "width": width}
             )
-            for layer, shape in enumerate(sheet.shapes):
+            for layer, shape in enumerate(each.shapes):
                 count += 1
                 annotation: dict[str, Any] = {"id": count, "image_id": image_id, "z_order": layer}
-                annotation |= _annotation(shape, sheet.size_hw)
+                annotation |= _annotation(shape, each.size_hw)
                 file.write(f"{',' * (count > 1)}\n{json.dumps(annotation)}")
         file.write(f'\n], "images": {json.dumps(images)}}}\n')
 

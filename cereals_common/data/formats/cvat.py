@@ -52,7 +52,7 @@ def read(files: Sequence[Path]) -> LabelFiles:
     return LabelFiles(found, [*classes])
 
 
-def write(folder: Path, sheets: Iterable[ImageShapes], names: Sequence[str]) -> None:
+def write(folder: Path, labelled: Iterable[ImageShapes], names: Sequence[str]) -> None:
     """Write `annotations.xml`. A polygon with holes, which CVAT lacks, becomes a mask."""
     labels = Element("labels")
     for name in [*names, IGNORE]:
@@ -63,10 +63,10 @@ def write(folder: Path, sheets: Iterable[ImageShapes], names: Sequence[str]) -> 
             '<?xml version="1.0" encoding="utf-8"?>\n<annotations>\n<version>1.1</version>\n'
         )
         file.write(f"<meta><task>{tostring(labels, 'unicode')}</task></meta>\n")
-        for number, sheet in enumerate(sheets):
-            height, width = map(str, sheet.size_hw)
-            image = Element("image", id=str(number), name=sheet.image, width=width, height=height)
-            for layer, shape in enumerate(sheet.shapes):
+        for number, each in enumerate(labelled):
+            height, width = map(str, each.size_hw)
+            image = Element("image", id=str(number), name=each.image, width=width, height=height)
+            for layer, shape in enumerate(each.shapes):
                 common = {
                     "label": name_of(shape.class_id, names),
                     "occluded": "0",
@@ -75,7 +75,7 @@ def write(folder: Path, sheets: Iterable[ImageShapes], names: Sequence[str]) -> 
                 if isinstance(shape, Polygon) and len(shape.rings) == 1:
                     points = ";".join(f"{x},{y}" for x, y in shape.rings[0].tolist())
                     SubElement(image, "polygon", common, points=points)
-                elif brush := clip(shape, Region.whole(sheet.size_hw)):
+                elif brush := clip(shape, Region.whole(each.size_hw)):
                     SubElement(image, "mask", common | _mask_attributes(brush))
             file.write(f"{tostring(image, 'unicode')}\n")
         file.write("</annotations>\n")

@@ -64,17 +64,17 @@ def file_names(image: str) -> tuple[str, str]:
     return str(Path(image).with_suffix(".json")), f"{image}.json"
 
 
-def write(folder: Path, sheets: Iterable[ImageShapes], names: Sequence[str]) -> None:
+def write(folder: Path, labelled: Iterable[ImageShapes], names: Sequence[str]) -> None:
     """Write a JSON file for each image. A polygon with holes becomes a mask."""
     taken: set[Path] = set()
-    for sheet in sheets:
-        usual, other = (folder / name for name in file_names(sheet.image))
+    for each in labelled:
+        usual, other = (folder / name for name in file_names(each.image))
         path = other if usual in taken else usual
         taken.add(path)
         shapes: list[dict[str, Any]] = [
             {"label": name_of(shape.class_id, names), "group_id": None, "flags": {}} | outline
-            for shape in sheet.shapes
-            if (outline := _outline(shape, sheet.size_hw))
+            for shape in each.shapes
+            if (outline := _outline(shape, each.size_hw))
         ]
         document: dict[str, Any] = {
             "version": "5.5.0",
@@ -83,9 +83,9 @@ def write(folder: Path, sheets: Iterable[ImageShapes], names: Sequence[str]) -> 
             "imageData": None,
         }
         image = {
-            "imagePath": Path(sheet.image).name,
-            "imageHeight": sheet.size_hw[0],
-            "imageWidth": sheet.size_hw[1],
+            "imagePath": Path(each.image).name,
+            "imageHeight": each.size_hw[0],
+            "imageWidth": each.size_hw[1],
         }
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(json.dumps(document | image))

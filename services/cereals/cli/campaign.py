@@ -85,5 +85,4 @@ def _run_to_a_model(coordinator: Coordinator, rounds: int | None) -> str:
 
 def _robot_token(project: Project) -> str:
     with project.ledger.begin() as tx:
-        known = any(vendor.name == ROBOT for vendor in vendors.listing(tx))
-        return vendors.rotate(tx, ROBOT) if known else vendors.add(tx, ROBOT)
+        return vendors.add_or_rotate(tx, ROBOT)

@@ -86,8 +86,7 @@ def _owners_token(project: Project) -> str:
         with suppress(RefusedError):
             vendors.authenticate(tx, kept := path.read_text())
             return kept
-        known = any(vendor.name == OWN_VENDOR for vendor in vendors.listing(tx))
-        token = vendors.rotate(tx, OWN_VENDOR) if known else vendors.add(tx, OWN_VENDOR)
+        token = vendors.add_or_rotate(tx, OWN_VENDOR)
         standings.reinstate(tx, vendors.named(tx, OWN_VENDOR).id, exempt=True)
     path.write_text(token)
     return token

@@ -105,8 +105,7 @@ def _own_token(project: "Project", name: str) -> Iterator[str]:
     with project.ledger.exclusive(name):
         notice.cancel()
         with project.ledger.begin() as tx:
-            known = next((vendor for vendor in vendors.listing(tx) if vendor.name == name), None)
-            if known and known.revoked:
+            if any(vendor.name == name and vendor.revoked for vendor in vendors.listing(tx)):
                 raise UsageError(f"{name} is revoked; `cereals vendor rotate {name}` readmits it")
-            token = vendors.rotate(tx, name) if known else vendors.add(tx, name)
+            token = vendors.add_or_rotate(tx, name)
         yield token
