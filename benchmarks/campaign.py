@@ -68,7 +68,7 @@ def import_blocks(folder, scenes):
     cereals("import", "blocks", cwd=folder)
 
 
-def measure(root, count):
+def measure(root, count, left_out):
     generate_scenes(scenes := root / "scenes", count, seed=count, size_hw=(SIDE, SIDE))
     import_blocks(new_project(root / "blocks", scenes), scenes)
     new_project(root / "active", scenes)
@@ -96,18 +96,21 @@ def measure(root, count):
         "simulate, questions": ("replay", f"simulate {replay} questions --errors"),
     }
     for name, (project, line) in lines.items():
-        yield name, watched(root / project, line)
+        if name not in left_out:
+            yield name, watched(root / project, line)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--images", type=int, nargs="+", default=[200, 2000])
+    parser.add_argument("--without", nargs="+", default=(), help="commands, as the table has them")
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
     rows = []
     for size in options.images:
         with tempfile.TemporaryDirectory() as scratch:
-            rows += [(name, size, *figures) for name, figures in measure(Path(scratch), size)]
+            measured = measure(Path(scratch), size, options.without)
+            rows += [(name, size, *figures) for name, figures in measured]
     names = "command", "images", "seconds", "peak_mb"
     if options.json:
         print(json.dumps([dict(zip(names, row, strict=True)) for row in rows]))

@@ -61,18 +61,20 @@ def make_images(root: Path, count: int) -> list[ImageShapes]:
     return [ImageShapes(f"{n}.jpg", SIZE, shapes[n % SCENES]) for n in range(count)]
 
 
-def write_labels(name: str, folder: Path, sheets: Sequence[ImageShapes]) -> None:
+def write_labels(name: str, folder: Path, labelled: Sequence[ImageShapes]) -> None:
     (folder / "SegmentationClass").mkdir(parents=True)
     if name in WRITERS:
-        WRITERS[name](folder, sheets, NAMES)
+        WRITERS[name](folder, labelled, NAMES)
     elif name == "label-studio":
         with (folder / "tasks.json").open("w") as file:  # a child's peak starts at its parent's
-            file.writelines("[,"[n > 0] + json.dumps(studio_task(s)) for n, s in enumerate(sheets))
+            file.writelines(
+                "[,"[n > 0] + json.dumps(studio_task(s)) for n, s in enumerate(labelled)
+            )
             file.write("]")
     else:
         ending = {"yolo": ".txt", "cityscapes": "_gtFine_polygons.json"}.get(name, ".png")
-        contents = [label_file(name, sheet) for sheet in sheets[:SCENES]]
-        for n in range(len(sheets)):
+        contents = [label_file(name, each) for each in labelled[:SCENES]]
+        for n in range(len(labelled)):
             (folder / ("SegmentationClass" * (name == "voc")) / f"{n}{ending}").write_bytes(
                 contents[n % SCENES]
             )
@@ -81,38 +83,38 @@ def write_labels(name: str, folder: Path, sheets: Sequence[ImageShapes]) -> None
             (folder / "labelmap.txt").write_text("".join(lines))
 
 
-def outlines(sheet: ImageShapes, scale: Any = 1) -> list[tuple[int, Any]]:
-    polygons = [shape for shape in sheet.shapes if isinstance(shape, Polygon)]
+def outlines(drawn: ImageShapes, scale: Any = 1) -> list[tuple[int, Any]]:
+    polygons = [shape for shape in drawn.shapes if isinstance(shape, Polygon)]
     return [(shape.class_id, (shape.rings[0] / scale).round(6).tolist()) for shape in polygons]
 
 
-def label_file(name: str, sheet: ImageShapes) -> bytes:
+def label_file(name: str, drawn: ImageShapes) -> bytes:
     if name == "yolo":
-        rows = ([n, *np.ravel(ring)] for n, ring in outlines(sheet, SIZE[::-1]))
+        rows = ([n, *np.ravel(ring)] for n, ring in outlines(drawn, SIZE[::-1]))
         return "\n".join(" ".join(map(str, row)) for row in rows).encode()
     if name == "cityscapes":
-        objects = [{"label": NAMES[n], "polygon": ring} for n, ring in outlines(sheet)]
+        objects = [{"label": NAMES[n], "polygon": ring} for n, ring in outlines(drawn)]
         return json.dumps({"imgHeight": SIZE[0], "imgWidth": SIZE[1], "objects": objects}).encode()
-    labels = rasterise(sheet.shapes, Region.whole(SIZE))
+    labels = rasterise(drawn.shapes, Region.whole(SIZE))
     return encode_png(COLOURS[labels] if name == "voc" else labels)
 
 
-def studio_task(sheet: ImageShapes) -> dict[str, Any]:
+def studio_task(drawn: ImageShapes) -> dict[str, Any]:
     results = [
         {"type": "polygonlabels", "value": {"points": ring, "polygonlabels": [NAMES[n]]}}
-        for n, ring in outlines(sheet, np.divide(SIZE[::-1], 100))
+        for n, ring in outlines(drawn, np.divide(SIZE[::-1], 100))
     ]
-    return {"annotations": [{"result": results}], "data": {"image": f"/data/{sheet.image}"}}
+    return {"annotations": [{"result": results}], "data": {"image": f"/data/{drawn.image}"}}
 
 
 def measure(root: Path, count: int, formats: Sequence[str]) -> Iterator[dict[str, Any]]:
-    sheets = make_images(root, count)
+    labelled = make_images(root, count)
     (root / "classes.txt").write_text("\n".join(NAMES))
     cereals(root, "init", "empty", "--classes", "classes.txt")
     cereals(root / "empty", "ingest", root / "images")
     for name in formats:
         project = shutil.copytree(root / "empty", root / name)
-        write_labels(name, project / "labels", sheets)
+        write_labels(name, project / "labels", labelled)
         row = {"format": name, "images": count}
         yield row | {"command": "import"} | cereals(project, "import", "labels")
         if name in ("masks", *WRITERS):
