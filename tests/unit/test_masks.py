@@ -122,6 +122,8 @@ def test_classes_file_works_as_people_save_it(tmp_path):
         "road\t0\nfire engine\t1",
         "road = 0\nfire engine = 1",
         "road 0\nfire engine 1",
+        "0\xa0road\n1\xa0fire\xa0engine",
+        'id,name\n0.0,road\n1.0,"fire\nengine"',
         "My classes;;\nNote;Name;ID\nred;fire engine;1\n;road;0\n;;",
     ],
 )
@@ -151,8 +153,9 @@ def test_numbers_and_headings_that_are_names_stay(tmp_path, text):
     assert [e.name for e in read_classes(save(tmp_path / "classes.txt", text))] == text.split("\n")
 
 
-def test_a_class_may_have_a_description(tmp_path):
-    path = save(tmp_path / "classes.txt", "road #804080 -- paved, with its kerbs; lane # 1")
+@pytest.mark.parametrize("dashes", [" -- ", "\xa0--\xa0"])
+def test_a_class_may_have_a_description(tmp_path, dashes):
+    path = save(tmp_path / "classes.txt", f"road #804080{dashes}paved, with its kerbs; lane # 1")
     assert read_classes(path) == [ClassEntry("road", "#804080", "paved, with its kerbs; lane # 1")]
 
 

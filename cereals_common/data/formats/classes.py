@@ -1,6 +1,7 @@
 """Lists of classes, as people type them and as labelling tools write them."""
 
 import csv
+import io
 import re
 import unicodedata
 from collections.abc import Sequence
@@ -70,7 +71,7 @@ def read_classes(path: Path) -> list[ClassEntry]:
 def read_class_table(path: Path) -> dict[int, ClassEntry]:
     """Read a list of classes, keyed by the numbers that it gives them or else by their order."""
     with reading(path):
-        text = unicodedata.normalize("NFC", read_text(path, _MAX_BYTES))
+        text = unicodedata.normalize("NFC", read_text(path, _MAX_BYTES)).replace("\xa0", " ")
         structured = path.suffix.lower() in (".json", ".yaml", ".yml")
         rows = _structured_rows(text) if structured else _typed_rows(text)
         if not any(number for number, _ in rows):
@@ -107,7 +108,8 @@ def _typed_rows(text: str) -> list[tuple[str, ClassEntry]]:
     lines = [re.sub(r"^[-*•]\s+|[,;]+$", "", line) for line in lines if not comment.match(line)]
     for at, line in enumerate(lines[:4]):
         delimiter = next((mark for mark in "\t;," if mark in line), " ")
-        rows = [*csv.reader(lines[at:], delimiter=delimiter, skipinitialspace=True)]
+        table = io.StringIO("\n".join(lines[at:]))
+        rows = [*csv.reader(table, delimiter=delimiter, skipinitialspace=True)]
         if len(columns := _columns(rows[0])) > 1 and {"id", "name"} & {*columns}:
             cells = [{k: row[n] for k, n in columns.items() if n < len(row)} for row in rows[1:]]
             return [*map(_table_row, cells)]
@@ -132,7 +134,7 @@ def _table_row(cells: dict[str, str]) -> tuple[str, ClassEntry]:
     colour = ",".join(cells[channel] for channel in "rgb" if channel in cells)
     if not (name := " ".join(cells.get("name", "").split())):
         raise BadInputError("a row of its table has no name; give each one, under the heading name")
-    return cells.get("id", "").strip(), ClassEntry(
+    return cells.get("id", "").strip().removesuffix(".0"), ClassEntry(
         name, _colour(colour or cells.get("colour", "")), cells.get("description", "")
     )
 
