@@ -25,6 +25,7 @@ sys.path.append(str(Path(__file__).parents[1]))
 from cereals.console import server
 from cereals_common.ledger import models, rounds, vendors
 from cereals_common.project import Project
+from cereals_common.quality.progress import Evaluation
 from tests.support import large_ledger
 from tests.support.servers import Postgres
 
@@ -73,7 +74,8 @@ def add_rounds(tx, settings, count, image_ids):
             seed=0,
         )
         model = models.add(tx, recipe, number, number, number, Decimal(number))
-        models.finish(tx, model.id, models.FitResult("", "", number / count, [0.5] * 19, None), 1)
+        fit = models.FitResult("", "", number / count, [0.5] * 19, None, Evaluation())
+        models.finish(tx, model.id, fit, 1)
         rounds.start(tx)
         rounds.advance(tx, rounds.latest(tx), "published", model_id=model.id)
         if number > count - settings.retention.rounds:
