@@ -27,6 +27,10 @@ _ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
     # Once other programs fill the machine, it kills Ray's own controllers, and Serve never starts.
     "RAY_memory_monitor_refresh_ms": "0",
+    # At Ray's niceness of 15, workers hardly run beside other busy programs.
+    "RAY_worker_niceness": "0",
+    # Otherwise Serve kills a proxy that takes over 5 s to start, and fails.
+    "RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S": "60",
     "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
     "NCCL_SOCKET_IFNAME": "lo",
     "AWS_EC2_METADATA_DISABLED": "true",

@@ -45,6 +45,15 @@ local_ray._ENVIRONMENT |= {
 with local_ray.local_ray():
     subprocess.run([sys.executable, "-m", "cereals", "train"])
 """
+PRIORITY = """
+import os
+from cereals.local_ray import local_ray
+
+with local_ray():
+    import ray
+
+    assert ray.get(ray.remote(lambda: os.nice(0)).remote()) == os.nice(0)
+"""
 
 
 @pytest.fixture
@@ -100,6 +109,10 @@ def test_a_machine_that_other_programs_fill_still_runs_a_round(start, monkeypatc
     monkeypatch.setenv("RAY_memory_usage_threshold", "0.001")
     start(labelled=False)
     assert "the rounds are published" in cereals("run", "--rounds", 1)
+
+
+def test_workers_have_the_priority_of_the_command_that_started_them():
+    assert subprocess.run([sys.executable, "-c", PRIORITY]).returncode == 0
 
 
 def test_a_clusters_kill_for_memory_is_told_in_a_line(start):
